@@ -1,0 +1,168 @@
+//! Reads the command line and batch files. As in benchdnn, order matters: a flag holds for the
+//! problems after it, in the same file or another.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::case::{Case, Driver};
+
+const MAX_BATCH_BYTES: u64 = 16 << 20;
+const MAX_NESTING: usize = 16;
+const MAX_BATCH_FILES: usize = 10_000;
+const MAX_CASES: usize = 1_000_000;
+
+/// What to do with each problem. With neither, it is only planned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode {
+    /// Compare with the reference.
+    pub check: bool,
+    /// Measure the time.
+    pub time: bool,
+}
+
+/// All that the arguments say.
+#[derive(Debug, Default)]
+pub struct Arguments {
+    /// The problems, in order.
+    pub cases: Vec<Case>,
+    /// `--mode`, if it was given.
+    pub mode: Option<Mode>,
+    /// `--json`.
+    pub json: bool,
+    /// `--load`.
+    pub load: Option<PathBuf>,
+    /// `--save`.
+    pub save: Option<PathBuf>,
+    /// Whether a driver, problem flag or batch file was given.
+    pub selects_problems: bool,
+}
+
+#[derive(Default)]
+struct Reader {
+    arguments: Arguments,
+    driver: Driver,
+    /// The problem flags in force, each with its comma-separated values.
+    flags: Vec<(String, String)>,
+    /// The folders of the batch files read so far.
+    folders: Vec<PathBuf>,
+    nesting: usize,
+}
+
+impl Arguments {
+    /// Reads the arguments, and the batch files that they name.
+    pub fn parse<S: AsRef<str>>(words: &[S]) -> Result<Arguments> {
+        let mut reader = Reader::default();
+        words.iter().try_for_each(|word| reader.word(word.as_ref(), None))?;
+        Ok(reader.arguments)
+    }
+}
+
+impl Reader {
+    fn word(&mut self, word: &str, origin: Option<&str>) -> Result<()> {
+        let Some(flag) = word.strip_prefix("--") else { return self.problem(word, origin) };
+        if let Some(&(_, driver)) = Driver::FLAGS.iter().find(|entry| entry.0 == word) {
+            // Flags before the first driver are meant for it.
+            if driver != self.driver && !self.arguments.cases.is_empty() {
+                self.flags.clear();
+            }
+            (self.driver, self.arguments.selects_problems) = (driver, true);
+            return Ok(());
+        }
+        match flag.split_once('=') {
+            None if flag == "reset" => self.flags.clear(),
+            None if flag == "json" => self.arguments.json = true,
+            None => bail!("{word:?} is not a flag, or needs =VALUE; see --help"),
+            Some(("mode", mode)) => self.arguments.mode = Some(parse_mode(mode)?),
+            Some(("load", path)) => self.arguments.load = Some(path.into()),
+            Some(("save", path)) => self.arguments.save = Some(path.into()),
+            Some(("batch", path)) => self.batch(Path::new(path))?,
+            Some((name, values)) => {
+                for value in values.split(',') {
+                    let known = Case::default().set(name, value).with_context(|| format!("--{name}"))?;
+                    ensure!(known, "{word:?} is not a flag; see --help");
+                }
+                self.flags.retain(|flag| flag.0 != name);
+                self.flags.push((name.into(), values.into()));
+                self.arguments.selects_problems = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a case for every combination of the flags' values.
+    fn problem(&mut self, descriptor: &str, origin: Option<&str>) -> Result<()> {
+        let origin = origin.map(str::to_owned);
+        let mut cases = vec![Case { driver: self.driver, descriptor: descriptor.into(), origin, ..Case::default() }];
+        let count = self.flags.iter().fold(1usize, |count, flag| count.saturating_mul(flag.1.split(',').count()));
+        ensure!(count <= MAX_CASES - self.arguments.cases.len(), "there are more than {MAX_CASES} problems");
+        for (name, values) in &self.flags {
+            let combinations = cases.iter().flat_map(|case| values.split(',').map(move |value| (case.clone(), value)));
+            cases = combinations.map(|(mut case, value)| case.set(name, value).map(|_| case)).collect::<Result<_>>()?;
+        }
+        self.arguments.cases.extend(cases);
+        Ok(())
+    }
+
+    fn batch(&mut self, name: &Path) -> Result<()> {
+        ensure!(self.nesting < MAX_NESTING, "batch files nest more than {MAX_NESTING} deep; does {name:?} include itself?");
+        ensure!(self.folders.len() < MAX_BATCH_FILES, "more than {MAX_BATCH_FILES} batch files were read");
+        let beside_earlier = self.folders.iter().rev().map(|folder| folder.join(name));
+        let path = [name.to_owned()].into_iter().chain(beside_earlier).find(|path| path.exists());
+        let path = path.unwrap_or_else(|| name.to_owned());
+        let text = read_text(&path).with_context(|| format!("cannot read the batch file {path:?}"))?;
+        self.folders.push(path.parent().unwrap_or(&path).to_owned());
+        self.arguments.selects_problems = true;
+        self.nesting += 1;
+        for (line, word) in words(&text) {
+            let origin = format!("{}:{line}", path.display());
+            self.word(&word, Some(&origin)).context(origin)?;
+        }
+        self.nesting -= 1;
+        Ok(())
+    }
+}
+
+fn parse_mode(mode: &str) -> Result<Mode> {
+    Ok(match mode.to_ascii_uppercase().as_str() {
+        "C" => Mode { check: true, time: false },
+        "P" => Mode { check: false, time: true },
+        "CP" | "PC" => Mode { check: true, time: true },
+        "L" => Mode { check: false, time: false },
+        _ => bail!("--mode: expected C, P, CP or L, got {mode:?}"),
+    })
+}
+
+/// The file as text: UTF-8, or UTF-16 with a byte-order mark. Other bytes can only be in names and
+/// comments, so they are replaced instead of refused.
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_BATCH_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BATCH_BYTES, "it is larger than {MAX_BATCH_BYTES} bytes");
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    Ok(match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        bytes => String::from_utf8_lossy(bytes).into_owned(),
+    })
+}
+
+/// The words of a batch file, each with the number of the line that it ends on.
+pub fn words(text: &str) -> Vec<(usize, String)> {
+    let text = text.replace('\u{feff}', "").replace("\r\n", "\n");
+    let (mut words, mut glued, mut last_line) = (Vec::new(), String::new(), 0);
+    for (line, text) in (1..).zip(text.split(['\n', '\r'])) {
+        for word in text.split_whitespace().take_while(|word| !word.starts_with('#')) {
+            glued += word.strip_suffix('\\').unwrap_or(word);
+            last_line = line;
+            if !word.ends_with('\\') {
+                words.push((line, std::mem::take(&mut glued)));
+            }
+        }
+    }
+    words.extend((!glued.is_empty()).then_some((last_line, glued)));
+    words
+}

@@ -1,0 +1,172 @@
+//! One problem with one value for each flag.
+
+use std::fmt;
+
+use anydnn::memory::DType;
+use anyhow::{Result, bail};
+
+/// The kind of primitive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Driver {
+    /// `--conv`.
+    #[default]
+    Conv,
+    /// `--deconv`.
+    Deconv,
+    /// `--reorder`.
+    Reorder,
+}
+
+impl Driver {
+    /// Each driver with its flag.
+    pub const FLAGS: &[(&str, Driver)] = &[("--conv", Driver::Conv), ("--deconv", Driver::Deconv), ("--reorder", Driver::Reorder)];
+}
+
+/// The pass, and whether it has a bias.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Direction {
+    /// `FWD_B`.
+    #[default]
+    ForwardBias,
+    /// `FWD_D`.
+    Forward,
+    /// `FWD_I`.
+    Inference,
+    /// `BWD_D`.
+    BackwardData,
+    /// `BWD_W`.
+    BackwardWeights,
+    /// `BWD_WB`.
+    BackwardWeightsBias,
+}
+
+impl Direction {
+    const NAMES: &[(&str, Direction)] = &[
+        ("FWD_B", Direction::ForwardBias),
+        ("FWD_D", Direction::Forward),
+        ("FWD_I", Direction::Inference),
+        ("BWD_D", Direction::BackwardData),
+        ("BWD_W", Direction::BackwardWeights),
+        ("BWD_WB", Direction::BackwardWeightsBias),
+    ];
+
+    /// benchdnn's name for it.
+    pub fn name(self) -> &'static str {
+        name_of(Self::NAMES, self)
+    }
+
+    /// Whether there is a bias, or a bias gradient.
+    pub fn has_bias(self) -> bool {
+        matches!(self, Direction::ForwardBias | Direction::BackwardWeightsBias)
+    }
+
+    /// Which of the source, the weights and the destination the pass writes.
+    pub fn written(self) -> usize {
+        match self {
+            Direction::BackwardData => 0,
+            Direction::BackwardWeights | Direction::BackwardWeightsBias => 1,
+            Direction::ForwardBias | Direction::Forward | Direction::Inference => 2,
+        }
+    }
+}
+
+fn name_of<T: PartialEq>(names: &[(&'static str, T)], value: T) -> &'static str {
+    names.iter().find(|entry| entry.1 == value).map_or("", |entry| entry.0)
+}
+
+fn named<T: Copy>(names: &[(&str, T)], name: &str) -> Result<T> {
+    match names.iter().find(|entry| entry.0.eq_ignore_ascii_case(name)) {
+        Some(entry) => Ok(entry.1),
+        None => bail!("expected one of {}, got {name:?}", names.iter().map(|entry| entry.0).collect::<Vec<_>>().join(", ")),
+    }
+}
+
+/// A problem and its flags.
+#[derive(Clone, Debug, Default)]
+pub struct Case {
+    /// The kind of primitive.
+    pub driver: Driver,
+    /// The problem as it was written.
+    pub descriptor: String,
+    /// The file and line that it came from.
+    pub origin: Option<String>,
+    /// The pass.
+    pub direction: Direction,
+    /// The types of the source, the weights and the destination.
+    pub dtypes: [DType; 3],
+    /// The type of the bias, if it was given.
+    pub bias_dtype: Option<DType>,
+    /// The tags of the source, the weights and the destination, where they are not `any`.
+    pub tags: [Option<String>; 3],
+    /// The batch to use instead of the problem's, or 0.
+    pub batch: usize,
+    /// The post-ops as they were written.
+    pub post_ops: String,
+}
+
+impl Case {
+    /// Sets the problem flag `--name` to one value. Returns false if there is no such flag.
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<bool> {
+        let tag = || (value != "any").then(|| value.to_owned());
+        match name {
+            "dir" => self.direction = named(Direction::NAMES, value)?,
+            "dt" => {
+                self.dtypes = match value.split(':').map(str::parse).collect::<Result<Vec<DType>, _>>()?[..] {
+                    [all] => [all; 3],
+                    [src, weights, dst] => [src, weights, dst],
+                    _ => bail!("expected one type or SRC:WEIGHTS:DST, got {value:?}"),
+                }
+            }
+            "sdt" => self.dtypes[0] = value.parse()?,
+            "ddt" => self.dtypes[2] = value.parse()?,
+            "bia-dt" | "bia_dt" => self.bias_dtype = (value != "undef").then(|| value.parse()).transpose()?,
+            "stag" => self.tags[0] = tag(),
+            "wtag" => self.tags[1] = tag(),
+            "dtag" => self.tags[2] = tag(),
+            "mb" => match value.parse() {
+                Ok(batch) => self.batch = batch,
+                Err(_) => bail!("expected a batch size, got {value:?}"),
+            },
+            "attr-post-ops" => self.post_ops = value.to_owned(),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// The tag of the source (0), the weights (1) or the destination (2).
+    pub fn tag(&self, tensor: usize) -> &str {
+        self.tags[tensor].as_deref().unwrap_or("any")
+    }
+
+    /// The types, as `--dt` takes them.
+    pub fn dtypes_text(&self) -> String {
+        let [src, weights, dst] = self.dtypes;
+        if src == weights && src == dst { src.to_string() } else { format!("{src}:{weights}:{dst}") }
+    }
+
+    /// The problem's name if it has one, else all of it.
+    pub fn name(&self) -> &str {
+        self.descriptor.split_once('n').map_or(&self.descriptor, |(_, name)| name.trim_matches('"'))
+    }
+}
+
+/// The arguments that run it again.
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", name_of(Driver::FLAGS, self.driver))?;
+        let flags = [
+            ("dir", (self.direction != Direction::default()).then(|| self.direction.name().to_owned())),
+            ("dt", (self.dtypes != [DType::F32; 3]).then(|| self.dtypes_text())),
+            ("bia-dt", self.bias_dtype.map(|dtype| dtype.to_string())),
+            ("stag", self.tags[0].clone()),
+            ("wtag", self.tags[1].clone()),
+            ("dtag", self.tags[2].clone()),
+            ("mb", (self.batch > 0).then(|| self.batch.to_string())),
+            ("attr-post-ops", (!self.post_ops.is_empty()).then(|| self.post_ops.clone())),
+        ];
+        for (name, value) in flags {
+            value.map_or(Ok(()), |value| write!(f, " --{name}={value}"))?;
+        }
+        write!(f, " {}", self.descriptor)
+    }
+}

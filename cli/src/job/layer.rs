@@ -1,0 +1,125 @@
+//! Jobs for the primitives that have weights, a bias and three passes.
+
+use anydnn::memory::{Buffer, View};
+use anydnn::primitive::Extras;
+use anydnn::reference;
+use anyhow::{Result, ensure};
+
+use super::{Job, Slot};
+use crate::case::{Case, Driver};
+use crate::post_ops::{self, Chain};
+use crate::problem::ConvProblem;
+
+/// Plans `$layer`'s pass for `$case`. `$configure` adds the primitive's own options to a builder.
+macro_rules! layer_job {
+    ($case:expr, $layer:expr, $configure:expr, $dst_dims:expr, $channel_axis:expr, $products:expr,
+     [$forward:path, $backward_data:path, $backward_weights:path]) => {{
+        let (case, layer, dims, channel_axis): (&Case, _, Vec<usize>, usize) = ($case, $layer, $dst_dims, $channel_axis);
+        let written = case.direction.written();
+        let (dtype, other) = (case.dtypes[(written + 1) % 3], case.dtypes[(written + 2) % 3]);
+        ensure!(dtype == other, "the pass's two inputs must have one type, not {dtype} and {other}");
+        ensure!(written == 2 || case.post_ops.is_empty(), "only a forward pass takes post-ops");
+        let bias = case.direction.has_bias().then_some(case.bias_dtype.unwrap_or(case.dtypes[written]));
+        let Chain { steps, operands, reads_output } = post_ops::parse(&case.post_ops, &dims, channel_axis)?;
+        macro_rules! configured {
+            ($builder:expr) => {{
+                let builder = $builder.dtype(dtype).output_dtype(case.dtypes[written]);
+                $configure(builder.src(case.tag(0)).weights(case.tag(1)).dst(case.tag(2)))
+            }};
+        }
+        macro_rules! with_bias {
+            ($builder:expr) => {
+                bias.into_iter().fold(configured!($builder), |builder, dtype| builder.bias(dtype))
+            };
+        }
+        macro_rules! job {
+            ($plan:ident, $inputs:expr, $outputs:expr, $execute:expr, $reference:expr) => {
+                Job {
+                    inputs: $inputs,
+                    outputs: $outputs,
+                    reads_output,
+                    tags: [$plan.src_desc(), $plan.weights_desc(), $plan.dst_desc()].map(|desc| Some(desc.tag())),
+                    info: $plan.info().clone(),
+                    products: $products,
+                    execute: Box::new($execute),
+                    reference: Box::new($reference),
+                }
+            };
+        }
+        Ok(match written {
+            0 => {
+                let plan = configured!(layer.backward_data()).plan()?;
+                job!(
+                    plan,
+                    vec![Slot::new("diff_dst", plan.dst_desc()), Slot::new("weights", plan.weights_desc())],
+                    vec![Slot::new("diff_src", plan.src_desc())],
+                    move |inputs, outputs| plan.execute(inputs[0].view(), inputs[1].view(), outputs[0].view_mut()),
+                    move |inputs, _| Ok(vec![$backward_data(&layer, &inputs[0], &inputs[1])?])
+                )
+            }
+            1 => {
+                let plan = with_bias!(layer.backward_weights()).plan()?;
+                let diff_bias = plan.bias_desc().map(|desc| Slot::new("diff_bias", desc));
+                job!(
+                    plan,
+                    vec![Slot::new("src", plan.src_desc()), Slot::new("diff_dst", plan.dst_desc())],
+                    [Slot::new("diff_weights", plan.weights_desc())].into_iter().chain(diff_bias).collect(),
+                    move |inputs, outputs| {
+                        let (weights, bias) = outputs.split_at_mut(1);
+                        plan.execute(inputs[0].view(), inputs[1].view(), weights[0].view_mut(), bias.first_mut().map(Buffer::view_mut))
+                    },
+                    move |inputs, _| {
+                        let diff_bias = bias.map(|_| reference::bias_gradient(&inputs[1], &dims, channel_axis));
+                        [$backward_weights(&layer, &inputs[0], &inputs[1])].into_iter().chain(diff_bias).collect()
+                    }
+                )
+            }
+            _ => {
+                let plan = with_bias!(layer.forward()).post_ops(steps.clone()).plan()?;
+                let mut inputs = vec![Slot::new("src", plan.src_desc()), Slot::new("weights", plan.weights_desc())];
+                inputs.extend(plan.bias_desc().map(|desc| Slot::new("bias", desc)));
+                let first_operand = inputs.len();
+                inputs.extend(operand_slots(&operands));
+                job!(
+                    plan,
+                    inputs,
+                    vec![Slot::new("dst", plan.dst_desc())],
+                    move |inputs, outputs| {
+                        let (bias, operands) = (bias.map(|_| inputs[2].view()), views(&inputs[first_operand..]));
+                        plan.execute_with(inputs[0].view(), inputs[1].view(), bias, outputs[0].view_mut(), Extras::new().operands(&operands))
+                    },
+                    move |inputs, before| {
+                        let mut dst = $forward(&layer, &inputs[0], &inputs[1], bias.map(|_| &inputs[2][..]))?;
+                        reference::post_ops(&steps, &mut dst, &dims, before, &slices(&inputs[first_operand..]))?;
+                        Ok(vec![dst])
+                    }
+                )
+            }
+        })
+    }};
+}
+
+pub(super) fn operand_slots(operands: &[anydnn::memory::MemoryDesc]) -> impl Iterator<Item = Slot> {
+    operands.iter().enumerate().map(|(index, desc)| Slot::new(&format!("operand{index}"), desc))
+}
+
+pub(super) fn views(buffers: &[Buffer]) -> Vec<View<'_>> {
+    buffers.iter().map(Buffer::view).collect()
+}
+
+pub(super) fn slices(values: &[Vec<f32>]) -> Vec<&[f32]> {
+    values.iter().map(Vec::as_slice).collect()
+}
+
+pub(super) fn conv(case: &Case) -> Result<Job> {
+    let problem = ConvProblem::parse(&case.descriptor, case.driver == Driver::Deconv, case.batch)?;
+    layer_job!(
+        case,
+        problem.to_conv(),
+        std::convert::identity,
+        problem.to_conv().dst_dims()?,
+        1,
+        problem.products(),
+        [reference::conv_forward, reference::conv_backward_data, reference::conv_backward_weights]
+    )
+}

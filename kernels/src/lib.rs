@@ -1,0 +1,36 @@
+//! The SIMD kernels behind [anydnn](https://docs.rs/anydnn).
+//!
+//! **This crate is internal.** Anything in it may change in any release; depend on `anydnn`.
+//!
+//! It holds all of anydnn's `unsafe` code, behind entry points that are safe for any arguments:
+//! they check their extents and panic if a slice is too short. `anydnn` validates first, so that
+//! its users get errors instead. Offsets are computed with ordinary arithmetic and checked where
+//! they become pointers.
+
+pub mod bf16;
+pub mod conv;
+pub mod copy;
+mod cpu;
+mod data;
+pub mod epilogue;
+mod parallel;
+mod partials;
+mod scratch;
+mod simd;
+
+pub use cpu::{Cpu, Isa};
+pub use data::{Kind, Slice, SliceMut};
+pub use parallel::{Pool, Resources, Serial};
+pub use scratch::{Scratch, ScratchSize};
+pub use simd::LINE;
+
+/// Outputs of this many bytes would not stay in cache until their next use, so they are written
+/// with streaming stores, which spare the memory bus from reading them first.
+const STREAMING_BYTES: usize = 12 << 20;
+
+/// The number of elements that `count` items reach when they are `stride` apart and each spans
+/// `inner`. Saturates, so that a bounds check fails instead of wrapping.
+#[inline(always)]
+fn reach(count: usize, stride: usize, inner: usize) -> usize {
+    count.saturating_sub(1).saturating_mul(stride).saturating_add(inner)
+}

@@ -1,0 +1,195 @@
+//! Spreads tasks over borrowed threads.
+//!
+//! A [`Pool`] only lends threads. Tasks and scratch are handed out here, each exactly once, so the
+//! kernels' disjoint writes do not depend on the pool behaving well.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::scratch::{Scratch, room};
+
+/// A source of threads.
+pub trait Pool: Sync {
+    /// How many threads can work at once.
+    fn threads(&self) -> usize;
+
+    /// Calls `job` `workers` times, at once if possible, and returns when all calls have.
+    fn fork(&self, workers: usize, job: &(dyn Fn() + Sync));
+}
+
+/// The calling thread alone.
+#[derive(Debug)]
+pub struct Serial;
+
+impl Pool for Serial {
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn fork(&self, _workers: usize, job: &(dyn Fn() + Sync)) {
+        job();
+    }
+}
+
+/// What one call of a kernel may use.
+pub struct Resources<'a> {
+    /// Where threads come from.
+    pub pool: &'a dyn Pool,
+    /// Working memory. Room for fewer workers than the pool has means that fewer run.
+    pub scratch: Scratch<'a>,
+}
+
+/// A worker must have this many cycles of work to pay for waking it (about 5 microseconds).
+const CYCLES_PER_WORKER: usize = 16_000;
+
+/// Tasks are dealt into at most this many queues. Workers beyond that share them.
+const QUEUES: usize = 16;
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Queue(AtomicUsize);
+
+impl Resources<'_> {
+    /// The same resources, for a shorter time.
+    pub fn reborrow(&mut self) -> Resources<'_> {
+        Resources { pool: self.pool, scratch: self.scratch.reborrow() }
+    }
+
+    /// How many threads are worth using on about `cycles` of work.
+    #[inline]
+    pub(crate) fn workers_for(&self, cycles: usize) -> usize {
+        match cycles / CYCLES_PER_WORKER {
+            0 | 1 => 1,
+            most => most.min(self.pool.threads()).max(1),
+        }
+    }
+
+    /// Runs `job` on up to `workers` threads, each with `bytes` of scratch of its own. Between them
+    /// the jobs' [`Tasks`] yield every number below `tasks` exactly once.
+    pub(crate) fn share(
+        &mut self,
+        workers: usize,
+        tasks: usize,
+        bytes: usize,
+        job: &(dyn Fn(Tasks<'_>, Scratch<'_>) + Sync),
+    ) {
+        let bytes = room::<u8>(bytes);
+        let fitting = self.scratch.len().checked_div(bytes).unwrap_or(usize::MAX);
+        let workers = workers.min(tasks).min(fitting);
+        if workers <= 1 {
+            if tasks > 0 {
+                job(Tasks::Alone(0..tasks), self.scratch.reborrow());
+            }
+            return;
+        }
+        let queues: [Queue; QUEUES] = Default::default();
+        let queues = &queues[..workers.min(QUEUES)];
+        let unclaimed = std::sync::Mutex::new((0..workers, self.scratch.reborrow()));
+        self.pool.fork(workers, &|| {
+            let claim = unclaimed.lock().ok().and_then(|mut unclaimed| {
+                Some((unclaimed.0.next()?, Scratch::new(unclaimed.1.take(bytes))))
+            });
+            if let Some((worker, scratch)) = claim {
+                let visits = worker..worker + queues.len();
+                job(Tasks::Dealt(Dealt { queues, tasks, visits }), scratch);
+            }
+        });
+    }
+}
+
+/// The tasks that one worker gets.
+pub(crate) enum Tasks<'a> {
+    Alone(Range<usize>),
+    Dealt(Dealt<'a>),
+}
+
+/// Each queue is a run of neighbouring tasks, so a worker streams through memory. When its own
+/// queue is empty it helps with the others.
+pub(crate) struct Dealt<'a> {
+    queues: &'a [Queue],
+    tasks: usize,
+    visits: Range<usize>,
+}
+
+impl Iterator for Tasks<'_> {
+    type Item = usize;
+
+    fn next(&mut self) -> Option<usize> {
+        let Dealt { queues, tasks, visits } = match self {
+            Tasks::Alone(tasks) => return tasks.next(),
+            Tasks::Dealt(dealt) => dealt,
+        };
+        while visits.start < visits.end {
+            let queue = visits.start % queues.len();
+            let mut run = part(*tasks, queues.len(), queue);
+            if let Some(task) = run.nth(queues[queue].0.fetch_add(1, Relaxed)) {
+                return Some(task);
+            }
+            visits.start += 1;
+        }
+        None
+    }
+}
+
+/// Part `index` of `0..len` cut into `parts` runs whose lengths differ by at most one.
+#[inline]
+pub(crate) fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
+    let (size, longer) = (len / parts, len % parts);
+    let start = index * size + index.min(longer);
+    start..start + size + usize::from(index < longer)
+}
+
+/// Block `index` of `0..len` cut into runs of `size`.
+#[inline]
+pub(crate) fn block(len: usize, size: usize, index: usize) -> Range<usize> {
+    (index * size).min(len)..((index + 1) * size).min(len)
+}
+
+/// `range` cut into runs of `size`.
+#[inline]
+pub(crate) fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = range.start;
+    std::iter::from_fn(move || {
+        let run = start..range.end.min(start.saturating_add(size));
+        start = run.end;
+        (!run.is_empty()).then_some(run)
+    })
+}
+
+/// The smallest multiple of `unit` that cuts `len` into as few blocks as `limit` does.
+pub(crate) fn even_block(len: usize, limit: usize, unit: usize) -> usize {
+    let units = len.div_ceil(unit).max(1);
+    units.div_ceil(units.div_ceil((limit / unit).max(1))) * unit
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Starts more jobs than it was asked to.
+    struct Overeager;
+
+    impl Pool for Overeager {
+        fn threads(&self) -> usize {
+            64
+        }
+
+        fn fork(&self, workers: usize, job: &(dyn Fn() + Sync)) {
+            std::thread::scope(|scope| (0..workers + 3).for_each(|_| drop(scope.spawn(job))));
+        }
+    }
+
+    #[test]
+    fn every_task_runs_once_whatever_the_pool_does() {
+        for (workers, tasks) in [(2, 1), (2, 7), (5, 100), (20, 33)] {
+            let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+            let mut bytes = vec![0; 64 * 21];
+            let mut resources = Resources { pool: &Overeager, scratch: Scratch::new(&mut bytes) };
+            resources.share(workers, tasks, 64, &|tasks, scratch| {
+                assert!(scratch.len() >= 64);
+                tasks.for_each(|task| drop(runs[task].fetch_add(1, Relaxed)));
+            });
+            assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
+        }
+    }
+}

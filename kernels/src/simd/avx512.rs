@@ -1,0 +1,201 @@
+//! AVX-512: 32 registers of 16 lanes, masks, and optionally the BF16 instructions.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::{Backend, Simd, Tiles, Vector, arithmetic};
+use crate::{Cpu, Isa};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512<const BF16: bool>(());
+
+#[derive(Clone, Copy)]
+pub(crate) struct F32x16(__m512);
+
+arithmetic!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps,
+    Div div _mm512_div_ps);
+
+/// The first `count` of 16 lanes.
+#[inline(always)]
+fn mask(count: usize) -> __mmask16 {
+    ((1u32 << count) - 1) as __mmask16
+}
+
+impl<const BF16: bool> Avx512<BF16> {
+    #[inline(always)]
+    pub fn new(cpu: Cpu) -> Self {
+        assert!(cpu.isa() >= if BF16 { Isa::Avx512Bf16 } else { Isa::Avx512 });
+        Avx512(())
+    }
+
+    #[inline(always)]
+    fn widen(self, bits: __m256i) -> F32x16 {
+        // SAFETY: the token proves AVX-512.
+        F32x16(unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits))) })
+    }
+
+    #[inline(always)]
+    fn round(self, F32x16(value): F32x16) -> __m256i {
+        // SAFETY: the token proves AVX-512, and its BF16 extension where that is used.
+        unsafe {
+            if BF16 {
+                return transmute::<__m256bh, __m256i>(_mm512_cvtneps_pbh(value));
+            }
+            let bits = _mm512_castps_si512(value);
+            let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits), _mm512_set1_epi32(1));
+            let rounded = _mm512_add_epi32(bits, _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff)));
+            let nans = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(value, value);
+            let kept = _mm512_mask_or_epi32(rounded, nans, bits, _mm512_set1_epi32(0x0040_0000));
+            _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(kept))
+        }
+    }
+}
+
+impl Vector for F32x16 {
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe { _mm512_fmadd_ps(self.0, factor.0, addend.0) })
+    }
+
+    #[inline(always)]
+    fn at_least(self, floor: Self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe { _mm512_max_ps(floor.0, self.0) })
+    }
+
+    #[inline(always)]
+    fn at_most(self, ceiling: Self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe { _mm512_min_ps(ceiling.0, self.0) })
+    }
+
+    #[inline(always)]
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe {
+            let less = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+            _mm512_mask_blend_ps(less, otherwise.0, then.0)
+        })
+    }
+
+    #[inline(always)]
+    fn low_bits_to_exponent(self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))) })
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        // SAFETY: a vector exists only where its instructions do.
+        unsafe { _mm512_reduce_add_ps(self.0) }
+    }
+}
+
+impl<const BF16: bool> Simd for Avx512<BF16> {
+    type V = F32x16;
+    const LANES: usize = 16;
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        #[inline(never)]
+        fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")]
+        #[inline(never)]
+        fn with_avx512_bf16<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token proves these features.
+        unsafe { if BF16 { with_avx512_bf16(body) } else { with_avx512(body) } }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> F32x16 {
+        // SAFETY: the token proves AVX-512.
+        F32x16(unsafe { _mm512_set1_ps(value) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f32(self, from: *const f32) -> F32x16 {
+        // SAFETY: the caller grants 16 elements.
+        F32x16(unsafe { _mm512_loadu_ps(from) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(self, from: *const u16) -> F32x16 {
+        // SAFETY: the caller grants 16 elements.
+        self.widen(unsafe { _mm256_loadu_si256(from.cast()) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f32_partial(self, from: *const f32, count: usize) -> F32x16 {
+        // SAFETY: the mask covers the `count` elements that the caller grants.
+        F32x16(unsafe { _mm512_maskz_loadu_ps(mask(count), from) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16_partial(self, from: *const u16, count: usize) -> F32x16 {
+        // SAFETY: the mask covers the `count` elements that the caller grants.
+        self.widen(unsafe { _mm256_maskz_loadu_epi16(mask(count), from.cast()) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_f32(self, to: *mut f32, value: F32x16) {
+        // SAFETY: the caller grants 16 elements.
+        unsafe { _mm512_storeu_ps(to, value.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, to: *mut u16, value: F32x16) {
+        // SAFETY: the caller grants 16 elements.
+        unsafe { _mm256_storeu_si256(to.cast(), self.round(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_f32_partial(self, to: *mut f32, count: usize, value: F32x16) {
+        // SAFETY: the mask covers the `count` elements that the caller grants.
+        unsafe { _mm512_mask_storeu_ps(to, mask(count), value.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16_partial(self, to: *mut u16, count: usize, value: F32x16) {
+        // SAFETY: the mask covers the `count` elements that the caller grants.
+        unsafe { _mm256_mask_storeu_epi16(to.cast(), mask(count), self.round(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream_f32(self, to: *mut f32, value: F32x16) {
+        // SAFETY: the caller grants 16 aligned elements, and fences.
+        unsafe { _mm512_stream_ps(to, value.0) }
+    }
+}
+
+impl<const BF16: bool> Backend for Avx512<BF16> {
+    type Line = Self;
+    const TILES: Tiles = Tiles { bf16_pairs: BF16, ..Tiles::WIDE };
+
+    #[inline(always)]
+    fn line(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn permute(self, value: F32x16, lanes: &[u32]) -> F32x16 {
+        let lanes = lanes[..16].as_ptr();
+        // SAFETY: the token proves AVX-512, and there are 16 indices.
+        F32x16(unsafe { _mm512_permutexvar_ps(_mm512_loadu_si512(lanes.cast()), value.0) })
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, a: F32x16, b: F32x16, sum: F32x16) -> F32x16 {
+        assert!(BF16);
+        // SAFETY: the token proves the BF16 extension, and both types are 64 plain bytes.
+        F32x16(unsafe {
+            let (a, b) = (transmute::<__m512, __m512bh>(a.0), transmute::<__m512, __m512bh>(b.0));
+            _mm512_dpbf16_ps(sum.0, a, b)
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! The storage types, so that one kernel body reads and writes both.
+
+use super::Simd;
+use crate::{Kind, bf16};
+
+/// f32, or bf16 as `u16` bits. The `unsafe` methods need what [`Simd`]'s do.
+pub(crate) trait Element: Copy + Send + Sync {
+    const KIND: Kind;
+
+    fn to_f32(self) -> f32;
+    fn from_f32(value: f32) -> Self;
+    unsafe fn load<S: Simd>(simd: S, from: *const Self) -> S::V;
+    unsafe fn load_partial<S: Simd>(simd: S, from: *const Self, count: usize) -> S::V;
+    unsafe fn store<S: Simd>(simd: S, to: *mut Self, value: S::V);
+    unsafe fn store_partial<S: Simd>(simd: S, to: *mut Self, count: usize, value: S::V);
+
+    /// Loads `count` lanes, or all if that is fewer.
+    #[inline(always)]
+    unsafe fn load_up_to<S: Simd>(simd: S, from: *const Self, count: usize) -> S::V {
+        // SAFETY: neither branch touches more than `count` elements.
+        unsafe {
+            match count >= S::LANES {
+                true => Self::load(simd, from),
+                false => Self::load_partial(simd, from, count),
+            }
+        }
+    }
+
+    /// Stores `count` lanes, or all if that is fewer.
+    #[inline(always)]
+    unsafe fn store_up_to<S: Simd>(simd: S, to: *mut Self, count: usize, value: S::V) {
+        // SAFETY: neither branch touches more than `count` elements.
+        unsafe {
+            match count >= S::LANES {
+                true => Self::store(simd, to, value),
+                false => Self::store_partial(simd, to, count, value),
+            }
+        }
+    }
+}
+
+macro_rules! element {
+    ($type:ty, $kind:expr, $widen:expr, $round:expr,
+     $load:ident, $load_partial:ident, $store:ident, $store_partial:ident) => {
+        impl Element for $type {
+            const KIND: Kind = $kind;
+
+            #[inline(always)]
+            fn to_f32(self) -> f32 {
+                $widen(self)
+            }
+
+            #[inline(always)]
+            fn from_f32(value: f32) -> Self {
+                $round(value)
+            }
+
+            #[inline(always)]
+            unsafe fn load<S: Simd>(simd: S, from: *const Self) -> S::V {
+                // SAFETY: the same contract.
+                unsafe { simd.$load(from) }
+            }
+
+            #[inline(always)]
+            unsafe fn load_partial<S: Simd>(simd: S, from: *const Self, count: usize) -> S::V {
+                // SAFETY: the same contract.
+                unsafe { simd.$load_partial(from, count) }
+            }
+
+            #[inline(always)]
+            unsafe fn store<S: Simd>(simd: S, to: *mut Self, value: S::V) {
+                // SAFETY: the same contract.
+                unsafe { simd.$store(to, value) }
+            }
+
+            #[inline(always)]
+            unsafe fn store_partial<S: Simd>(simd: S, to: *mut Self, count: usize, value: S::V) {
+                // SAFETY: the same contract.
+                unsafe { simd.$store_partial(to, count, value) }
+            }
+        }
+    };
+}
+
+element! {
+    f32, Kind::F32, std::convert::identity, std::convert::identity,
+    load_f32, load_f32_partial, store_f32, store_f32_partial
+}
+element! {
+    u16, Kind::Bf16, bf16::widen, bf16::round,
+    load_bf16, load_bf16_partial, store_bf16, store_bf16_partial
+}

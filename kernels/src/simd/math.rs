@@ -1,0 +1,71 @@
+//! Elementary functions on vectors, accurate to a few units in the last place. NaN stays NaN.
+//!
+//! The polynomials are least-squares fits at Chebyshev nodes, highest power first.
+
+use super::{Simd, Vector};
+
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(simd: S, x: S::V, coefficients: [f32; N]) -> S::V {
+    let mut sum = simd.splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, simd.splat(coefficient));
+    }
+    sum
+}
+
+#[inline(always)]
+pub(crate) fn abs<S: Simd>(simd: S, x: S::V) -> S::V {
+    x.at_least(simd.zero() - x)
+}
+
+/// `e^x`. Results below about 1e-38 are zero.
+#[inline(always)]
+pub(crate) fn exp<S: Simd>(simd: S, x: S::V) -> S::V {
+    // Adding this rounds to an integer n, and leaves n + 126, the exponent field of 2^(n-1), in
+    // the low bits. Halving the power lets n reach 128, where e^x may still be finite.
+    const ROUNDER: f32 = 12_582_912.0 + 126.0;
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = -2.121_944_4e-4;
+    let x = x.at_least(simd.splat(-87.4)).at_most(simd.splat(88.9));
+    let biased = x.mul_add(simd.splat(std::f32::consts::LOG2_E), simd.splat(ROUNDER));
+    let n = biased - simd.splat(ROUNDER);
+    let r = n.mul_add(simd.splat(-LN_2_LOW), n.mul_add(simd.splat(-LN_2_HIGH), x));
+    let twice_exp = [0.002_786_74, 0.016_726_36, 0.083_332_92, 0.333_331_54, 1.0, 2.0, 2.0];
+    polynomial(simd, r, twice_exp) * biased.low_bits_to_exponent()
+}
+
+#[inline(always)]
+pub(crate) fn sigmoid<S: Simd>(simd: S, x: S::V) -> S::V {
+    let one = simd.splat(1.0);
+    one / (one + exp(simd, simd.zero() - x))
+}
+
+#[inline(always)]
+pub(crate) fn tanh<S: Simd>(simd: S, x: S::V) -> S::V {
+    let (one, square) = (simd.splat(1.0), x * x);
+    let far = one - simd.splat(2.0) / (exp(simd, x + x) + one);
+    // Near zero the formula above cancels.
+    let series = [-0.006_276_38, 0.021_116_21, -0.053_875_14, 0.133_329_24, -0.333_333_3];
+    let near = (polynomial(simd, square, series) * square).mul_add(x, x);
+    square.if_less(simd.splat(0.36), near, far)
+}
+
+/// The standard normal distribution function at `x`, and `e^(-x²/2)`.
+#[inline(always)]
+pub(crate) fn normal_cdf<S: Simd>(simd: S, x: S::V) -> (S::V, S::V) {
+    let one = simd.splat(1.0);
+    let bell = exp(simd, x * x * simd.splat(-0.5));
+    let t = one / abs(simd, x).mul_add(simd.splat(0.3), one);
+    let tail_over_bell = [
+        0.036_864_977,
+        -0.162_063_72,
+        0.214_553_43,
+        -0.061_065_72,
+        0.132_378_88,
+        0.098_783_19,
+        0.120_930_99,
+        0.119_618,
+    ];
+    let tail = polynomial(simd, t, tail_over_bell) * t * bell;
+    (x.if_less(simd.zero(), tail, one - tail), bell)
+}

@@ -1,0 +1,179 @@
+//! Arrays for vectors, which the compiler maps to whatever the target has.
+
+use super::{Backend, Element, LINE, Simd, Tiles, Transpose, Vector};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable<const N: usize>;
+
+/// The portable back end that [`Isa::Portable`](crate::Isa::Portable) stands for.
+pub(crate) const BASELINE: Portable<{ if cfg!(feature = "wide-portable") { 16 } else { 8 } }> =
+    Portable;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Lanes<const N: usize>([f32; N]);
+
+/// A vector whose lane `$lane` is `$value`.
+macro_rules! lanes {
+    ($lane:ident => $value:expr) => {{
+        let mut lanes = [0.0; N];
+        let mut $lane = 0;
+        while $lane < N {
+            lanes[$lane] = $value;
+            $lane += 1;
+        }
+        Lanes(lanes)
+    }};
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident $method:ident),*) => {$(
+        impl<const N: usize> std::ops::$trait for Lanes<N> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                lanes!(i => self.0[i].$method(other.0[i]))
+            }
+        }
+    )*};
+}
+arithmetic!(Add add, Sub sub, Mul mul, Div div);
+
+impl<const N: usize> Vector for Lanes<N> {
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // Without the instruction, `f32::mul_add` is a slow library call.
+        if cfg!(any(target_feature = "fma", target_arch = "aarch64")) {
+            lanes!(i => self.0[i].mul_add(factor.0[i], addend.0[i]))
+        } else {
+            self * factor + addend
+        }
+    }
+
+    #[inline(always)]
+    fn at_least(self, floor: Self) -> Self {
+        self.if_less(floor, floor, self)
+    }
+
+    #[inline(always)]
+    fn at_most(self, ceiling: Self) -> Self {
+        ceiling.if_less(self, ceiling, self)
+    }
+
+    #[inline(always)]
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanes!(i => if self.0[i] < other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline(always)]
+    fn low_bits_to_exponent(self) -> Self {
+        lanes!(i => f32::from_bits(self.0[i].to_bits() << 23))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        self.0.iter().sum()
+    }
+}
+
+impl<const N: usize> Portable<N> {
+    /// Not inlined: tails are rare, and their loops would bloat every kernel.
+    #[inline(never)]
+    fn load_tail<T: Element>(from: &[T]) -> Lanes<N> {
+        lanes!(i => from.get(i).map_or(0.0, |value| value.to_f32()))
+    }
+
+    #[inline(never)]
+    fn store_tail<T: Element>(to: &mut [T], value: Lanes<N>) {
+        to.iter_mut().zip(value.0).for_each(|(to, lane)| *to = T::from_f32(lane));
+    }
+}
+
+impl<const N: usize> Simd for Portable<N> {
+    type V = Lanes<N>;
+    const LANES: usize = N;
+
+    #[inline(never)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Lanes<N> {
+        Lanes([value; N])
+    }
+
+    #[inline(always)]
+    unsafe fn load_f32(self, from: *const f32) -> Lanes<N> {
+        // SAFETY: the caller grants `N` elements.
+        Lanes(unsafe { from.cast::<[f32; N]>().read_unaligned() })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(self, from: *const u16) -> Lanes<N> {
+        // SAFETY: the caller grants `N` elements.
+        let bits = unsafe { from.cast::<[u16; N]>().read() };
+        lanes!(i => bits[i].to_f32())
+    }
+
+    #[inline(always)]
+    unsafe fn load_f32_partial(self, from: *const f32, count: usize) -> Lanes<N> {
+        // SAFETY: the caller grants `count` elements.
+        Self::load_tail(unsafe { std::slice::from_raw_parts(from, count) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16_partial(self, from: *const u16, count: usize) -> Lanes<N> {
+        // SAFETY: the caller grants `count` elements.
+        Self::load_tail(unsafe { std::slice::from_raw_parts(from, count) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_f32(self, to: *mut f32, value: Lanes<N>) {
+        // SAFETY: the caller grants `N` elements.
+        unsafe { to.cast::<[f32; N]>().write(value.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, to: *mut u16, value: Lanes<N>) {
+        // SAFETY: the caller grants `N` elements.
+        unsafe { to.cast::<[u16; N]>().write(value.0.map(u16::from_f32)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_f32_partial(self, to: *mut f32, count: usize, value: Lanes<N>) {
+        // SAFETY: the caller grants `count` elements.
+        Self::store_tail(unsafe { std::slice::from_raw_parts_mut(to, count) }, value);
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16_partial(self, to: *mut u16, count: usize, value: Lanes<N>) {
+        // SAFETY: the caller grants `count` elements.
+        Self::store_tail(unsafe { std::slice::from_raw_parts_mut(to, count) }, value);
+    }
+}
+
+impl<const N: usize> Backend for Portable<N> {
+    type Line = Portable<LINE>;
+    const TILES: Tiles = if N == LINE { Tiles::WIDE } else { Tiles::NARROW };
+
+    #[inline(always)]
+    fn line(self) -> Self::Line {
+        Portable
+    }
+
+    #[inline(always)]
+    fn permute(self, value: Lanes<N>, lanes: &[u32]) -> Lanes<N> {
+        lanes!(i => value.0[lanes[i] as usize % N])
+    }
+}
+
+impl<const N: usize> Transpose for Portable<N> {
+    #[inline(always)]
+    fn transpose(self, rows: &mut [Lanes<N>; LINE]) {
+        let before = *rows;
+        for (column, row) in rows.iter_mut().enumerate().take(N) {
+            *row = lanes!(i => before[i].0[column]);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Owned tensors.
+
+use std::fmt;
+
+use aligned_vec::{AVec, ConstAlign};
+use anydnn_kernels::{Slice, SliceMut};
+
+use super::{DType, Element, MemoryDesc, View, ViewMut};
+use crate::error::{Error, Result, error};
+
+type Aligned<T> = AVec<T, ConstAlign<64>>;
+
+/// A descriptor with memory of its own, aligned to a cache line.
+///
+/// ```
+/// use anydnn::memory::{Buffer, DType, MemoryDesc};
+///
+/// let desc = MemoryDesc::new([2, 2], DType::F32, "ba")?;
+/// let buffer = Buffer::from_values(&desc, &[1.0, 2.0, 3.0, 4.0])?;
+/// assert_eq!(buffer.as_slice::<f32>()?, [1.0, 3.0, 2.0, 4.0]);
+/// assert_eq!(buffer.to_values()?, [1.0, 2.0, 3.0, 4.0]);
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Buffer {
+    desc: MemoryDesc,
+    storage: Storage,
+}
+
+#[derive(Clone)]
+enum Storage {
+    F32(Aligned<f32>),
+    Bf16(Aligned<u16>),
+}
+
+fn zeros<T: Copy + Default>(len: usize) -> Result<Aligned<T>> {
+    let mut data = Aligned::new(64);
+    data.try_reserve_exact(len).map_err(|_| Error::out_of_memory("buffer", len * size_of::<T>()))?;
+    data.resize(len, T::default());
+    Ok(data)
+}
+
+impl Buffer {
+    /// A tensor of zeros. Fails if the descriptor's elements overlap, or memory runs out.
+    pub fn zeros(desc: &MemoryDesc) -> Result<Buffer> {
+        desc.check_writable("desc")?;
+        let storage = match desc.dtype() {
+            DType::F32 => Storage::F32(zeros(desc.required_len())?),
+            DType::Bf16 => Storage::Bf16(zeros(desc.required_len())?),
+        };
+        Ok(Buffer { desc: desc.clone(), storage })
+    }
+
+    /// The descriptor.
+    pub fn desc(&self) -> &MemoryDesc {
+        &self.desc
+    }
+
+    /// The tensor, to read.
+    pub fn view(&self) -> View<'_> {
+        let data = match &self.storage {
+            Storage::F32(data) => Slice::F32(data),
+            Storage::Bf16(data) => Slice::Bf16(data),
+        };
+        View { desc: &self.desc, data }
+    }
+
+    /// The tensor, to write.
+    pub fn view_mut(&mut self) -> ViewMut<'_> {
+        let data = match &mut self.storage {
+            Storage::F32(data) => SliceMut::F32(data),
+            Storage::Bf16(data) => SliceMut::Bf16(data),
+        };
+        ViewMut { desc: &self.desc, data }
+    }
+
+    /// The memory, in the order of its layout. Fails if `T` is not the element type.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        T::recover(self.view().data).ok_or_else(|| wrong_type::<T>(&self.desc))
+    }
+
+    /// The memory, in the order of its layout. Fails if `T` is not the element type.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        let ViewMut { desc, data } = self.view_mut();
+        T::recover_mut(data).ok_or_else(|| wrong_type::<T>(desc))
+    }
+}
+
+fn wrong_type<T: Element>(desc: &MemoryDesc) -> Error {
+    let asked = T::DTYPE;
+    error!(TypeMismatch, "element type", "that of {desc}", "{asked}")
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({})", self.desc)
+    }
+}

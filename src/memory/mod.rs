@@ -1,0 +1,21 @@
+//! Describing tensors in memory, and borrowing or owning their elements.
+//!
+//! A [`MemoryDesc`] maps logical indices to offsets. A [`View`] or [`ViewMut`] pairs one with a
+//! slice. A [`Layout`] asks a primitive for a layout, or leaves the choice to it.
+
+#[cfg(feature = "buffer")]
+mod buffer;
+mod desc;
+mod dtype;
+mod layout;
+mod tag;
+mod transform;
+mod view;
+
+#[cfg(feature = "buffer")]
+pub use buffer::Buffer;
+pub(crate) use desc::Digit;
+pub use desc::{MAX_RANK, MemoryDesc};
+pub use dtype::{DType, Element};
+pub use layout::Layout;
+pub use view::{View, ViewMut};
