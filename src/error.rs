@@ -62,7 +62,13 @@ impl Error {
         found: impl Display,
     ) -> Self {
         let (expected, found) = (expected.to_string(), found.to_string());
-        Error(Box::new(Details { kind, operation: None, argument: argument.into(), expected, found }))
+        Error(Box::new(Details {
+            kind,
+            operation: None,
+            argument: argument.into(),
+            expected,
+            found,
+        }))
     }
 
     #[cold]
@@ -125,7 +131,12 @@ pub(crate) use ensure;
 
 macro_rules! error {
     ($kind:ident, $argument:expr, $expected:literal, $found:literal) => {
-        $crate::Error::new($crate::ErrorKind::$kind, $argument, format_args!($expected), format_args!($found))
+        $crate::Error::new(
+            $crate::ErrorKind::$kind,
+            $argument,
+            format_args!($expected),
+            format_args!($found),
+        )
     };
 }
 pub(crate) use error;

@@ -80,7 +80,8 @@ impl Reader {
             Some(("batch", path)) => self.batch(Path::new(path))?,
             Some((name, values)) => {
                 for value in values.split(',') {
-                    let known = Case::default().set(name, value).with_context(|| format!("--{name}"))?;
+                    let known =
+                        Case::default().set(name, value).with_context(|| format!("--{name}"))?;
                     ensure!(known, "{word:?} is not a flag; see --help");
                 }
                 self.flags.retain(|flag| flag.0 != name);
@@ -94,24 +95,46 @@ impl Reader {
     /// Adds a case for every combination of the flags' values.
     fn problem(&mut self, descriptor: &str, origin: Option<&str>) -> Result<()> {
         let origin = origin.map(str::to_owned);
-        let mut cases = vec![Case { driver: self.driver, descriptor: descriptor.into(), origin, ..Case::default() }];
-        let count = self.flags.iter().fold(1usize, |count, flag| count.saturating_mul(flag.1.split(',').count()));
-        ensure!(count <= MAX_CASES - self.arguments.cases.len(), "there are more than {MAX_CASES} problems");
+        let mut cases = vec![Case {
+            driver: self.driver,
+            descriptor: descriptor.into(),
+            origin,
+            ..Case::default()
+        }];
+        let count = self
+            .flags
+            .iter()
+            .fold(1usize, |count, flag| count.saturating_mul(flag.1.split(',').count()));
+        ensure!(
+            count <= MAX_CASES - self.arguments.cases.len(),
+            "there are more than {MAX_CASES} problems"
+        );
         for (name, values) in &self.flags {
-            let combinations = cases.iter().flat_map(|case| values.split(',').map(move |value| (case.clone(), value)));
-            cases = combinations.map(|(mut case, value)| case.set(name, value).map(|_| case)).collect::<Result<_>>()?;
+            let combinations = cases
+                .iter()
+                .flat_map(|case| values.split(',').map(move |value| (case.clone(), value)));
+            cases = combinations
+                .map(|(mut case, value)| case.set(name, value).map(|_| case))
+                .collect::<Result<_>>()?;
         }
         self.arguments.cases.extend(cases);
         Ok(())
     }
 
     fn batch(&mut self, name: &Path) -> Result<()> {
-        ensure!(self.nesting < MAX_NESTING, "batch files nest more than {MAX_NESTING} deep; does {name:?} include itself?");
-        ensure!(self.folders.len() < MAX_BATCH_FILES, "more than {MAX_BATCH_FILES} batch files were read");
+        ensure!(
+            self.nesting < MAX_NESTING,
+            "batch files nest more than {MAX_NESTING} deep; does {name:?} include itself?"
+        );
+        ensure!(
+            self.folders.len() < MAX_BATCH_FILES,
+            "more than {MAX_BATCH_FILES} batch files were read"
+        );
         let beside_earlier = self.folders.iter().rev().map(|folder| folder.join(name));
         let path = [name.to_owned()].into_iter().chain(beside_earlier).find(|path| path.exists());
         let path = path.unwrap_or_else(|| name.to_owned());
-        let text = read_text(&path).with_context(|| format!("cannot read the batch file {path:?}"))?;
+        let text =
+            read_text(&path).with_context(|| format!("cannot read the batch file {path:?}"))?;
         self.folders.push(path.parent().unwrap_or(&path).to_owned());
         self.arguments.selects_problems = true;
         self.nesting += 1;

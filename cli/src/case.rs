@@ -19,7 +19,8 @@ pub enum Driver {
 
 impl Driver {
     /// Each driver with its flag.
-    pub const FLAGS: &[(&str, Driver)] = &[("--conv", Driver::Conv), ("--deconv", Driver::Deconv), ("--reorder", Driver::Reorder)];
+    pub const FLAGS: &[(&str, Driver)] =
+        &[("--conv", Driver::Conv), ("--deconv", Driver::Deconv), ("--reorder", Driver::Reorder)];
 }
 
 /// The pass, and whether it has a bias.
@@ -77,7 +78,10 @@ fn name_of<T: PartialEq>(names: &[(&'static str, T)], value: T) -> &'static str 
 fn named<T: Copy>(names: &[(&str, T)], name: &str) -> Result<T> {
     match names.iter().find(|entry| entry.0.eq_ignore_ascii_case(name)) {
         Some(entry) => Ok(entry.1),
-        None => bail!("expected one of {}, got {name:?}", names.iter().map(|entry| entry.0).collect::<Vec<_>>().join(", ")),
+        None => bail!(
+            "expected one of {}, got {name:?}",
+            names.iter().map(|entry| entry.0).collect::<Vec<_>>().join(", ")
+        ),
     }
 }
 
@@ -111,15 +115,18 @@ impl Case {
         match name {
             "dir" => self.direction = named(Direction::NAMES, value)?,
             "dt" => {
-                self.dtypes = match value.split(':').map(str::parse).collect::<Result<Vec<DType>, _>>()?[..] {
-                    [all] => [all; 3],
-                    [src, weights, dst] => [src, weights, dst],
-                    _ => bail!("expected one type or SRC:WEIGHTS:DST, got {value:?}"),
-                }
+                self.dtypes =
+                    match value.split(':').map(str::parse).collect::<Result<Vec<DType>, _>>()?[..] {
+                        [all] => [all; 3],
+                        [src, weights, dst] => [src, weights, dst],
+                        _ => bail!("expected one type or SRC:WEIGHTS:DST, got {value:?}"),
+                    }
             }
             "sdt" => self.dtypes[0] = value.parse()?,
             "ddt" => self.dtypes[2] = value.parse()?,
-            "bia-dt" | "bia_dt" => self.bias_dtype = (value != "undef").then(|| value.parse()).transpose()?,
+            "bia-dt" | "bia_dt" => {
+                self.bias_dtype = (value != "undef").then(|| value.parse()).transpose()?
+            }
             "stag" => self.tags[0] = tag(),
             "wtag" => self.tags[1] = tag(),
             "dtag" => self.tags[2] = tag(),
@@ -141,7 +148,11 @@ impl Case {
     /// The types, as `--dt` takes them.
     pub fn dtypes_text(&self) -> String {
         let [src, weights, dst] = self.dtypes;
-        if src == weights && src == dst { src.to_string() } else { format!("{src}:{weights}:{dst}") }
+        if src == weights && src == dst {
+            src.to_string()
+        } else {
+            format!("{src}:{weights}:{dst}")
+        }
     }
 
     /// The problem's name if it has one, else all of it.
@@ -155,7 +166,10 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", name_of(Driver::FLAGS, self.driver))?;
         let flags = [
-            ("dir", (self.direction != Direction::default()).then(|| self.direction.name().to_owned())),
+            (
+                "dir",
+                (self.direction != Direction::default()).then(|| self.direction.name().to_owned()),
+            ),
             ("dt", (self.dtypes != [DType::F32; 3]).then(|| self.dtypes_text())),
             ("bia-dt", self.bias_dtype.map(|dtype| dtype.to_string())),
             ("stag", self.tags[0].clone()),

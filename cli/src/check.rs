@@ -32,7 +32,10 @@ pub fn check(job: &Job, data: &mut Data) -> Result<Option<String>> {
         let mut wrong = (0..expected.len()).filter(|&at| !agrees(actual[at].into(), expected[at]));
         if let Some(at) = wrong.next() {
             let (name, count, len) = (&slot.name, 1 + wrong.count(), expected.len());
-            return Ok(Some(format!("{count} of {len} values of {name} are wrong; number {at} is {}, not {}", actual[at], expected[at])));
+            return Ok(Some(format!(
+                "{count} of {len} values of {name} are wrong; number {at} is {}, not {}",
+                actual[at], expected[at]
+            )));
         }
         // Whatever is not zero must be one of the elements.
         if nonzero(&stored_values(buffer)?) != nonzero(&actual) {
@@ -47,7 +50,8 @@ fn nonzero(values: &[f32]) -> usize {
 }
 
 fn root_mean_square(values: &[f32]) -> f64 {
-    let squares = values.iter().filter(|value| value.is_finite()).map(|&value| f64::from(value).powi(2));
+    let squares =
+        values.iter().filter(|value| value.is_finite()).map(|&value| f64::from(value).powi(2));
     (squares.sum::<f64>() / values.len().max(1) as f64).sqrt()
 }
 
@@ -83,6 +87,8 @@ fn gather(stored: &[f32], axes: &[Vec<usize>], values: &mut Vec<f32>) {
     match axes {
         [] => values.push(stored[0]),
         [last] => values.extend(last.iter().map(|&offset| stored[offset])),
-        [first, rest @ ..] => first.iter().for_each(|&offset| gather(&stored[offset..], rest, values)),
+        [first, rest @ ..] => {
+            first.iter().for_each(|&offset| gather(&stored[offset..], rest, values))
+        }
     }
 }

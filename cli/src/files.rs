@@ -12,7 +12,8 @@ use crate::job::{Data, Job, Slot};
 pub fn load(job: &Job, path: &Path) -> Result<Data> {
     let read = || {
         let bytes = std::fs::read(path)?;
-        let file = SafeTensors::deserialize(&bytes).context("it is not a whole safetensors file")?;
+        let file =
+            SafeTensors::deserialize(&bytes).context("it is not a whole safetensors file")?;
         Data::new(job, |slot| values(&file, slot))
     };
     read().with_context(|| format!("cannot load {path:?}"))
@@ -20,9 +21,18 @@ pub fn load(job: &Job, path: &Path) -> Result<Data> {
 
 fn values(file: &SafeTensors<'_>, Slot { name, desc }: &Slot) -> Result<Vec<f32>> {
     let dims = desc.dims();
-    let tensor = file.tensor(name).ok().with_context(|| format!("it has no tensor {name:?}, which should be {dims:?}"))?;
-    let without_group_axis = name == "weights" && dims.len() > 3 && tensor.shape() == [&[dims[0] * dims[1]], &dims[2..]].concat();
-    ensure!(tensor.shape() == dims || without_group_axis, "{name}: expected dims {dims:?}, got {:?}", tensor.shape());
+    let tensor = file
+        .tensor(name)
+        .ok()
+        .with_context(|| format!("it has no tensor {name:?}, which should be {dims:?}"))?;
+    let without_group_axis = name == "weights"
+        && dims.len() > 3
+        && tensor.shape() == [&[dims[0] * dims[1]], &dims[2..]].concat();
+    ensure!(
+        tensor.shape() == dims || without_group_axis,
+        "{name}: expected dims {dims:?}, got {:?}",
+        tensor.shape()
+    );
     fn each<const N: usize>(bytes: &[u8], value: impl Fn([u8; N]) -> f32) -> Vec<f32> {
         bytes.as_chunks().0.iter().copied().map(value).collect()
     }
@@ -38,19 +48,31 @@ fn values(file: &SafeTensors<'_>, Slot { name, desc }: &Slot) -> Result<Vec<f32>
 pub fn save(job: &Job, data: &Data, path: &Path) -> Result<()> {
     let mut tensors = Vec::new();
     for (slot, buffer) in job.outputs.iter().zip(&data.outputs) {
-        let plain = buffer.reorder_to(&MemoryDesc::row_major(slot.desc.dims(), slot.desc.dtype())?)?;
+        let plain =
+            buffer.reorder_to(&MemoryDesc::row_major(slot.desc.dims(), slot.desc.dtype())?)?;
         let (dtype, bytes): (_, Vec<u8>) = match slot.desc.dtype() {
-            DType::Bf16 => (Dtype::BF16, plain.as_slice::<u16>()?.iter().flat_map(|bits| bits.to_le_bytes()).collect()),
-            _ => (Dtype::F32, plain.as_slice::<f32>()?.iter().flat_map(|value| value.to_le_bytes()).collect()),
+            DType::Bf16 => (
+                Dtype::BF16,
+                plain.as_slice::<u16>()?.iter().flat_map(|bits| bits.to_le_bytes()).collect(),
+            ),
+            _ => (
+                Dtype::F32,
+                plain.as_slice::<f32>()?.iter().flat_map(|value| value.to_le_bytes()).collect(),
+            ),
         };
         tensors.push((slot, dtype, bytes));
     }
-    let views = tensors.iter().map(|(slot, dtype, bytes)| Ok((&slot.name, TensorView::new(*dtype, slot.desc.dims().into(), bytes)?)));
+    let views = tensors.iter().map(|(slot, dtype, bytes)| {
+        Ok((&slot.name, TensorView::new(*dtype, slot.desc.dims().into(), bytes)?))
+    });
     let bytes = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?;
 
     // Renaming a finished file leaves an earlier one whole if the write fails.
     let mut unfinished = path.as_os_str().to_owned();
     unfinished.push(format!(".{}.tmp", std::process::id()));
-    let written = std::fs::write(&unfinished, bytes).and_then(|()| std::fs::rename(&unfinished, path));
-    written.inspect_err(|_| drop(std::fs::remove_file(&unfinished))).with_context(|| format!("cannot save {path:?}"))
+    let written =
+        std::fs::write(&unfinished, bytes).and_then(|()| std::fs::rename(&unfinished, path));
+    written
+        .inspect_err(|_| drop(std::fs::remove_file(&unfinished)))
+        .with_context(|| format!("cannot save {path:?}"))
 }

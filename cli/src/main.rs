@@ -3,14 +3,17 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let words: Result<Vec<String>, _> = std::env::args_os().skip(1).map(|word| word.into_string()).collect();
+    let words: Result<Vec<String>, _> =
+        std::env::args_os().skip(1).map(|word| word.into_string()).collect();
     let words = words.map_err(|word| anyhow::anyhow!("the argument {word:?} is not UTF-8"));
     // Inside the pool, a kernel's calling thread is one of its workers instead of waiting for them.
     match words.and_then(|words| rayon::scope(|_| anydnn_cli::run::main(&words))) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            let reader_left = error.downcast_ref::<std::io::Error>().is_some_and(|e| e.kind() == std::io::ErrorKind::BrokenPipe);
+            let reader_left = error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|e| e.kind() == std::io::ErrorKind::BrokenPipe);
             if !reader_left {
                 eprintln!("anydnn: {error:#}");
             }

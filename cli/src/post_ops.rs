@@ -16,7 +16,8 @@ pub struct Chain {
 pub fn parse(text: &str, dims: &[usize], channel_axis: usize) -> Result<Chain> {
     let mut chain = Chain::default();
     for step in text.split('+').filter(|_| !text.is_empty()) {
-        chain = append(chain, step, dims, channel_axis).with_context(|| format!("the post-op {step:?}"))?;
+        chain = append(chain, step, dims, channel_axis)
+            .with_context(|| format!("the post-op {step:?}"))?;
     }
     Ok(chain)
 }
@@ -26,11 +27,17 @@ fn append(mut chain: Chain, step: &str, dims: &[usize], channel_axis: usize) -> 
     let name = fields[0].trim_start_matches("eltwise_").trim_start_matches("binary_");
     if name == "add" || name == "mul" {
         let desc = operand(&fields[1..], dims, channel_axis)?;
-        chain.steps = if name == "add" { chain.steps.binary_add(&desc) } else { chain.steps.binary_mul(&desc) };
+        chain.steps = if name == "add" {
+            chain.steps.binary_add(&desc)
+        } else {
+            chain.steps.binary_mul(&desc)
+        };
         chain.operands.push(desc);
         return Ok(chain);
     }
-    let number = |field: &&str| field.parse::<f32>().ok().with_context(|| format!("expected a number, got {field:?}"));
+    let number = |field: &&str| {
+        field.parse::<f32>().ok().with_context(|| format!("expected a number, got {field:?}"))
+    };
     let mut numbers = fields[1..].iter().map(number).collect::<Result<Vec<f32>>>()?;
     // An activation's third number is a scale.
     if let [_, _, 1.0] = numbers[..] {
@@ -38,7 +45,11 @@ fn append(mut chain: Chain, step: &str, dims: &[usize], channel_axis: usize) -> 
     }
     let function = match (name, &numbers[..]) {
         ("sum", [] | [_] | [_, 0.0]) => {
-            return Ok(Chain { steps: chain.steps.sum(*numbers.first().unwrap_or(&1.0)), reads_output: true, ..chain });
+            return Ok(Chain {
+                steps: chain.steps.sum(*numbers.first().unwrap_or(&1.0)),
+                reads_output: true,
+                ..chain
+            });
         }
         ("relu", [] | [0.0] | [0.0, _]) => Activation::Relu,
         ("relu", &[slope] | &[slope, _]) => Activation::LeakyRelu(slope),
@@ -62,9 +73,16 @@ fn operand(fields: &[&str], dims: &[usize], channel_axis: usize) -> Result<Memor
         None | Some("common") => 0,
         Some("per_oc") => 1 << channel_axis,
         Some("per_tensor") => usize::MAX,
-        Some(mask) => mask.parse().ok().with_context(|| format!("expected common, per_oc, per_tensor or a number, got {mask:?}"))?,
+        Some(mask) => mask.parse().ok().with_context(|| {
+            format!("expected common, per_oc, per_tensor or a number, got {mask:?}")
+        })?,
     };
-    let dims: Vec<usize> = (0..dims.len()).map(|axis| if mask >> axis & 1 == 1 { dims[axis] } else { 1 }).collect();
+    let dims: Vec<usize> =
+        (0..dims.len()).map(|axis| if mask >> axis & 1 == 1 { dims[axis] } else { 1 }).collect();
     let channels_last = if channel_axis == 1 { "axb" } else { "abx" };
-    Ok(MemoryDesc::new(dims, dtype, fields.get(2).filter(|&&tag| tag != "any").unwrap_or(&channels_last))?)
+    Ok(MemoryDesc::new(
+        dims,
+        dtype,
+        fields.get(2).filter(|&&tag| tag != "any").unwrap_or(&channels_last),
+    )?)
 }

@@ -21,7 +21,8 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Status; 5] = [Status::Passed, Status::Executed, Status::Listed, Status::Failed, Status::Refused];
+    pub const ALL: [Status; 5] =
+        [Status::Passed, Status::Executed, Status::Listed, Status::Failed, Status::Refused];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -74,7 +75,11 @@ impl Outcome {
             cells[..4].clone_from_slice(&[job.info.to_string(), src, weights, dst]);
             if let Some(ms) = self.times.as_ref().map(Samples::median) {
                 let per_second = |amount: f64| format!("{:.1}", amount / ms / 1e6);
-                cells[4..].clone_from_slice(&[format!("{ms:.4}"), per_second(2.0 * job.products), per_second(job.bytes() as f64)]);
+                cells[4..].clone_from_slice(&[
+                    format!("{ms:.4}"),
+                    per_second(2.0 * job.products),
+                    per_second(job.bytes() as f64),
+                ]);
             }
         }
         let mut text = row(self.status.name(), cells.each_ref().map(String::as_str), &plain(label));
@@ -89,11 +94,19 @@ pub fn header() -> String {
     row("status", ["kernel", "src", "weights", "dst", "ms", "GFLOP/s", "GB/s"], "problem")
 }
 
-fn row(status: &str, [kernel, src, weights, dst, ms, flops, bytes]: [&str; 7], label: &str) -> String {
-    format!("{status:8} {kernel:21} {src:7} {weights:10} {dst:7} {ms:>9} {flops:>8} {bytes:>6}  {label}")
+fn row(
+    status: &str,
+    [kernel, src, weights, dst, ms, flops, bytes]: [&str; 7],
+    label: &str,
+) -> String {
+    format!(
+        "{status:8} {kernel:21} {src:7} {weights:10} {dst:7} {ms:>9} {flops:>8} {bytes:>6}  {label}"
+    )
 }
 
 /// `text` with control characters escaped, so that a name cannot drive the terminal.
 pub fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
 }

@@ -32,12 +32,17 @@ pub fn main(words: &[String]) -> Result<bool> {
     let uses_files = arguments.load.is_some() || arguments.save.is_some();
     let headline = arguments.cases.is_empty() && !arguments.selects_problems && !uses_files;
     if headline {
-        let forms = ["--dt=f32,bf16", "--dir=FWD_B,BWD_D,BWD_WB", "--stag=acdb", "--dtag=acdb", HEADLINE];
-        arguments.cases = Arguments::parse(&[&["--conv"][..], &forms, &["--deconv"], &forms].concat())?.cases;
+        let forms =
+            ["--dt=f32,bf16", "--dir=FWD_B,BWD_D,BWD_WB", "--stag=acdb", "--dtag=acdb", HEADLINE];
+        arguments.cases =
+            Arguments::parse(&[&["--conv"][..], &forms, &["--deconv"], &forms].concat())?.cases;
     }
     let count = arguments.cases.len();
     ensure!(count > 0, "no problem was given; see --help");
-    ensure!(!uses_files || count == 1, "--load and --save take one problem with one value for each flag, not {count}");
+    ensure!(
+        !uses_files || count == 1,
+        "--load and --save take one problem with one value for each flag, not {count}"
+    );
     let mode = arguments.mode.unwrap_or(Mode { check: arguments.load.is_none(), time: headline });
 
     if !arguments.json {
@@ -46,23 +51,41 @@ pub fn main(words: &[String]) -> Result<bool> {
         }
         writeln!(out, "{}", report::header())?;
     }
-    let progress = ProgressBar::new(count as u64).with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}")?);
+    let progress = ProgressBar::new(count as u64)
+        .with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}")?);
     let mut statuses = Vec::new();
     for case in &arguments.cases {
         let label = match headline {
-            true => format!("{:6} {:6} {}", format!("{:?}", case.driver).to_lowercase(), case.direction.name(), case.dtypes_text()),
+            true => format!(
+                "{:6} {:6} {}",
+                format!("{:?}", case.driver).to_lowercase(),
+                case.direction.name(),
+                case.dtypes_text()
+            ),
             false => case.to_string(),
         };
         progress.set_message(report::plain(&label));
         let outcome = run_case(case, mode, &arguments);
-        progress.suspend(|| writeln!(out, "{}", if arguments.json { outcome.json(case) } else { outcome.row(&label) }))?;
+        progress.suspend(|| {
+            writeln!(
+                out,
+                "{}",
+                if arguments.json { outcome.json(case) } else { outcome.row(&label) }
+            )
+        })?;
         progress.inc(1);
         statuses.push(outcome.status);
     }
     progress.finish_and_clear();
     if !arguments.json {
-        let tally = Status::ALL.map(|status| (statuses.iter().filter(|&&other| other == status).count(), status.name()));
-        let tally: Vec<_> = tally.iter().filter(|entry| entry.0 > 0).map(|(count, name)| format!("{count} {name}")).collect();
+        let tally = Status::ALL.map(|status| {
+            (statuses.iter().filter(|&&other| other == status).count(), status.name())
+        });
+        let tally: Vec<_> = tally
+            .iter()
+            .filter(|entry| entry.0 > 0)
+            .map(|(count, name)| format!("{count} {name}"))
+            .collect();
         writeln!(out, "\n{}", tally.join(", "))?;
     }
     Ok(!statuses.iter().any(|status| matches!(status, Status::Failed | Status::Refused)))

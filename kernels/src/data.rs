@@ -92,7 +92,7 @@ impl<'a> Slice<'a> {
         }
     }
 
-    /// The address of the element at `index`, which need not exist. For prefetching.
+    /// The address of the element at `index`, unchecked.
     #[inline]
     pub(crate) fn address(self, index: usize) -> *const u8 {
         typed!(self, data => data.as_ptr().wrapping_add(index).cast())
@@ -162,6 +162,12 @@ impl<'a> Shared<'a> {
     #[inline(always)]
     pub fn kind(&self) -> Kind {
         self.kind
+    }
+
+    /// The address of the element at `index`, unchecked.
+    #[inline(always)]
+    pub fn address(&self, index: usize) -> *mut u8 {
+        self.start.wrapping_add(index * self.kind.bytes())
     }
 
     /// A pointer to the first element of `range`, after checking the range and the type's size.

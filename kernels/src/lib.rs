@@ -24,9 +24,13 @@ pub use parallel::{Pool, Resources, Serial};
 pub use scratch::{Scratch, ScratchSize};
 pub use simd::LINE;
 
+/// Inputs of this many bytes are slow enough to arrive that prefetching them pays for its
+/// instructions. At 3.6 MB it costs depthwise layers up to 25%, and at 4.8 MB it gains them 30%.
+const PREFETCH_BYTES: usize = 4 << 20;
+
 /// Outputs of this many bytes would not stay in cache until their next use, so they are written
 /// with streaming stores, which spare the memory bus from reading them first.
-const STREAMING_BYTES: usize = 12 << 20;
+const STREAMING_BYTES: usize = 8 << 20;
 
 /// The number of elements that `count` items reach when they are `stride` apart and each spans
 /// `inner`. Saturates, so that a bounds check fails instead of wrapping.

@@ -51,23 +51,38 @@ fn add_typed_rows<S: Backend, T: Element>(
     sums: &mut [f32],
 ) {
     /// Rows that are read side by side: few enough streams for the hardware prefetcher.
-    const BAND: usize = 8;
+    const BAND: usize = 16;
     assert!(rows == 0 || crate::reach(rows, pitch, sums.len()) <= data.len());
     let line = simd.line();
     simd.enter(
         #[inline(always)]
         move || {
             for band in blocks(0..rows, BAND) {
-                for (index, sums) in sums.chunks_mut(LINE).enumerate() {
-                    let mut sum = line.zero();
-                    for row in band.clone() {
+                let mut from = data.as_ptr().wrapping_add(band.start * pitch);
+                let mut pairs = sums.chunks_exact_mut(2 * LINE);
+                for sums in &mut pairs {
+                    let (mut low, mut high) = (line.zero(), line.zero());
+                    for row in 0..band.len() {
                         // SAFETY: the assertion above covers these columns of every row.
-                        sum = sum + unsafe {
-                            let from = data.as_ptr().add(row * pitch + index * LINE);
-                            T::load_up_to(line, from, sums.len())
-                        };
+                        unsafe {
+                            low = low + T::load(line, from.add(row * pitch));
+                            high = high + T::load(line, from.add(row * pitch + LINE));
+                        }
+                    }
+                    line.write(sums, line.read(sums) + low);
+                    let sums = &mut sums[LINE..];
+                    line.write(sums, line.read(sums) + high);
+                    from = from.wrapping_add(2 * LINE);
+                }
+                for sums in pairs.into_remainder().chunks_mut(LINE) {
+                    let mut sum = line.zero();
+                    for row in 0..band.len() {
+                        // SAFETY: as above.
+                        sum =
+                            sum + unsafe { T::load_up_to(line, from.add(row * pitch), sums.len()) };
                     }
                     line.write(sums, line.read(sums) + sum);
+                    from = from.wrapping_add(LINE);
                 }
             }
         },

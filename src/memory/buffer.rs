@@ -35,7 +35,8 @@ enum Storage {
 
 fn zeros<T: Copy + Default>(len: usize) -> Result<Aligned<T>> {
     let mut data = Aligned::new(64);
-    data.try_reserve_exact(len).map_err(|_| Error::out_of_memory("buffer", len * size_of::<T>()))?;
+    data.try_reserve_exact(len)
+        .map_err(|_| Error::out_of_memory("buffer", len * size_of::<T>()))?;
     data.resize(len, T::default());
     Ok(data)
 }

@@ -134,17 +134,24 @@ impl Parts {
         let volume = padded.iter().fold(1usize, |volume, &size| volume.saturating_mul(size.max(1)));
         let last = |axis: usize| Digit::offset(self.digits(axis), padded[axis].max(1) - 1);
         let end = (0..rank).fold(self.offset, |end, axis| end.saturating_add(last(axis)));
-        let largest = self.strides.iter().fold(volume.max(end), |largest, &stride| largest.max(stride));
-        ensure!(largest < MAX_ELEMENTS, TooLarge, "dims", "sizes and offsets below {MAX_ELEMENTS}", "{dims:?}");
+        let largest =
+            self.strides.iter().fold(volume.max(end), |largest, &stride| largest.max(stride));
+        ensure!(
+            largest < MAX_ELEMENTS,
+            TooLarge,
+            "dims",
+            "sizes and offsets below {MAX_ELEMENTS}",
+            "{dims:?}"
+        );
 
         // Inner blocks come only from tags, and then only a broadcast can overlap.
         let mut covered = 1;
         let overlaps = self.order[..rank].iter().rev().map(|&axis| usize::from(axis)).any(|axis| {
-                let least = if self.block_count == 0 { covered } else { 1 };
-                let overlaps = dims[axis] > 1 && self.strides[axis] < least;
-                covered += last(axis);
-                overlaps
-            });
+            let least = if self.block_count == 0 { covered } else { 1 };
+            let overlaps = dims[axis] > 1 && self.strides[axis] < least;
+            covered += last(axis);
+            overlaps
+        });
         let span = if dims.contains(&0) { 0 } else { end + 1 };
         Ok(MemoryDesc { overlaps: overlaps && span > 0, span, parts: self })
     }
@@ -201,15 +208,21 @@ impl MemoryDesc {
         order: impl Iterator<Item = usize>,
         blocks: &[(usize, u32)],
     ) -> Result<Self> {
-        let blocks: Vec<Block> = blocks.iter().map(|&(axis, size)| Block { axis: axis as u8, size }).collect();
+        let blocks: Vec<Block> =
+            blocks.iter().map(|&(axis, size)| Block { axis: axis as u8, size }).collect();
         Self::dense(Parts::with_dims(dims, dtype)?, order, &blocks)
     }
 
-    fn dense(mut parts: Parts, order: impl Iterator<Item = usize>, blocks: &[Block]) -> Result<Self> {
+    fn dense(
+        mut parts: Parts,
+        order: impl Iterator<Item = usize>,
+        blocks: &[Block],
+    ) -> Result<Self> {
         parts.order.iter_mut().zip(order).for_each(|(to, axis)| *to = axis as u8);
         parts.blocks[..blocks.len()].copy_from_slice(blocks);
         parts.block_count = blocks.len() as u8;
-        let mut stride = blocks.iter().fold(1usize, |size, block| size.saturating_mul(block.size as usize));
+        let mut stride =
+            blocks.iter().fold(1usize, |size, block| size.saturating_mul(block.size as usize));
         for place in (0..parts.rank.into()).rev() {
             let axis = usize::from(parts.order[place]);
             let block = parts.block_size(axis);
@@ -278,14 +291,17 @@ impl MemoryDesc {
         if self.span == 0 {
             return 0;
         }
-        let outer = (0..self.rank()).map(|axis| (self.parts.padded[axis].div_ceil(self.block_size(axis)), self.strides()[axis]));
+        let outer = (0..self.rank()).map(|axis| {
+            (self.parts.padded[axis].div_ceil(self.block_size(axis)), self.strides()[axis])
+        });
         let extents = outer.filter(|&(count, _)| count > 1).map(|(count, stride)| count * stride);
         extents.fold(self.span - self.offset(), usize::max) * self.dtype().size_bytes()
     }
 
     /// Whether the elements and their padding fill a run of memory, with no gap and no overlap.
     pub fn is_dense(&self) -> bool {
-        self.span == 0 || !self.overlaps && self.span - self.offset() == self.padded_dims().iter().product()
+        self.span == 0
+            || !self.overlaps && self.span - self.offset() == self.padded_dims().iter().product()
     }
 
     /// The offset of the element at `index`, which may lie in the padding.
@@ -294,7 +310,8 @@ impl MemoryDesc {
         if index.len() != padded.len() || index.iter().zip(padded).any(|(at, size)| at >= size) {
             return Err(error!(InvalidArgument, "index", "one inside {padded:?}", "{index:?}"));
         }
-        Ok(self.offset() + (0..self.rank()).map(|axis| self.axis_offset(axis, index[axis])).sum::<usize>())
+        Ok(self.offset()
+            + (0..self.rank()).map(|axis| self.axis_offset(axis, index[axis])).sum::<usize>())
     }
 
     /// The format tag, in the letters `a` to `l`. If the layout is not [dense](Self::is_dense) the
@@ -331,16 +348,19 @@ impl MemoryDesc {
     /// first. They depend only on the mapping.
     pub(crate) fn digits(&self, axis: usize) -> impl Iterator<Item = Digit> {
         let mut left = self.parts.padded[axis];
-        let varying = self.parts.digits(axis).filter(|digit| digit.radix > 1).map_while(move |digit| {
-            let radix = if digit.radix >= left { usize::MAX } else { digit.radix };
-            let varies = left > 1;
-            left = left.div_ceil(radix);
-            varies.then_some(Digit { radix, ..digit })
-        });
+        let varying =
+            self.parts.digits(axis).filter(|digit| digit.radix > 1).map_while(move |digit| {
+                let radix = if digit.radix >= left { usize::MAX } else { digit.radix };
+                let varies = left > 1;
+                left = left.div_ceil(radix);
+                varies.then_some(Digit { radix, ..digit })
+            });
         let mut varying = varying.peekable();
         std::iter::from_fn(move || {
             let mut digit = varying.next()?;
-            while let Some(next) = varying.next_if(|next| digit.radix.checked_mul(digit.stride) == Some(next.stride)) {
+            while let Some(next) =
+                varying.next_if(|next| digit.radix.checked_mul(digit.stride) == Some(next.stride))
+            {
                 digit.radix = digit.radix.saturating_mul(next.radix);
             }
             Some(digit)
@@ -353,7 +373,8 @@ impl MemoryDesc {
         let as_written = || self.strides() == other.strides() && a.blocks() == b.blocks();
         let by_mapping = || (0..self.rank()).all(|axis| self.digits(axis).eq(other.digits(axis)));
         self.dims() == other.dims()
-            && (self.span == 0 || self.padded_dims() == other.padded_dims() && (as_written() || by_mapping()))
+            && (self.span == 0
+                || self.padded_dims() == other.padded_dims() && (as_written() || by_mapping()))
     }
 }
 

@@ -71,10 +71,17 @@ impl Layout {
     }
 
     /// The descriptor that is asked for, or `None` for *any*.
-    pub(crate) fn fixed(&self, name: &'static str, dims: &[usize], dtype: DType) -> Result<Option<MemoryDesc>> {
+    pub(crate) fn fixed(
+        &self,
+        name: &'static str,
+        dims: &[usize],
+        dtype: DType,
+    ) -> Result<Option<MemoryDesc>> {
         match &self.0 {
             Request::Any => Ok(None),
-            Request::Tag(tag) => MemoryDesc::new(dims, dtype, tag).map(Some).map_err(|error| error.about(name)),
+            Request::Tag(tag) => {
+                MemoryDesc::new(dims, dtype, tag).map(Some).map_err(|error| error.about(name))
+            }
             Request::Desc(AsWritten(desc)) => {
                 ensure!(desc.dims() == dims, ShapeMismatch, name, "dims {dims:?}", "{desc}");
                 ensure!(desc.dtype() == dtype, TypeMismatch, name, "{dtype}", "{desc}");

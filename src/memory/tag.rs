@@ -35,8 +35,10 @@ pub(super) fn parse(tag: &str, rank: usize) -> Result<Tag> {
     if tag == "any" {
         return Err(invalid("a layout (`any` is a request that only a primitive can resolve)"));
     }
-    let (outer, mut inner) = tag.split_at(tag.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(tag.len()));
-    let letters = alphabet(tag).unwrap_or_else(|| "abcdefghijkl"[..rank.max(2 * usize::from(outer.contains('x')))].into());
+    let (outer, mut inner) =
+        tag.split_at(tag.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(tag.len()));
+    let letters = alphabet(tag)
+        .unwrap_or_else(|| "abcdefghijkl"[..rank.max(2 * usize::from(outer.contains('x')))].into());
     let axis_of = |letter: char| letters.find(letter.to_ascii_lowercase());
     let each_axis_once = || invalid(&format!("a tag for {rank} axes that names each of them once"));
 
@@ -62,7 +64,8 @@ pub(super) fn parse(tag: &str, rank: usize) -> Result<Tag> {
 
     let mut blocks = Vec::new();
     while !inner.is_empty() {
-        let (digits, rest) = inner.split_at(inner.find(|c: char| !c.is_ascii_digit()).unwrap_or(inner.len()));
+        let (digits, rest) =
+            inner.split_at(inner.find(|c: char| !c.is_ascii_digit()).unwrap_or(inner.len()));
         let size = digits.parse::<u32>().ok().filter(|&size| size > 0);
         let axis = rest.chars().next().filter(char::is_ascii_lowercase).and_then(axis_of);
         let (Some(size), Some(axis)) = (size, axis.filter(|&axis| axis < rank)) else {

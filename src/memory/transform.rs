@@ -20,7 +20,8 @@ impl MemoryDesc {
         ensure!(is_permutation, InvalidArgument, "axes", "a permutation of 0..{rank}", "{axes:?}");
         let (mut new, mut renamed) = (old.clone(), [0; MAX_RANK]);
         for (to, &from) in axes.iter().enumerate() {
-            (new.dims[to], new.padded[to], new.strides[to]) = (old.dims[from], old.padded[from], old.strides[from]);
+            (new.dims[to], new.padded[to], new.strides[to]) =
+                (old.dims[from], old.padded[from], old.strides[from]);
             renamed[from] = to as u8;
         }
         let blocks = new.blocks[..old.block_count.into()].iter_mut().map(|block| &mut block.axis);
@@ -43,12 +44,25 @@ impl MemoryDesc {
     pub fn reshape(&self, dims: impl AsRef<[usize]>) -> Result<MemoryDesc> {
         let (dims, count) = (dims.as_ref(), self.element_count());
         let plain = MemoryDesc::row_major(dims, self.dtype())?;
-        ensure!(plain.element_count() == count, ShapeMismatch, "dims", "{count} elements, as in {self}", "{dims:?}");
+        ensure!(
+            plain.element_count() == count,
+            ShapeMismatch,
+            "dims",
+            "{count} elements, as in {self}",
+            "{dims:?}"
+        );
         if count == 0 {
             return Ok(plain);
         }
         let reshaped = reshape(&self.parts, Parts { offset: self.offset(), ..plain.parts });
-        reshaped.ok_or_else(|| error!(LayoutMismatch, "dims", "ones that {self} can take without moving data", "{dims:?}"))?.finish()
+        reshaped
+            .ok_or_else(|| {
+                error!(
+                    LayoutMismatch,
+                    "dims", "ones that {self} can take without moving data", "{dims:?}"
+                )
+            })?
+            .finish()
     }
 
     /// The box of `dims` that starts at index `start`.
@@ -62,17 +76,34 @@ impl MemoryDesc {
     /// assert_eq!((corner.offset(), corner.strides()), (15, &[6, 1][..]));
     /// # Ok::<(), anydnn::Error>(())
     /// ```
-    pub fn sub_view(&self, start: impl AsRef<[usize]>, dims: impl AsRef<[usize]>) -> Result<MemoryDesc> {
+    pub fn sub_view(
+        &self,
+        start: impl AsRef<[usize]>,
+        dims: impl AsRef<[usize]>,
+    ) -> Result<MemoryDesc> {
         let (start, dims, rank) = (start.as_ref(), dims.as_ref(), self.rank());
         let fits = |axis: usize| start[axis].saturating_add(dims[axis]) <= self.dims()[axis];
         let inside = start.len() == rank && dims.len() == rank && (0..rank).all(fits);
-        ensure!(inside, InvalidArgument, "sub-view", "a box inside {self}", "{dims:?} from {start:?}");
+        ensure!(
+            inside,
+            InvalidArgument,
+            "sub-view",
+            "a box inside {self}",
+            "{dims:?} from {start:?}"
+        );
         let mut new = self.parts.clone();
         for axis in 0..rank {
             let (block, size) = (self.block_size(axis), dims[axis]);
             let reaches_end = start[axis] + size == self.dims()[axis];
-            let whole = start[axis] % block == 0 && (size % block == 0 || size < block || reaches_end);
-            ensure!(whole, LayoutMismatch, "sub-view", "whole blocks of {self}", "{dims:?} from {start:?}");
+            let whole =
+                start[axis] % block == 0 && (size % block == 0 || size < block || reaches_end);
+            ensure!(
+                whole,
+                LayoutMismatch,
+                "sub-view",
+                "whole blocks of {self}",
+                "{dims:?} from {start:?}"
+            );
             new.dims[axis] = size;
             new.padded[axis] = if reaches_end { new.padded[axis] - start[axis] } else { size };
             new.offset = new.offset.saturating_add(self.axis_offset(axis, start[axis]));
@@ -90,12 +121,24 @@ impl MemoryDesc {
     /// ```
     pub fn broadcast(&self, dims: impl AsRef<[usize]>) -> Result<MemoryDesc> {
         let dims = dims.as_ref();
-        ensure!(self.broadcasts_to(dims), ShapeMismatch, "dims", "ones that {self} broadcasts to", "{dims:?}");
+        ensure!(
+            self.broadcasts_to(dims),
+            ShapeMismatch,
+            "dims",
+            "ones that {self} broadcasts to",
+            "{dims:?}"
+        );
         let mut ranked = vec![1; dims.len() - self.rank()];
         ranked.extend(self.dims());
         let mut new = self.reshape(&ranked)?.parts;
         for axis in (0..dims.len()).filter(|&axis| ranked[axis] != dims[axis]) {
-            ensure!(new.block_size(axis) == 1, LayoutMismatch, "dims", "to repeat no blocked axis of {self}", "{dims:?}");
+            ensure!(
+                new.block_size(axis) == 1,
+                LayoutMismatch,
+                "dims",
+                "to repeat no blocked axis of {self}",
+                "{dims:?}"
+            );
             (new.dims[axis], new.padded[axis], new.strides[axis]) = (dims[axis], dims[axis], 0);
         }
         new.derive_order();
@@ -123,7 +166,10 @@ impl MemoryDesc {
             [outputs, rest @ ..] if groups > 0 && outputs % groups == 0 => {
                 self.reshape([&[groups, outputs / groups], rest].concat())
             }
-            dims => Err(error!(InvalidArgument, "groups", "a divisor of the first of {dims:?}", "{groups}")),
+            dims => Err(error!(
+                InvalidArgument,
+                "groups", "a divisor of the first of {dims:?}", "{groups}"
+            )),
         }
     }
 
@@ -131,7 +177,9 @@ impl MemoryDesc {
     pub fn without_groups(&self) -> Result<MemoryDesc> {
         match self.dims() {
             [groups, outputs, rest @ ..] => self.reshape([&[groups * outputs], rest].concat()),
-            dims => Err(error!(ShapeMismatch, "weights", "a group axis and a channel axis", "{dims:?}")),
+            dims => {
+                Err(error!(ShapeMismatch, "weights", "a group axis and a channel axis", "{dims:?}"))
+            }
         }
     }
 
@@ -150,7 +198,10 @@ fn reshape(old: &Parts, mut new: Parts) -> Option<Parts> {
     let mut outside = old.blocks().iter().map(|block| block.size as usize).product::<usize>();
     let is_unit = |axis: usize| old.dims[axis] == 1 && old.block_size(axis) == 1;
     while from > 0 || to > 0 {
-        let (old_size, new_size) = (from.checked_sub(1).map(|axis| old.dims[axis]), to.checked_sub(1).map(|axis| new.dims[axis]));
+        let (old_size, new_size) = (
+            from.checked_sub(1).map(|axis| old.dims[axis]),
+            to.checked_sub(1).map(|axis| new.dims[axis]),
+        );
         if old_size != new_size && new_size == Some(1) {
             to -= 1;
             new.strides[to] = outside;
@@ -162,7 +213,8 @@ fn reshape(old: &Parts, mut new: Parts) -> Option<Parts> {
         }
         // A blocked axis of size 1 further out needs the new one that this would use up.
         let spare_units = || new.dims[..to].iter().filter(|&&size| size == 1).count();
-        let needed_units = || (0..from).filter(|&axis| old.dims[axis] == 1 && !is_unit(axis)).count();
+        let needed_units =
+            || (0..from).filter(|&axis| old.dims[axis] == 1 && !is_unit(axis)).count();
         if from > 0 && is_unit(from - 1) && spare_units() <= needed_units() && needed_units() > 0 {
             from -= 1;
             continue;
@@ -179,7 +231,8 @@ fn reshape(old: &Parts, mut new: Parts) -> Option<Parts> {
         let (mut old_count, mut new_count) = (old.dims[from], new.dims[to]);
         if old_count == new_count {
             new.padded[to] = old.padded[from];
-        } else if old.padded[from] != old_count || old_count % block != 0 || new_count % block != 0 {
+        } else if old.padded[from] != old_count || old_count % block != 0 || new_count % block != 0
+        {
             return None;
         }
         let stride = old.strides[from];
@@ -188,7 +241,8 @@ fn reshape(old: &Parts, mut new: Parts) -> Option<Parts> {
         while old_count != new_count {
             if old_count < new_count {
                 from = from.checked_sub(1)?;
-                let contiguous = old.block_size(from) == 1 && Some(old.strides[from]) == stride_after(old_count);
+                let contiguous =
+                    old.block_size(from) == 1 && Some(old.strides[from]) == stride_after(old_count);
                 (contiguous || is_unit(from)).then_some(())?;
                 old_count *= old.dims[from];
             } else {

@@ -52,7 +52,13 @@ impl MemoryDesc {
     /// Fails if elements overlap.
     #[inline]
     pub(crate) fn check_writable(&self, name: &'static str) -> Result<()> {
-        ensure!(!self.overlaps(), LayoutMismatch, name, "an output whose elements do not overlap", "{self}");
+        ensure!(
+            !self.overlaps(),
+            LayoutMismatch,
+            name,
+            "an output whose elements do not overlap",
+            "{self}"
+        );
         Ok(())
     }
 
@@ -90,7 +96,13 @@ impl<'a> View<'a> {
     /// The element at `index`.
     pub fn get(&self, index: impl AsRef<[usize]>) -> Result<f32> {
         let offset = self.desc.offset_of(index)?;
-        ensure!(self.desc.required_len() > 0, InvalidArgument, "index", "an element", "an empty tensor");
+        ensure!(
+            self.desc.required_len() > 0,
+            InvalidArgument,
+            "index",
+            "an element",
+            "an empty tensor"
+        );
         Ok(self.data.get(offset))
     }
 

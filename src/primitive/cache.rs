@@ -43,7 +43,12 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         self.get_or_build_within(CAPACITY.load(Relaxed), key, build)
     }
 
-    fn get_or_build_within(&self, capacity: usize, key: K, build: impl FnOnce(&K) -> Result<V>) -> Result<V> {
+    fn get_or_build_within(
+        &self,
+        capacity: usize,
+        key: K,
+        build: impl FnOnce(&K) -> Result<V>,
+    ) -> Result<V> {
         if let Some(entries) = &mut *self.lock() {
             entries.trim(capacity);
             entries.clock += 1;

@@ -31,7 +31,13 @@ pub struct PlanInfo {
 
 impl PlanInfo {
     pub(super) fn new(kernel: &'static str, cpu: Cpu) -> Self {
-        PlanInfo { kernel, cpu, scratch: ScratchSize::default(), reorders: Vec::new(), declined: Vec::new() }
+        PlanInfo {
+            kernel,
+            cpu,
+            scratch: ScratchSize::default(),
+            reorders: Vec::new(),
+            declined: Vec::new(),
+        }
     }
 
     /// The kernel's name. Names are for people, and may change with the kernels.

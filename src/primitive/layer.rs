@@ -28,7 +28,17 @@ pub(super) type LayerKey<Problem> = (Problem, LayerRequest, Cpu);
 impl LayerRequest {
     pub fn new(pass: PassKind) -> Self {
         let (src, weights, dst) = (Layout::ANY, Layout::ANY, Layout::ANY);
-        LayerRequest { pass, src, weights, dst, dtype: None, output_dtype: None, bias: None, post_ops: PostOps::new(), max_isa: None }
+        LayerRequest {
+            pass,
+            src,
+            weights,
+            dst,
+            dtype: None,
+            output_dtype: None,
+            bias: None,
+            post_ops: PostOps::new(),
+            max_isa: None,
+        }
     }
 
     /// The type of the pass's two inputs, and then of the source, the weights and the destination.
@@ -39,7 +49,11 @@ impl LayerRequest {
             PassKind::Forward => 2,
         };
         let fixed = [&self.src, &self.weights, &self.dst].map(Layout::dtype);
-        let input = self.dtype.or(fixed[(written + 1) % 3]).or(fixed[(written + 2) % 3]).unwrap_or_default();
+        let input = self
+            .dtype
+            .or(fixed[(written + 1) % 3])
+            .or(fixed[(written + 2) % 3])
+            .unwrap_or_default();
         let mut dtypes = [input; 3];
         dtypes[written] = self.output_dtype.or(fixed[written]).unwrap_or(input);
         (input, dtypes)
@@ -57,7 +71,12 @@ pub(super) struct LayerDescs {
 
 impl LayerDescs {
     /// Fails unless the source, weights, bias and destination of a call are the plan's.
-    pub fn check(&self, pass: PassKind, [src, weights, dst]: [&MemoryDesc; 3], bias: Option<&MemoryDesc>) -> Result<()> {
+    pub fn check(
+        &self,
+        pass: PassKind,
+        [src, weights, dst]: [&MemoryDesc; 3],
+        bias: Option<&MemoryDesc>,
+    ) -> Result<()> {
         let names = pass.tensor_names();
         src.check_is(&self.src, names[0])?;
         weights.check_is(&self.weights, names[1])?;
@@ -71,7 +90,13 @@ impl LayerDescs {
                 }
             }
             (Some(planned), None) => ensure!(false, InvalidArgument, names[2], "{planned}", "none"),
-            (None, Some(bias)) => ensure!(false, InvalidArgument, names[2], "none, as the plan was made without one", "{bias}"),
+            (None, Some(bias)) => ensure!(
+                false,
+                InvalidArgument,
+                names[2],
+                "none, as the plan was made without one",
+                "{bias}"
+            ),
             (None, None) => {}
         }
         Ok(())

@@ -45,7 +45,13 @@ impl Activation {
             Activation::LeakyRelu(slope) => kernel::Activation::LeakyRelu(slope),
             Activation::Clip(low, high) => {
                 let ordered = low <= high;
-                ensure!(ordered, InvalidArgument, "clip", "a lower bound and then an upper one", "{low} and {high}");
+                ensure!(
+                    ordered,
+                    InvalidArgument,
+                    "clip",
+                    "a lower bound and then an upper one",
+                    "{low} and {high}"
+                );
                 kernel::Activation::Clip(low, high)
             }
             Activation::GeluErf => kernel::Activation::GeluErf,
@@ -186,7 +192,12 @@ impl fmt::Display for PostOps {
             write!(f, "{}{name}", if index > 0 { "+" } else { "" })?;
             parameters.iter().flatten().try_for_each(|parameter| write!(f, ":{parameter}"))?;
             if let Some(desc) = operand {
-                let mask: usize = desc.dims().iter().enumerate().map(|(axis, &size)| usize::from(size > 1) << axis).sum();
+                let mask: usize = desc
+                    .dims()
+                    .iter()
+                    .enumerate()
+                    .map(|(axis, &size)| usize::from(size > 1) << axis)
+                    .sum();
                 write!(f, ":{}:{mask}:{}", desc.dtype(), desc.tag())?;
             }
         }
@@ -211,7 +222,12 @@ struct FusedOperand {
 
 impl Fused {
     /// The kernel's columns run along `column_axis` of `dims`, and its rows along all the others.
-    pub fn new(post_ops: &PostOps, dims: &[usize], column_axis: usize, info: &mut PlanInfo) -> Result<Fused> {
+    pub fn new(
+        post_ops: &PostOps,
+        dims: &[usize],
+        column_axis: usize,
+        info: &mut PlanInfo,
+    ) -> Result<Fused> {
         let count = post_ops.0.len();
         ensure!(count <= MAX_POST_OPS, TooLarge, "post-ops", "at most {MAX_POST_OPS}", "{count}");
         let mut fused = Fused { ops: Vec::new(), operands: Vec::new() };
@@ -223,31 +239,62 @@ impl Fused {
                 Step::Mul(_) => PostOp::Mul,
             });
             let (Step::Add(desc) | Step::Mul(desc)) = step else { continue };
-            ensure!(desc.broadcasts_to(dims), ShapeMismatch, "post-op operand", "dims that broadcast to {dims:?}", "{desc}");
-            let native = if desc.is_blocked() { MemoryDesc::row_major(desc.dims(), desc.dtype())? } else { desc.at_start()? };
+            ensure!(
+                desc.broadcasts_to(dims),
+                ShapeMismatch,
+                "post-op operand",
+                "dims that broadcast to {dims:?}",
+                "{desc}"
+            );
+            let native = if desc.is_blocked() {
+                MemoryDesc::row_major(desc.dims(), desc.dtype())?
+            } else {
+                desc.at_start()?
+            };
             let staging = Staging::input("post-op operand", desc, &native, info)?;
             let spread = native.broadcast(dims)?;
-            let row_axes = (0..dims.len()).rev().filter(|&axis| axis != column_axis && dims[axis] > 1);
-            let mut rows: Vec<_> = row_axes.map(|axis| (dims[axis], spread.strides()[axis])).collect();
+            let row_axes =
+                (0..dims.len()).rev().filter(|&axis| axis != column_axis && dims[axis] > 1);
+            let mut rows: Vec<_> =
+                row_axes.map(|axis| (dims[axis], spread.strides()[axis])).collect();
             rows.dedup_by(|outer, inner| {
                 let continues = outer.1 == inner.0 * inner.1;
                 inner.0 *= if continues { outer.0 } else { 1 };
                 continues
             });
-            fused.operands.push(FusedOperand { desc: (**desc).clone(), staging, rows, column: spread.strides()[column_axis] });
+            fused.operands.push(FusedOperand {
+                desc: (**desc).clone(),
+                staging,
+                rows,
+                column: spread.strides()[column_axis],
+            });
         }
         Ok(fused)
     }
 
     pub fn check(&self, operands: &[View<'_>]) -> Result<()> {
         let (needed, given) = (self.operands.len(), operands.len());
-        ensure!(needed == given, InvalidArgument, "operands", "{needed}, one for each binary post-op", "{given}");
-        operands.iter().zip(&self.operands).try_for_each(|(view, own)| view.desc.check_is(&own.desc, "post-op operand"))
+        ensure!(
+            needed == given,
+            InvalidArgument,
+            "operands",
+            "{needed}, one for each binary post-op",
+            "{given}"
+        );
+        operands
+            .iter()
+            .zip(&self.operands)
+            .try_for_each(|(view, own)| view.desc.check_is(&own.desc, "post-op operand"))
     }
 
     /// Calls `run` with the checked `operands` in the kernels' terms.
     #[inline]
-    pub fn with_operands(&self, operands: &[View<'_>], resources: &mut Resources<'_>, run: impl FnOnce(&[Operand<'_>], &mut Resources<'_>)) {
+    pub fn with_operands(
+        &self,
+        operands: &[View<'_>],
+        resources: &mut Resources<'_>,
+        run: impl FnOnce(&[Operand<'_>], &mut Resources<'_>),
+    ) {
         if operands.is_empty() {
             return run(&[], resources);
         }

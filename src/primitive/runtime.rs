@@ -55,7 +55,10 @@ impl<'a> Extras<'a> {
 impl fmt::Debug for Extras<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scratch_bytes = self.scratch.as_ref().map(|bytes| bytes.len());
-        f.debug_struct("Extras").field("operands", &self.operands).field("scratch_bytes", &scratch_bytes).finish()
+        f.debug_struct("Extras")
+            .field("operands", &self.operands)
+            .field("scratch_bytes", &scratch_bytes)
+            .finish()
     }
 }
 
@@ -73,7 +76,10 @@ impl Pool for Threads {
         match workers {
             0 | 1 => job(),
             // Unlike a scope, `join` allocates nothing.
-            _ => drop(rayon::join(|| self.fork(workers / 2, job), || self.fork(workers - workers / 2, job))),
+            _ => drop(rayon::join(
+                || self.fork(workers / 2, job),
+                || self.fork(workers - workers / 2, job),
+            )),
         }
     }
 }
@@ -96,8 +102,13 @@ pub(super) fn scratch_bytes(size: ScratchSize) -> usize {
 
 /// Calls `run` with the current pool, and the caller's scratch or else this thread's.
 #[inline]
-pub(super) fn with_resources(size: ScratchSize, given: Option<&mut [u8]>, run: impl FnOnce(&mut Resources<'_>)) -> Result<()> {
-    let run = |bytes: &mut [u8]| run(&mut Resources { pool: &Threads, scratch: Scratch::new(bytes) });
+pub(super) fn with_resources(
+    size: ScratchSize,
+    given: Option<&mut [u8]>,
+    run: impl FnOnce(&mut Resources<'_>),
+) -> Result<()> {
+    let run =
+        |bytes: &mut [u8]| run(&mut Resources { pool: &Threads, scratch: Scratch::new(bytes) });
     let least = size.bytes(1);
     if let Some(bytes) = given {
         let len = bytes.len();
@@ -107,7 +118,8 @@ pub(super) fn with_resources(size: ScratchSize, given: Option<&mut [u8]>, run: i
         run(&mut []);
     } else {
         // It is taken and not borrowed: a thread that waits in rayon may start another execution.
-        let (mut kept, wanted) = (SCRATCH.try_with(Cell::take).unwrap_or_default(), scratch_bytes(size));
+        let (mut kept, wanted) =
+            (SCRATCH.try_with(Cell::take).unwrap_or_default(), scratch_bytes(size));
         if kept.len() < wanted {
             kept = Vec::new();
             kept.try_reserve_exact(wanted).map_err(|_| Error::out_of_memory("scratch", wanted))?;

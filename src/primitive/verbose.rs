@@ -61,7 +61,9 @@ impl Fields {
     fn line(&self, operation: &str, implementation: &str, last: &str) -> String {
         let Fields { primitive, pass, attributes, auxiliary, problem, .. } = self;
         let tensors = self.tensors.join(" ");
-        format!("primitive,{operation},cpu,{primitive},{implementation},{pass},{tensors},{attributes},{auxiliary},{problem},{last}")
+        format!(
+            "primitive,{operation},cpu,{primitive},{implementation},{pass},{tensors},{attributes},{auxiliary},{problem},{last}"
+        )
     }
 }
 

@@ -10,12 +10,17 @@ fn for_each_product(shape: &ConvShape, mut visit: impl FnMut(usize, usize, usize
     let links = shape.geometry.axes.map(|axis| {
         let link = move |tap: usize, window: usize| {
             let under = (window * axis.stride + tap * axis.dilation).checked_sub(axis.padding)?;
-            (under < axis.input).then_some(if shape.transposed { (window, under) } else { (under, window) })
+            (under < axis.input).then_some(if shape.transposed {
+                (window, under)
+            } else {
+                (under, window)
+            })
         };
         let links = |tap| (0..axis.output).filter_map(|window| link(tap, window)).collect();
         (0..axis.kernel).map(links).collect::<Vec<Vec<_>>>()
     });
-    let [input, output] = [shape.geometry.axes.map(|axis| axis.input), shape.geometry.axes.map(|axis| axis.output)];
+    let [input, output] =
+        [shape.geometry.axes.map(|axis| axis.input), shape.geometry.axes.map(|axis| axis.output)];
     let (src, dst) = if shape.transposed { (output, input) } else { (input, output) };
     let weights = shape.weights_dims(true);
     let (groups, per_dst, per_src) = (weights[0], weights[1], weights[2]);
@@ -25,9 +30,13 @@ fn for_each_product(shape: &ConvShape, mut visit: impl FnMut(usize, usize, usize
             for src_channel in (0..per_src).map(|within| dst_channel / per_dst * per_src + within) {
                 let src_plane = image * groups * per_src + src_channel;
                 let dst_plane = image * groups * per_dst + dst_channel;
-                for (depths, heights) in links[0].iter().flat_map(|d| links[1].iter().map(move |h| (d, h))) {
+                for (depths, heights) in
+                    links[0].iter().flat_map(|d| links[1].iter().map(move |h| (d, h)))
+                {
                     for widths in &links[2] {
-                        for (d, h) in depths.iter().flat_map(|d| heights.iter().map(move |h| (d, h))) {
+                        for (d, h) in
+                            depths.iter().flat_map(|d| heights.iter().map(move |h| (d, h)))
+                        {
                             let src_row = ((src_plane * src[0] + d.0) * src[1] + h.0) * src[2];
                             let dst_row = ((dst_plane * dst[0] + d.1) * dst[1] + h.1) * dst[2];
                             widths.iter().for_each(|w| visit(src_row + w.0, weight, dst_row + w.1));
@@ -41,7 +50,12 @@ fn for_each_product(shape: &ConvShape, mut visit: impl FnMut(usize, usize, usize
 }
 
 /// The destination of `conv`.
-pub fn conv_forward(conv: &Conv, src: &[f32], weights: &[f32], bias: Option<&[f32]>) -> Result<Vec<f64>> {
+pub fn conv_forward(
+    conv: &Conv,
+    src: &[f32],
+    weights: &[f32],
+    bias: Option<&[f32]>,
+) -> Result<Vec<f64>> {
     let shape = conv.shape()?;
     let dims = shape.dst_dims();
     check_len("src", src, &shape.src_dims())?;
@@ -62,7 +76,9 @@ pub fn conv_backward_data(conv: &Conv, diff_dst: &[f32], weights: &[f32]) -> Res
     check_len("diff_dst", diff_dst, &shape.dst_dims())?;
     check_len("weights", weights, &shape.weights_dims(true))?;
     let mut diff_src = zeros(&shape.src_dims())?;
-    for_each_product(&shape, |x, w, y| diff_src[x] += f64::from(diff_dst[y]) * f64::from(weights[w]));
+    for_each_product(&shape, |x, w, y| {
+        diff_src[x] += f64::from(diff_dst[y]) * f64::from(weights[w])
+    });
     Ok(diff_src)
 }
 
@@ -72,7 +88,9 @@ pub fn conv_backward_weights(conv: &Conv, src: &[f32], diff_dst: &[f32]) -> Resu
     check_len("src", src, &shape.src_dims())?;
     check_len("diff_dst", diff_dst, &shape.dst_dims())?;
     let mut diff_weights = zeros(&shape.weights_dims(true))?;
-    for_each_product(&shape, |x, w, y| diff_weights[w] += f64::from(src[x]) * f64::from(diff_dst[y]));
+    for_each_product(&shape, |x, w, y| {
+        diff_weights[w] += f64::from(src[x]) * f64::from(diff_dst[y])
+    });
     Ok(diff_weights)
 }
 

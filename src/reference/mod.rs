@@ -22,7 +22,8 @@ pub use post_ops::{activation, post_ops};
 use crate::error::{Error, Result, ensure};
 
 fn check_len<T>(name: &'static str, values: &[T], dims: &[usize]) -> Result<()> {
-    let (needed, len) = (dims.iter().try_fold(1usize, |count, &size| count.checked_mul(size)), values.len());
+    let (needed, len) =
+        (dims.iter().try_fold(1usize, |count, &size| count.checked_mul(size)), values.len());
     ensure!(Some(len) == needed, ShapeMismatch, name, "the elements of {dims:?}", "{len}");
     Ok(())
 }

@@ -14,13 +14,19 @@ use crate::problem::ConvProblem;
 macro_rules! layer_job {
     ($case:expr, $layer:expr, $configure:expr, $dst_dims:expr, $channel_axis:expr, $products:expr,
      [$forward:path, $backward_data:path, $backward_weights:path]) => {{
-        let (case, layer, dims, channel_axis): (&Case, _, Vec<usize>, usize) = ($case, $layer, $dst_dims, $channel_axis);
+        let (case, layer, dims, channel_axis): (&Case, _, Vec<usize>, usize) =
+            ($case, $layer, $dst_dims, $channel_axis);
         let written = case.direction.written();
         let (dtype, other) = (case.dtypes[(written + 1) % 3], case.dtypes[(written + 2) % 3]);
-        ensure!(dtype == other, "the pass's two inputs must have one type, not {dtype} and {other}");
+        ensure!(
+            dtype == other,
+            "the pass's two inputs must have one type, not {dtype} and {other}"
+        );
         ensure!(written == 2 || case.post_ops.is_empty(), "only a forward pass takes post-ops");
-        let bias = case.direction.has_bias().then_some(case.bias_dtype.unwrap_or(case.dtypes[written]));
-        let Chain { steps, operands, reads_output } = post_ops::parse(&case.post_ops, &dims, channel_axis)?;
+        let bias =
+            case.direction.has_bias().then_some(case.bias_dtype.unwrap_or(case.dtypes[written]));
+        let Chain { steps, operands, reads_output } =
+            post_ops::parse(&case.post_ops, &dims, channel_axis)?;
         macro_rules! configured {
             ($builder:expr) => {{
                 let builder = $builder.dtype(dtype).output_dtype(case.dtypes[written]);
@@ -38,7 +44,8 @@ macro_rules! layer_job {
                     inputs: $inputs,
                     outputs: $outputs,
                     reads_output,
-                    tags: [$plan.src_desc(), $plan.weights_desc(), $plan.dst_desc()].map(|desc| Some(desc.tag())),
+                    tags: [$plan.src_desc(), $plan.weights_desc(), $plan.dst_desc()]
+                        .map(|desc| Some(desc.tag())),
                     info: $plan.info().clone(),
                     products: $products,
                     execute: Box::new($execute),
@@ -51,9 +58,16 @@ macro_rules! layer_job {
                 let plan = configured!(layer.backward_data()).plan()?;
                 job!(
                     plan,
-                    vec![Slot::new("diff_dst", plan.dst_desc()), Slot::new("weights", plan.weights_desc())],
+                    vec![
+                        Slot::new("diff_dst", plan.dst_desc()),
+                        Slot::new("weights", plan.weights_desc())
+                    ],
                     vec![Slot::new("diff_src", plan.src_desc())],
-                    move |inputs, outputs| plan.execute(inputs[0].view(), inputs[1].view(), outputs[0].view_mut()),
+                    move |inputs, outputs| plan.execute(
+                        inputs[0].view(),
+                        inputs[1].view(),
+                        outputs[0].view_mut()
+                    ),
                     move |inputs, _| Ok(vec![$backward_data(&layer, &inputs[0], &inputs[1])?])
                 )
             }
@@ -63,20 +77,35 @@ macro_rules! layer_job {
                 job!(
                     plan,
                     vec![Slot::new("src", plan.src_desc()), Slot::new("diff_dst", plan.dst_desc())],
-                    [Slot::new("diff_weights", plan.weights_desc())].into_iter().chain(diff_bias).collect(),
+                    [Slot::new("diff_weights", plan.weights_desc())]
+                        .into_iter()
+                        .chain(diff_bias)
+                        .collect(),
                     move |inputs, outputs| {
                         let (weights, bias) = outputs.split_at_mut(1);
-                        plan.execute(inputs[0].view(), inputs[1].view(), weights[0].view_mut(), bias.first_mut().map(Buffer::view_mut))
+                        plan.execute(
+                            inputs[0].view(),
+                            inputs[1].view(),
+                            weights[0].view_mut(),
+                            bias.first_mut().map(Buffer::view_mut),
+                        )
                     },
                     move |inputs, _| {
-                        let diff_bias = bias.map(|_| reference::bias_gradient(&inputs[1], &dims, channel_axis));
-                        [$backward_weights(&layer, &inputs[0], &inputs[1])].into_iter().chain(diff_bias).collect()
+                        let diff_bias =
+                            bias.map(|_| reference::bias_gradient(&inputs[1], &dims, channel_axis));
+                        [$backward_weights(&layer, &inputs[0], &inputs[1])]
+                            .into_iter()
+                            .chain(diff_bias)
+                            .collect()
                     }
                 )
             }
             _ => {
                 let plan = with_bias!(layer.forward()).post_ops(steps.clone()).plan()?;
-                let mut inputs = vec![Slot::new("src", plan.src_desc()), Slot::new("weights", plan.weights_desc())];
+                let mut inputs = vec![
+                    Slot::new("src", plan.src_desc()),
+                    Slot::new("weights", plan.weights_desc()),
+                ];
                 inputs.extend(plan.bias_desc().map(|desc| Slot::new("bias", desc)));
                 let first_operand = inputs.len();
                 inputs.extend(operand_slots(&operands));
@@ -85,12 +114,26 @@ macro_rules! layer_job {
                     inputs,
                     vec![Slot::new("dst", plan.dst_desc())],
                     move |inputs, outputs| {
-                        let (bias, operands) = (bias.map(|_| inputs[2].view()), views(&inputs[first_operand..]));
-                        plan.execute_with(inputs[0].view(), inputs[1].view(), bias, outputs[0].view_mut(), Extras::new().operands(&operands))
+                        let (bias, operands) =
+                            (bias.map(|_| inputs[2].view()), views(&inputs[first_operand..]));
+                        plan.execute_with(
+                            inputs[0].view(),
+                            inputs[1].view(),
+                            bias,
+                            outputs[0].view_mut(),
+                            Extras::new().operands(&operands),
+                        )
                     },
                     move |inputs, before| {
-                        let mut dst = $forward(&layer, &inputs[0], &inputs[1], bias.map(|_| &inputs[2][..]))?;
-                        reference::post_ops(&steps, &mut dst, &dims, before, &slices(&inputs[first_operand..]))?;
+                        let mut dst =
+                            $forward(&layer, &inputs[0], &inputs[1], bias.map(|_| &inputs[2][..]))?;
+                        reference::post_ops(
+                            &steps,
+                            &mut dst,
+                            &dims,
+                            before,
+                            &slices(&inputs[first_operand..]),
+                        )?;
                         Ok(vec![dst])
                     }
                 )

@@ -65,7 +65,9 @@ impl Job {
 fn reorder(case: &Case) -> Result<Job> {
     ensure!(case.post_ops.is_empty(), "a reorder takes no post-ops");
     let dims = problem::dims(&case.descriptor)?;
-    let desc = |tensor: usize| MemoryDesc::new(&dims, case.dtypes[tensor], case.tags[tensor].as_deref().unwrap_or("abx"));
+    let desc = |tensor: usize| {
+        MemoryDesc::new(&dims, case.dtypes[tensor], case.tags[tensor].as_deref().unwrap_or("abx"))
+    };
     let plan = Reorder::new(&desc(0)?, &desc(2)?)?;
     Ok(Job {
         inputs: vec![Slot::new("src", plan.src_desc())],
@@ -74,8 +76,12 @@ fn reorder(case: &Case) -> Result<Job> {
         tags: [Some(plan.src_desc().tag()), None, Some(plan.dst_desc().tag())],
         info: plan.info().clone(),
         products: 0.0,
-        execute: Box::new(move |inputs, outputs| plan.execute(inputs[0].view(), outputs[0].view_mut())),
-        reference: Box::new(|inputs, _| Ok(vec![inputs[0].iter().copied().map(f64::from).collect()])),
+        execute: Box::new(move |inputs, outputs| {
+            plan.execute(inputs[0].view(), outputs[0].view_mut())
+        }),
+        reference: Box::new(|inputs, _| {
+            Ok(vec![inputs[0].iter().copied().map(f64::from).collect()])
+        }),
     })
 }
 
@@ -92,7 +98,9 @@ impl Data {
     pub fn random(job: &Job) -> Result<Data> {
         let mut state = 0x9e37_79b9_7f4a_7c15_u64;
         let mut next = move || {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+            state = state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1_442_695_040_888_963_407);
             ((state >> 41) as f32 + 0.5) / (1 << 22) as f32 - 1.0
         };
         Data::new(job, |slot| {
@@ -108,7 +116,10 @@ impl Data {
     pub fn new(job: &Job, mut values: impl FnMut(&Slot) -> Result<Vec<f32>>) -> Result<Data> {
         let mut filled = |slot: &Slot| Ok(Buffer::from_values(&slot.desc, &values(slot)?)?);
         let inputs = job.inputs.iter().map(&mut filled).collect::<Result<_>>()?;
-        let outputs = job.outputs.iter().map(|slot| if job.reads_output { filled(slot) } else { poisoned(&slot.desc) });
+        let outputs = job
+            .outputs
+            .iter()
+            .map(|slot| if job.reads_output { filled(slot) } else { poisoned(&slot.desc) });
         Ok(Data { inputs, outputs: outputs.collect::<Result<_>>()? })
     }
 

@@ -51,9 +51,13 @@ impl ConvProblem {
     pub fn parse(descriptor: &str, transposed: bool, batch: usize) -> Result<ConvProblem> {
         let [groups, own_batch, inputs, outputs, spatial @ ..] = super::values(descriptor, KEYS)?;
         let positive = |key: &str, value: Option<i64>| {
-            value.filter(|&value| value > 0).map(|value| value as usize).with_context(|| format!("{key} must be given, and positive"))
+            value
+                .filter(|&value| value > 0)
+                .map(|value| value as usize)
+                .with_context(|| format!("{key} must be given, and positive"))
         };
-        let axis = |index: usize, name: char| deduce(spatial.as_chunks().0[index], name, transposed);
+        let axis =
+            |index: usize, name: char| deduce(spatial.as_chunks().0[index], name, transposed);
         let axes = match (axis(0, 'd')?, axis(1, 'h')?, axis(2, 'w')?) {
             (Some(d), Some(h), Some(w)) => vec![d, h, w],
             (Some(d), None, None) => vec![d; 3],
@@ -70,8 +74,12 @@ impl ConvProblem {
             output_channels: positive("oc", outputs)?,
             axes,
         };
-        let (g, ic, oc) = (problem.groups.unwrap_or(1), problem.input_channels, problem.output_channels);
-        ensure!(ic % g == 0 && oc % g == 0, "the groups g{g} must divide the channels ic{ic} and oc{oc}");
+        let (g, ic, oc) =
+            (problem.groups.unwrap_or(1), problem.input_channels, problem.output_channels);
+        ensure!(
+            ic % g == 0 && oc % g == 0,
+            "the groups g{g} must divide the channels ic{ic} and oc{oc}"
+        );
         Ok(problem)
     }
 
@@ -102,19 +110,28 @@ impl ConvProblem {
         let [src, weights, _] = self.dims();
         let conv = match self.transposed {
             // A deconvolution's negative padding is what PyTorch calls output padding.
-            true => Conv::transposed(src, weights).output_padding(self.each(|axis| (-axis.right).max(0) as usize)),
+            true => Conv::transposed(src, weights)
+                .output_padding(self.each(|axis| (-axis.right).max(0) as usize)),
             // A convolution's is input that no window reaches.
             false => Conv::new(src, weights),
         };
         conv.stride(self.each(|axis| axis.stride))
             .dilation(self.each(|axis| axis.gaps + 1))
-            .padding_per_side(self.each(|axis| axis.left), self.each(|axis| axis.right.max(0) as usize))
+            .padding_per_side(
+                self.each(|axis| axis.left),
+                self.each(|axis| axis.right.max(0) as usize),
+            )
     }
 }
 
 /// One axis from its six keys, or `None` if it is absent.
-fn deduce([i, o, k, s, p, d]: [Option<i64>; 6], name: char, transposed: bool) -> Result<Option<ConvAxis>> {
-    let (stride, [input, output, kernel, gaps]) = (s.unwrap_or(1), [i, o, k, d].map(|value| value.unwrap_or(0)));
+fn deduce(
+    [i, o, k, s, p, d]: [Option<i64>; 6],
+    name: char,
+    transposed: bool,
+) -> Result<Option<ConvAxis>> {
+    let (stride, [input, output, kernel, gaps]) =
+        (s.unwrap_or(1), [i, o, k, d].map(|value| value.unwrap_or(0)));
     ensure!(stride > 0, "the stride s{name} must be positive");
     if stride == 1 && [input, output, kernel, gaps, p.unwrap_or(0)] == [0; 5] {
         return Ok(None);
@@ -130,11 +147,21 @@ fn deduce([i, o, k, s, p, d]: [Option<i64>; 6], name: char, transposed: bool) ->
         (0, left) => ((input - window + 2 * left) / stride + 1, left),
         _ => (output, p.unwrap_or(total_padding(output) / 2)),
     };
-    ensure!(output > 0, "the output o{name} would be {output}: the kernel or the padding is too large");
-    ensure!(left >= 0, "the padding p{name} would be {left}: the sizes i{name}{input} and o{name}{output} do not fit");
+    ensure!(
+        output > 0,
+        "the output o{name} would be {output}: the kernel or the padding is too large"
+    );
+    ensure!(
+        left >= 0,
+        "the padding p{name} would be {left}: the sizes i{name}{input} and o{name}{output} do not fit"
+    );
     let right = total_padding(output) - left;
     let most_unused = if transposed { stride.max(gaps + 1) } else { stride };
-    ensure!(right > -most_unused, "the right padding of axis {name} would be {right}: the sizes i{name}{input} and o{name}{output} do not fit");
-    let [input, output, kernel, stride, gaps, left] = [input, output, kernel, stride, gaps, left].map(|value| value as usize);
+    ensure!(
+        right > -most_unused,
+        "the right padding of axis {name} would be {right}: the sizes i{name}{input} and o{name}{output} do not fit"
+    );
+    let [input, output, kernel, stride, gaps, left] =
+        [input, output, kernel, stride, gaps, left].map(|value| value as usize);
     Ok(Some(ConvAxis { input, output, kernel, stride, gaps, left, right }))
 }

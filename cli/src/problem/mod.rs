@@ -14,13 +14,19 @@ fn without_name(descriptor: &str) -> &str {
 fn values<const N: usize>(descriptor: &str, keys: [&str; N]) -> Result<[Option<i64>; N]> {
     let (mut rest, mut values) = (without_name(descriptor), [None; N]);
     while !rest.is_empty() {
-        let (key, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+        let (key, after) =
+            rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
         let Some(index) = keys.iter().position(|&known| known == key) else {
             bail!("expected one of {} at {rest:?}", keys.join(" "));
         };
-        let (digits, after) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
+        let (digits, after) =
+            after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
         let value = digits.parse::<u32>().ok().filter(|&value| value <= i32::MAX as u32);
-        values[index] = Some(value.with_context(|| format!("expected 0 to {} after {key} at {rest:?}", i32::MAX))?.into());
+        values[index] = Some(
+            value
+                .with_context(|| format!("expected 0 to {} after {key} at {rest:?}", i32::MAX))?
+                .into(),
+        );
         rest = after.strip_prefix('_').unwrap_or(after);
     }
     Ok(values)
@@ -30,5 +36,9 @@ fn values<const N: usize>(descriptor: &str, keys: [&str; N]) -> Result<[Option<i
 pub fn dims(descriptor: &str) -> Result<Vec<usize>> {
     let text = without_name(descriptor);
     let sizes = text.strip_suffix('_').unwrap_or(text).split('x');
-    sizes.map(|size| size.parse().ok().with_context(|| format!("expected dims such as 2x3x4, got {text:?}"))).collect()
+    sizes
+        .map(|size| {
+            size.parse().ok().with_context(|| format!("expected dims such as 2x3x4, got {text:?}"))
+        })
+        .collect()
 }

@@ -45,7 +45,8 @@ impl Geometry {
     /// Panics unless sizes are positive and all offsets fit 62 bits, as the kernels assume.
     pub(crate) fn validate(&self) {
         let fits = |factors: &[usize]| {
-            let product = factors.iter().try_fold(1usize, |product, &size| product.checked_mul(size));
+            let product =
+                factors.iter().try_fold(1usize, |product, &size| product.checked_mul(size));
             product.is_some_and(|product| product > 0 && product as u64 >> 62 == 0)
         };
         let [d, h, w] = self.axes;
@@ -120,7 +121,8 @@ impl Direction {
     pub(crate) fn sides(self, geometry: &Geometry) -> Sides {
         let Geometry { batch, groups, inputs, outputs, axes } = *geometry;
         let input = Image { batch, size: axes.map(|axis| axis.input), channels: groups * inputs };
-        let output = Image { batch, size: axes.map(|axis| axis.output), channels: groups * outputs };
+        let output =
+            Image { batch, size: axes.map(|axis| axis.output), channels: groups * outputs };
         match self {
             Direction::Forward => Sides { read: input, written: output },
             Direction::Backward => Sides { read: output, written: input },
@@ -147,7 +149,11 @@ impl Direction {
         let tap_step = stride / gcd(stride, dilation);
         let mut phases: Vec<Phase> = (0..stride.min(input))
             .map(|first| Phase {
-                written: Progression { first, step: stride, count: (input - first).div_ceil(stride) },
+                written: Progression {
+                    first,
+                    step: stride,
+                    count: (input - first).div_ceil(stride),
+                },
                 origin: 0,
                 per_output: 1,
                 per_tap: tap_step * dilation / stride,

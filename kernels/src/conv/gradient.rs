@@ -83,7 +83,8 @@ impl Splits<'_> {
         let (pixels, columns) = (share.of(image.pixels()), columns.of(image.channels));
         let at = split * image.channels;
         // SAFETY: the caller's promise; different shares are disjoint.
-        let SliceMut::F32(sums) = (unsafe { sums.part(at + columns.start..at + columns.end) }) else {
+        let SliceMut::F32(sums) = (unsafe { sums.part(at + columns.start..at + columns.end) })
+        else {
             unreachable!("partial sums are f32")
         };
         if first {

@@ -46,12 +46,3 @@ impl Grid {
         cell
     }
 }
-
-/// The image, depth and height of each row of `cell`.
-pub(crate) fn rows(cell: &Cell) -> impl Iterator<Item = [usize; 3]> + use<> {
-    let [images, depths, heights, _] = cell.clone();
-    images.flat_map(move |image| {
-        let heights = heights.clone();
-        depths.clone().flat_map(move |d| heights.clone().map(move |h| [image, d, h]))
-    })
-}

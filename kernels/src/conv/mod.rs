@@ -13,6 +13,7 @@ use std::fmt::Debug;
 
 use crate::epilogue::Epilogue;
 use crate::{Cpu, Kind, Resources, ScratchSize, Slice, SliceMut};
+use geometry::Sides;
 pub use geometry::{Axis, Direction, Geometry};
 pub use gradient::{BiasSource, GradientCall, GradientKernel};
 
@@ -51,6 +52,15 @@ impl Problem {
     fn with_batch(&self, batch: usize) -> Geometry {
         assert!(batch <= self.geometry.batch);
         Geometry { batch, ..self.geometry }
+    }
+
+    /// Panics unless the activations of `call` are long enough and the input has the right type.
+    fn check(&self, call: &DataCall<'_>) -> (Geometry, Sides) {
+        let geometry = self.with_batch(call.batch);
+        let sides = self.direction.sides(&geometry);
+        assert!(call.input.kind() == self.kind && call.input.len() >= sides.read.len());
+        assert!(call.output.as_slice().len() >= sides.written.len());
+        (geometry, sides)
     }
 }
 

@@ -69,7 +69,8 @@ impl StridedCopy {
         let rows = if columns.from > 1 { take(|turns| turns.from == 1) } else { take(|_| true) };
         let layers = take(|_| true);
 
-        let widest = if columns.from > 1 { TASK_ELEMENTS / rows.count.min(64) } else { TASK_ELEMENTS };
+        let widest =
+            if columns.from > 1 { TASK_ELEMENTS / rows.count.min(64) } else { TASK_ELEMENTS };
         let width = even_block(columns.count, widest, LINE).min(columns.count);
         let row_unit = if columns.from > 1 { LINE } else { 1 };
         let height = even_block(rows.count, TASK_ELEMENTS / width, row_unit).min(rows.count);
@@ -83,8 +84,10 @@ impl StridedCopy {
         let Plane { layers, rows, columns } = self.plane;
         let cut = [(columns, self.task[2]), (rows, self.task[1]), (layers, self.task[0])];
         let outer = self.outer.iter().map(|turns| turns.count).product::<usize>();
-        let tasks = cut.iter().fold(outer, |tasks, (turns, size)| tasks * turns.count.div_ceil(*size));
-        let end = self.outer.iter().fold(self.to_start, |end, turns| reach(turns.count, turns.to, end));
+        let tasks =
+            cut.iter().fold(outer, |tasks, (turns, size)| tasks * turns.count.div_ceil(*size));
+        let end =
+            self.outer.iter().fold(self.to_start, |end, turns| reach(turns.count, turns.to, end));
         assert!(end.saturating_add(self.plane.to_reach()) <= to.as_slice().len());
         let to = Shared::new(to);
         let workers = resources.workers_for(outer * layers.count * rows.count * columns.count / 2);

@@ -77,7 +77,12 @@ impl Plane {
     }
 
     #[inline(always)]
-    unsafe fn copy_rows<S: Simd, F: Element, T: Element>(self, line: S, from: *const F, to: *mut T) {
+    unsafe fn copy_rows<S: Simd, F: Element, T: Element>(
+        self,
+        line: S,
+        from: *const F,
+        to: *mut T,
+    ) {
         let Plane { rows, columns, .. } = self;
         let (whole, rest) = (columns.count / LINE * LINE, columns.count % LINE);
         for row in 0..rows.count {
@@ -136,7 +141,8 @@ impl Plane {
             for column in (0..columns.count).step_by(S::LANES) {
                 for row in (band..rows.count.min(band + LINE)).step_by(S::LANES) {
                     // The last square overlaps its neighbour instead of being partial.
-                    let (row, column) = (row.min(rows.count - height), column.min(columns.count - width));
+                    let (row, column) =
+                        (row.min(rows.count - height), column.min(columns.count - width));
                     // SAFETY: `height` rows and `width` columns from here are inside the plane.
                     unsafe {
                         let from = from.add(row + column * columns.from);

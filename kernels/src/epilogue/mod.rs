@@ -213,7 +213,8 @@ impl<'a> Sink<'a> {
                     for (sums, row) in tile.sums.chunks_exact_mut(tile.pitch).zip(tile.rows) {
                         let Range { start, end } = tile.columns;
                         // SAFETY: the caller of `finish` owns these elements.
-                        let before = unsafe { self.output.part(row.offset + start..row.offset + end) };
+                        let before =
+                            unsafe { self.output.part(row.offset + start..row.offset + end) };
                         let (rows, columns) = (&[Row::default()], 0..end - start);
                         let mut row = Tile { sums, pitch: tile.pitch, rows, columns };
                         row.combine::<S, false>(simd, Operand::bias(before.as_slice()), factor, 0);
@@ -229,7 +230,8 @@ impl<'a> Sink<'a> {
             #[inline(always)]
             move || {
                 for (sums, row) in tile.sums.chunks_exact(tile.pitch).zip(tile.rows) {
-                    let to = self.output.pointer::<T>(row.offset + start..row.offset + start + width);
+                    let to =
+                        self.output.pointer::<T>(row.offset + start..row.offset + start + width);
                     // SAFETY: `pointer` checked the range, and the caller of `finish` owns it.
                     let to = unsafe { std::slice::from_raw_parts_mut(to, width) };
                     for (to, sums) in to.chunks_mut(LINE).zip(sums.chunks_exact(LINE)) {

@@ -16,12 +16,6 @@ arithmetic!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_
     Div div _mm256_div_ps);
 
 impl Avx2 {
-    #[inline(always)]
-    pub fn new(cpu: Cpu) -> Self {
-        assert!(cpu.isa() >= Isa::Avx2);
-        Avx2(())
-    }
-
     /// Eight bf16 values, repeated in both halves of `bits`, as f32.
     #[inline(always)]
     fn widen(self, bits: __m256i) -> F32x8 {
@@ -50,7 +44,8 @@ impl Avx2 {
             );
             let low = _mm256_shuffle_epi8(_mm256_castps_si256(low), by_half);
             let high = _mm256_shuffle_epi8(_mm256_castps_si256(high), by_half);
-            let (bottom, top) = (_mm256_unpacklo_epi64(low, high), _mm256_unpackhi_epi64(low, high));
+            let (bottom, top) =
+                (_mm256_unpacklo_epi64(low, high), _mm256_unpackhi_epi64(low, high));
             // Round up when the bottom half, with the tie broken by the top's last bit, is over half.
             let one = _mm256_set1_epi16(1);
             let tie_broken = _mm256_or_si256(bottom, _mm256_and_si256(top, one));
@@ -138,7 +133,8 @@ impl Vector for F32x8 {
     fn sum(self) -> f32 {
         // SAFETY: a vector exists only where its instructions do.
         unsafe {
-            let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let four =
+                _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         }
@@ -257,6 +253,12 @@ impl Backend for Avx2 {
     const TILES: Tiles = Tiles::NARROW;
 
     #[inline(always)]
+    fn new(cpu: Cpu) -> Self {
+        assert!(cpu.isa() >= Isa::Avx2);
+        Avx2(())
+    }
+
+    #[inline(always)]
     fn line(self) -> Self::Line {
         Doubled(self)
     }
@@ -281,9 +283,12 @@ impl Transpose for Avx2 {
                 swapped[i + 4].0 = _mm256_permute2f128_ps::<0x31>(rows[i].0, rows[i + 4].0);
             }
             for first in [0, 4] {
-                let [a, b, c, d] = [swapped[first], swapped[first + 1], swapped[first + 2], swapped[first + 3]];
-                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a.0, b.0), _mm256_unpackhi_ps(a.0, b.0));
-                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c.0, d.0), _mm256_unpackhi_ps(c.0, d.0));
+                let [a, b, c, d] =
+                    [swapped[first], swapped[first + 1], swapped[first + 2], swapped[first + 3]];
+                let (ab_low, ab_high) =
+                    (_mm256_unpacklo_ps(a.0, b.0), _mm256_unpackhi_ps(a.0, b.0));
+                let (cd_low, cd_high) =
+                    (_mm256_unpacklo_ps(c.0, d.0), _mm256_unpackhi_ps(c.0, d.0));
                 rows[first].0 = _mm256_shuffle_ps::<0x44>(ab_low, cd_low);
                 rows[first + 1].0 = _mm256_shuffle_ps::<0xee>(ab_low, cd_low);
                 rows[first + 2].0 = _mm256_shuffle_ps::<0x44>(ab_high, cd_high);

@@ -23,12 +23,6 @@ fn mask(count: usize) -> __mmask16 {
 
 impl<const BF16: bool> Avx512<BF16> {
     #[inline(always)]
-    pub fn new(cpu: Cpu) -> Self {
-        assert!(cpu.isa() >= if BF16 { Isa::Avx512Bf16 } else { Isa::Avx512 });
-        Avx512(())
-    }
-
-    #[inline(always)]
     fn widen(self, bits: __m256i) -> F32x16 {
         // SAFETY: the token proves AVX-512.
         F32x16(unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits))) })
@@ -176,6 +170,12 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
 impl<const BF16: bool> Backend for Avx512<BF16> {
     type Line = Self;
     const TILES: Tiles = Tiles { bf16_pairs: BF16, ..Tiles::WIDE };
+
+    #[inline(always)]
+    fn new(cpu: Cpu) -> Self {
+        assert!(cpu.isa() >= if BF16 { Isa::Avx512Bf16 } else { Isa::Avx512 });
+        Avx512(())
+    }
 
     #[inline(always)]
     fn line(self) -> Self {

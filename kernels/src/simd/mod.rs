@@ -105,6 +105,9 @@ pub(crate) trait Backend: Simd {
     type Line: Simd;
     const TILES: Tiles;
 
+    /// Panics if `cpu` does not have this instruction set.
+    fn new(cpu: crate::Cpu) -> Self;
+
     fn line(self) -> Self::Line;
 
     /// Lane `i` of the result is lane `lanes[i]` of `value`. Each must be below `LANES`.
@@ -123,8 +126,8 @@ pub(crate) trait Backend: Simd {
 pub(crate) struct Tiles {
     /// The lanes of a vector.
     pub lanes: usize,
-    /// Output pixels in a tile of the in-place depthwise kernel, each a line wide.
-    pub depthwise_pixels: usize,
+    /// The pixels that a tile of a sliding depthwise kernel can have, each a line wide.
+    pub sliding_pixels: [usize; 4],
     /// The most line-wide sums that the packed depthwise kernel keeps.
     pub line_sums: usize,
     /// The width, in vectors, of the main GEMM tile.
@@ -141,7 +144,7 @@ impl Tiles {
     /// For 16 registers of 8 lanes.
     const NARROW: Tiles = Tiles {
         lanes: 8,
-        depthwise_pixels: 4,
+        sliding_pixels: [1, 2, 3, 4],
         line_sums: 7,
         gemm_vectors: 2,
         gemm_rows: [6, 6, 4, 0],
@@ -152,7 +155,7 @@ impl Tiles {
     /// For 32 registers of 16 lanes.
     const WIDE: Tiles = Tiles {
         lanes: 16,
-        depthwise_pixels: 8,
+        sliding_pixels: [1, 2, 4, 7],
         line_sums: 14,
         gemm_vectors: 4,
         gemm_rows: [6, 6, 6, 6],
@@ -176,7 +179,7 @@ macro_rules! dispatch {
         match $cpu {
             #[cfg(target_arch = "x86_64")]
             cpu if cpu.isa() == $crate::Isa::Avx512Bf16 => {
-                let $simd = $crate::simd::avx512::Avx512::<true>::new(cpu);
+                let $simd = <$crate::simd::avx512::Avx512<true> as $crate::simd::Backend>::new(cpu);
                 $body
             }
             cpu => $crate::simd::dispatch!(cpu, $simd => $body),
@@ -186,7 +189,7 @@ macro_rules! dispatch {
         match $cpu {
             #[cfg(target_arch = "x86_64")]
             cpu if cpu.isa() >= $crate::Isa::Avx2 => {
-                let $simd = $crate::simd::avx2::Avx2::new(cpu);
+                let $simd = <$crate::simd::avx2::Avx2 as $crate::simd::Backend>::new(cpu);
                 $body
             }
             _ => {
@@ -199,7 +202,7 @@ macro_rules! dispatch {
         match $cpu {
             #[cfg(target_arch = "x86_64")]
             cpu if cpu.isa() >= $crate::Isa::Avx512 => {
-                let $simd = $crate::simd::avx512::Avx512::<false>::new(cpu);
+                let $simd = <$crate::simd::avx512::Avx512<false> as $crate::simd::Backend>::new(cpu);
                 $body
             }
             cpu => $crate::simd::dispatch!(narrow: cpu, $simd => $body),
@@ -265,6 +268,13 @@ pub(crate) fn prefetch_far<T>(address: *const T) {
         _mm_prefetch::<_MM_HINT_T1>(address.cast());
     }
     let _ = address;
+}
+
+/// Stops the compiler from moving loads across this point. It emits no instruction, and keeps a
+/// tile that fills the registers from spilling.
+#[inline(always)]
+pub(crate) fn keep_order() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
 }
 
 /// Orders this thread's streaming stores before whatever follows.

@@ -158,6 +158,11 @@ impl<const N: usize> Backend for Portable<N> {
     const TILES: Tiles = if N == LINE { Tiles::WIDE } else { Tiles::NARROW };
 
     #[inline(always)]
+    fn new(_: crate::Cpu) -> Self {
+        Portable
+    }
+
+    #[inline(always)]
     fn line(self) -> Self::Line {
         Portable
     }

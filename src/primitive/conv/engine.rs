@@ -21,7 +21,12 @@ pub(super) struct Side {
 }
 
 impl Side {
-    fn stage(&self, chunks: Chunks, accumulates: Option<bool>, info: &mut PlanInfo) -> Result<BatchStaging> {
+    fn stage(
+        &self,
+        chunks: Chunks,
+        accumulates: Option<bool>,
+        info: &mut PlanInfo,
+    ) -> Result<BatchStaging> {
         BatchStaging::new(self.name, &self.given, &self.native, chunks.size, accumulates, info)
     }
 }
@@ -42,7 +47,9 @@ struct Chunks {
 
 impl Chunks {
     fn iter(self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.batch.max(1)).step_by(self.size).map(move |first| first..self.batch.min(first + self.size))
+        (0..self.batch.max(1))
+            .step_by(self.size)
+            .map(move |first| first..self.batch.min(first + self.size))
     }
 }
 
@@ -93,11 +100,15 @@ impl DataEngine {
             let addend = bias.map(|bias| (Operand::bias(bias), 1.0));
             for images in self.chunks.iter() {
                 let first_row = images.start * self.output_pixels;
-                let epilogue = Epilogue { scale: 1.0, addend, ops: &self.post_ops.ops, operands, first_row };
+                let epilogue =
+                    Epilogue { scale: 1.0, addend, ops: &self.post_ops.ops, operands, first_row };
                 let resources = &mut resources.reborrow();
                 let input = self.input.read(&images, input, resources);
                 self.output.write(&images, output.reborrow(), resources, |output, resources| {
-                    self.kernel.run(DataCall { batch: images.len(), input, weights, output, epilogue }, resources);
+                    self.kernel.run(
+                        DataCall { batch: images.len(), input, weights, output, epilogue },
+                        resources,
+                    );
                 });
             }
         });
@@ -128,7 +139,9 @@ impl GradientEngine {
         let chunks = Chunks { batch: shape.geometry.batch, size: chunk };
         // Sums that go on from chunk to chunk stay in f32 until the end.
         let accumulates = chunk < chunks.batch;
-        let summed = |desc: &MemoryDesc| if accumulates { desc.with_dtype(DType::F32) } else { desc.clone() };
+        let summed = |desc: &MemoryDesc| {
+            if accumulates { desc.with_dtype(DType::F32) } else { desc.clone() }
+        };
         info.scratch = kernel.scratch(!accumulates && weights.native.dtype() == DType::F32);
         Ok(GradientEngine {
             kernel,
@@ -136,16 +149,34 @@ impl GradientEngine {
             chunks,
             src: src.stage(chunks, None, info)?,
             diff_dst: diff_dst.stage(chunks, None, info)?,
-            weights: Staging::output(weights.name, &weights.given, &summed(&weights.native), false, info)?,
-            bias: bias.map(|bias| Staging::output("diff_bias", bias, &summed(bias), false, info)).transpose()?,
+            weights: Staging::output(
+                weights.name,
+                &weights.given,
+                &summed(&weights.native),
+                false,
+                info,
+            )?,
+            bias: bias
+                .map(|bias| Staging::output("diff_bias", bias, &summed(bias), false, info))
+                .transpose()?,
         })
     }
 
-    pub fn run(&self, inputs: [Slice<'_>; 2], weights: SliceMut<'_>, bias: Option<SliceMut<'_>>, resources: &mut Resources<'_>) {
-        self.weights.write(weights, resources, |weights, resources| match self.bias.as_ref().zip(bias) {
-            None => self.sum_chunks(inputs, weights, None, resources),
-            Some((staging, bias)) => {
-                staging.write(bias, resources, |bias, resources| self.sum_chunks(inputs, weights, Some(bias), resources));
+    pub fn run(
+        &self,
+        inputs: [Slice<'_>; 2],
+        weights: SliceMut<'_>,
+        bias: Option<SliceMut<'_>>,
+        resources: &mut Resources<'_>,
+    ) {
+        self.weights.write(weights, resources, |weights, resources| {
+            match self.bias.as_ref().zip(bias) {
+                None => self.sum_chunks(inputs, weights, None, resources),
+                Some((staging, bias)) => {
+                    staging.write(bias, resources, |bias, resources| {
+                        self.sum_chunks(inputs, weights, Some(bias), resources)
+                    });
+                }
             }
         });
     }
@@ -159,14 +190,20 @@ impl GradientEngine {
     ) {
         for images in self.chunks.iter() {
             let resources = &mut resources.reborrow();
-            let (src, diff_dst) = (self.src.read(&images, src, resources), self.diff_dst.read(&images, diff_dst, resources));
+            let (src, diff_dst) = (
+                self.src.read(&images, src, resources),
+                self.diff_dst.read(&images, diff_dst, resources),
+            );
             let (input, output, source) = match self.transposed {
                 false => (src, diff_dst, BiasSource::Output),
                 true => (diff_dst, src, BiasSource::Input),
             };
             let bias = bias.as_mut().map(|bias| (bias.reborrow(), source));
             let (weights, accumulate) = (weights.reborrow(), images.start > 0);
-            self.kernel.run(GradientCall { batch: images.len(), input, output, weights, bias, accumulate }, resources);
+            self.kernel.run(
+                GradientCall { batch: images.len(), input, output, weights, bias, accumulate },
+                resources,
+            );
         }
     }
 }

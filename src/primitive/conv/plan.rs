@@ -84,7 +84,9 @@ impl Plan {
     }
 
     fn data_engine(&self) -> &DataEngine {
-        let Engine::Data(engine) = &self.engine else { unreachable!("the pass's type fixes the engine") };
+        let Engine::Data(engine) = &self.engine else {
+            unreachable!("the pass's type fixes the engine")
+        };
         engine
     }
 
@@ -97,13 +99,21 @@ impl Plan {
         run: impl FnOnce(&mut Resources<'_>),
     ) -> Result<()> {
         let checked = || {
-            let weights = if Some(weights) == self.flat_weights.as_ref() { &self.descs.weights } else { weights };
+            let weights = if Some(weights) == self.flat_weights.as_ref() {
+                &self.descs.weights
+            } else {
+                weights
+            };
             self.descs.check(self.request.pass, [src, weights, dst], bias)?;
             match &self.engine {
                 Engine::Data(engine) => engine.post_ops.check(operands)?,
-                Engine::Gradient(_) => ensure!(operands.is_empty(), InvalidArgument, "operands", "none", "some"),
+                Engine::Gradient(_) => {
+                    ensure!(operands.is_empty(), InvalidArgument, "operands", "none", "some")
+                }
             }
-            runtime::with_resources(self.info.scratch, scratch, |resources| verbose::execution(|| self.fields(), || run(resources)))
+            runtime::with_resources(self.info.scratch, scratch, |resources| {
+                verbose::execution(|| self.fields(), || run(resources))
+            })
         };
         checked().map_err(|error| error.during(self.name()))
     }
@@ -125,30 +135,71 @@ impl ConvPlan<Forward> {
     /// assert_eq!(dst.to_values()?, [3.5, 5.5, 7.5]);
     /// # Ok::<(), anydnn::Error>(())
     /// ```
-    pub fn execute(&self, src: View<'_>, weights: View<'_>, bias: Option<View<'_>>, dst: ViewMut<'_>) -> Result<()> {
+    pub fn execute(
+        &self,
+        src: View<'_>,
+        weights: View<'_>,
+        bias: Option<View<'_>>,
+        dst: ViewMut<'_>,
+    ) -> Result<()> {
         self.execute_with(src, weights, bias, dst, Extras::new())
     }
 
     /// Like [`execute`](Self::execute), with post-op operands or the caller's scratch.
-    pub fn execute_with(&self, src: View<'_>, weights: View<'_>, bias: Option<View<'_>>, dst: ViewMut<'_>, extras: Extras<'_>) -> Result<()> {
+    pub fn execute_with(
+        &self,
+        src: View<'_>,
+        weights: View<'_>,
+        bias: Option<View<'_>>,
+        dst: ViewMut<'_>,
+        extras: Extras<'_>,
+    ) -> Result<()> {
         let operands = extras.operands;
-        self.plan.execute([src.desc, weights.desc, dst.desc], bias.map(|bias| bias.desc), extras, |resources| {
-            let bias = bias.map(|bias| bias.elements());
-            self.plan.data_engine().run([src.data, weights.data], bias, operands, dst.data, resources);
-        })
+        self.plan.execute(
+            [src.desc, weights.desc, dst.desc],
+            bias.map(|bias| bias.desc),
+            extras,
+            |resources| {
+                let bias = bias.map(|bias| bias.elements());
+                self.plan.data_engine().run(
+                    [src.data, weights.data],
+                    bias,
+                    operands,
+                    dst.data,
+                    resources,
+                );
+            },
+        )
     }
 }
 
 impl ConvPlan<BackwardData> {
     /// Computes `diff_src`. [`Conv`] has an example.
-    pub fn execute(&self, diff_dst: View<'_>, weights: View<'_>, diff_src: ViewMut<'_>) -> Result<()> {
+    pub fn execute(
+        &self,
+        diff_dst: View<'_>,
+        weights: View<'_>,
+        diff_src: ViewMut<'_>,
+    ) -> Result<()> {
         self.execute_with(diff_dst, weights, diff_src, Extras::new())
     }
 
     /// Like [`execute`](Self::execute), with the caller's scratch.
-    pub fn execute_with(&self, diff_dst: View<'_>, weights: View<'_>, diff_src: ViewMut<'_>, extras: Extras<'_>) -> Result<()> {
+    pub fn execute_with(
+        &self,
+        diff_dst: View<'_>,
+        weights: View<'_>,
+        diff_src: ViewMut<'_>,
+        extras: Extras<'_>,
+    ) -> Result<()> {
         self.plan.execute([diff_src.desc, weights.desc, diff_dst.desc], None, extras, |resources| {
-            self.plan.data_engine().run([diff_dst.data, weights.data], None, &[], diff_src.data, resources);
+            self.plan.data_engine().run(
+                [diff_dst.data, weights.data],
+                None,
+                &[],
+                diff_src.data,
+                resources,
+            );
         })
     }
 }
@@ -168,7 +219,13 @@ impl ConvPlan<BackwardWeights> {
     /// assert_eq!(diff_weights.to_values()?, [6.0, 9.0]);
     /// # Ok::<(), anydnn::Error>(())
     /// ```
-    pub fn execute(&self, src: View<'_>, diff_dst: View<'_>, diff_weights: ViewMut<'_>, diff_bias: Option<ViewMut<'_>>) -> Result<()> {
+    pub fn execute(
+        &self,
+        src: View<'_>,
+        diff_dst: View<'_>,
+        diff_weights: ViewMut<'_>,
+        diff_bias: Option<ViewMut<'_>>,
+    ) -> Result<()> {
         self.execute_with(src, diff_dst, diff_weights, diff_bias, Extras::new())
     }
 
@@ -181,10 +238,17 @@ impl ConvPlan<BackwardWeights> {
         diff_bias: Option<ViewMut<'_>>,
         extras: Extras<'_>,
     ) -> Result<()> {
-        let Engine::Gradient(engine) = &self.plan.engine else { unreachable!("the pass's type fixes the engine") };
+        let Engine::Gradient(engine) = &self.plan.engine else {
+            unreachable!("the pass's type fixes the engine")
+        };
         let bias = diff_bias.as_ref().map(|bias| bias.desc);
         self.plan.execute([src.desc, diff_weights.desc, diff_dst.desc], bias, extras, |resources| {
-            engine.run([src.data, diff_dst.data], diff_weights.data, diff_bias.map(ViewMut::into_elements), resources);
+            engine.run(
+                [src.data, diff_dst.data],
+                diff_weights.data,
+                diff_bias.map(ViewMut::into_elements),
+                resources,
+            );
         })
     }
 }

@@ -29,25 +29,61 @@ impl ConvShape {
     pub(super) fn of(conv: &Conv) -> Result<ConvShape> {
         let Conv { transposed, src, weights, .. } = conv;
         let rank = src.len();
-        ensure!((3..=5).contains(&rank), ShapeMismatch, "src", "dims [N, C] and 1 to 3 spatial ones", "{src:?}");
+        ensure!(
+            (3..=5).contains(&rank),
+            ShapeMismatch,
+            "src",
+            "dims [N, C] and 1 to 3 spatial ones",
+            "{src:?}"
+        );
         let has_group_axis = weights.len() == rank + 1;
-        ensure!(weights.len() == rank || has_group_axis, ShapeMismatch, "weights", "{rank} axes as in src {src:?}, or one more for groups", "{weights:?}");
+        ensure!(
+            weights.len() == rank || has_group_axis,
+            ShapeMismatch,
+            "weights",
+            "{rank} axes as in src {src:?}, or one more for groups",
+            "{weights:?}"
+        );
         ensure!(!weights.contains(&0), ShapeMismatch, "weights", "no empty axis", "{weights:?}");
-        ensure!(!src[1..].contains(&0), ShapeMismatch, "src", "no empty axis but the batch", "{src:?}");
+        ensure!(
+            !src[1..].contains(&0),
+            ShapeMismatch,
+            "src",
+            "no empty axis but the batch",
+            "{src:?}"
+        );
         MemoryDesc::row_major(src, DType::F32).map_err(|error| error.about("src"))?;
         MemoryDesc::row_major(weights, DType::F32).map_err(|error| error.about("weights"))?;
 
         let groups = conv.groups.unwrap_or(if has_group_axis { weights[0] } else { 1 });
         let (src_channels, first) = (src[1], weights[0]);
         if has_group_axis {
-            ensure!(groups == first, InvalidArgument, "groups", "{first}, as in weights {weights:?}", "{groups}");
+            ensure!(
+                groups == first,
+                InvalidArgument,
+                "groups",
+                "{first}, as in weights {weights:?}",
+                "{groups}"
+            );
         }
         let divides = groups > 0 && src_channels % groups == 0 && first % groups == 0;
-        ensure!(divides, InvalidArgument, "groups", "a divisor of the channels of src {src:?} and weights {weights:?}", "{groups}");
+        ensure!(
+            divides,
+            InvalidArgument,
+            "groups",
+            "a divisor of the channels of src {src:?} and weights {weights:?}",
+            "{groups}"
+        );
         let (per_src, kernel) = (src_channels / groups, &weights[weights.len() + 2 - rank..]);
         let per_dst = if has_group_axis { weights[1] } else { first / groups };
         let reads = weights[usize::from(has_group_axis) + 1];
-        ensure!(reads == per_src, ShapeMismatch, "weights", "{per_src} source channels in a group, for src {src:?} in {groups} group(s)", "{weights:?}");
+        ensure!(
+            reads == per_src,
+            ShapeMismatch,
+            "weights",
+            "{per_src} source channels in a group, for src {src:?} in {groups} group(s)",
+            "{weights:?}"
+        );
 
         let spatial_rank = rank - 2;
         let mut axes = [Axis::ABSENT; 3];
@@ -56,7 +92,12 @@ impl ConvShape {
         }
         let (inputs, outputs) = if *transposed { (per_dst, per_src) } else { (per_src, per_dst) };
         let geometry = Geometry { batch: src[0], groups, inputs, outputs, axes };
-        let shape = ConvShape { transposed: *transposed, grouped: has_group_axis || groups > 1, spatial_rank, geometry };
+        let shape = ConvShape {
+            transposed: *transposed,
+            grouped: has_group_axis || groups > 1,
+            spatial_rank,
+            geometry,
+        };
         MemoryDesc::row_major(shape.dst_dims(), DType::F32).map_err(|error| error.about("dst"))?;
         Ok(shape)
     }
@@ -83,8 +124,10 @@ impl ConvShape {
     /// `[G, OC/G, IC/G, kernel…]` if `grouped`, else `[OC, IC/G, kernel…]`.
     pub fn weights_dims(&self, grouped: bool) -> Vec<usize> {
         let Geometry { groups, inputs, outputs, .. } = self.geometry;
-        let (per_src, per_dst) = if self.transposed { (outputs, inputs) } else { (inputs, outputs) };
-        let mut dims = if grouped { vec![groups, per_dst, per_src] } else { vec![groups * per_dst, per_src] };
+        let (per_src, per_dst) =
+            if self.transposed { (outputs, inputs) } else { (inputs, outputs) };
+        let mut dims =
+            if grouped { vec![groups, per_dst, per_src] } else { vec![groups * per_dst, per_src] };
         dims.extend(self.axes().iter().map(|axis| axis.kernel));
         dims
     }
@@ -96,26 +139,68 @@ fn spatial_axis(conv: &Conv, index: usize, kernel: usize) -> Result<Axis> {
     let option = |name: &'static str, values: Option<&Vec<usize>>, default: usize| match values {
         None => Ok(default),
         Some(values) if values.len() == rank => Ok(values[index]),
-        Some(values) => Err(error!(InvalidArgument, name, "{rank} value(s), one for each spatial axis", "{values:?}")),
+        Some(values) => Err(error!(
+            InvalidArgument,
+            name, "{rank} value(s), one for each spatial axis", "{values:?}"
+        )),
     };
-    let (stride, dilation) = (option("stride", conv.stride.as_ref(), 1)?, option("dilation", conv.dilation.as_ref(), 1)?);
-    let [before, after] = [0, 1].map(|side| option("padding", conv.padding.as_ref().map(|sides| &sides[side]), 0));
-    let (before, after, extra) = (before?, after?, option("output_padding", conv.output_padding.as_ref(), 0)?);
+    let (stride, dilation) = (
+        option("stride", conv.stride.as_ref(), 1)?,
+        option("dilation", conv.dilation.as_ref(), 1)?,
+    );
+    let [before, after] =
+        [0, 1].map(|side| option("padding", conv.padding.as_ref().map(|sides| &sides[side]), 0));
+    let (before, after, extra) =
+        (before?, after?, option("output_padding", conv.output_padding.as_ref(), 0)?);
     for (name, step) in [("stride", stride), ("dilation", dilation)] {
         ensure!((1..=MAX_STEP).contains(&step), InvalidArgument, name, "1 to {MAX_STEP}", "{step}");
     }
-    ensure!(extra == 0 || conv.transposed, InvalidArgument, "output_padding", "none, as this is not a deconvolution", "{extra}");
-    ensure!(extra < stride.max(dilation), InvalidArgument, "output_padding", "less than the stride {stride} or the dilation {dilation}", "{extra}");
+    ensure!(
+        extra == 0 || conv.transposed,
+        InvalidArgument,
+        "output_padding",
+        "none, as this is not a deconvolution",
+        "{extra}"
+    );
+    ensure!(
+        extra < stride.max(dilation),
+        InvalidArgument,
+        "output_padding",
+        "less than the stride {stride} or the dilation {dilation}",
+        "{extra}"
+    );
 
     let window = (kernel as u128 - 1) * dilation as u128 + 1;
     let padding = before as u128 + after as u128;
-    let padded = if conv.transposed { (size as u128 - 1) * stride as u128 + window + extra as u128 } else { size as u128 + padding };
-    ensure!(padded < MAX_EXTENT, TooLarge, "padding", "a padded size below {MAX_EXTENT}", "{padded}");
+    let padded = if conv.transposed {
+        (size as u128 - 1) * stride as u128 + window + extra as u128
+    } else {
+        size as u128 + padding
+    };
+    ensure!(
+        padded < MAX_EXTENT,
+        TooLarge,
+        "padding",
+        "a padded size below {MAX_EXTENT}",
+        "{padded}"
+    );
     let (input, output) = if conv.transposed {
-        ensure!(padding < padded, ShapeMismatch, "padding", "less than the {padded} outputs of spatial axis {index}", "{before} and {after}");
+        ensure!(
+            padding < padded,
+            ShapeMismatch,
+            "padding",
+            "less than the {padded} outputs of spatial axis {index}",
+            "{before} and {after}"
+        );
         ((padded - padding) as usize, size)
     } else {
-        ensure!(window <= padded, ShapeMismatch, "weights", "a dilated kernel within the padded size {padded} of spatial axis {index}", "one of {window}");
+        ensure!(
+            window <= padded,
+            ShapeMismatch,
+            "weights",
+            "a dilated kernel within the padded size {padded} of spatial axis {index}",
+            "one of {window}"
+        );
         (size, (padded - window) as usize / stride + 1)
     };
     Ok(Axis { input, output, kernel, stride, dilation, padding: before })
@@ -129,7 +214,9 @@ impl fmt::Display for ConvShape {
             write!(f, "g{}", self.geometry.groups)?;
         }
         write!(f, "mb{}_ic{}oc{}", src[0], src[1], dst[1])?;
-        for (index, (axis, x)) in self.axes().iter().zip("dhw"[3 - self.spatial_rank..].chars()).enumerate() {
+        for (index, (axis, x)) in
+            self.axes().iter().zip("dhw"[3 - self.spatial_rank..].chars()).enumerate()
+        {
             let Axis { kernel, stride, dilation, padding, .. } = axis;
             let (i, o, gaps) = (src[2 + index], dst[2 + index], dilation - 1);
             write!(f, "_i{x}{i}o{x}{o}k{x}{kernel}s{x}{stride}d{x}{gaps}p{x}{padding}")?;

@@ -24,8 +24,11 @@ impl View<'_> {
 
     /// The elements as f32, in row-major order of the logical dims.
     pub fn to_values(&self) -> Result<Vec<f32>> {
-        let (plain, mut values) = (MemoryDesc::row_major(self.desc.dims(), DType::F32)?, Vec::new());
-        values.try_reserve_exact(plain.required_len()).map_err(|_| Error::out_of_memory("values", plain.size_bytes()))?;
+        let (plain, mut values) =
+            (MemoryDesc::row_major(self.desc.dims(), DType::F32)?, Vec::new());
+        values
+            .try_reserve_exact(plain.required_len())
+            .map_err(|_| Error::out_of_memory("values", plain.size_bytes()))?;
         values.resize(plain.required_len(), 0.0);
         reorder(*self, ViewMut::new(&plain, &mut values)?)?;
         Ok(values)

@@ -36,7 +36,9 @@ fn in_units(digits: &[Digit], unit: usize) -> Vec<Digit> {
 fn runs(from: &[Digit], to: &[Digit], mut start: usize, end: usize) -> Vec<Piece> {
     let mut pieces = Vec::new();
     while start < end {
-        let count = [from[0], to[0]].iter().fold(end - start, |count, digit| count.min(digit.radix - start % digit.radix));
+        let count = [from[0], to[0]]
+            .iter()
+            .fold(end - start, |count, digit| count.min(digit.radix - start % digit.radix));
         let loops = vec![Loop { count, from: from[0].stride, to: to[0].stride }];
         pieces.push(Piece { from: offset(from, start), to: offset(to, start), loops });
         start += count;
@@ -57,8 +59,10 @@ fn axis_pieces(from: &[Digit], to: &[Digit], len: usize) -> Vec<Piece> {
     } else {
         // Blocks such as 3 and 16 meet again only after their product.
         let inner = from[..from.len() - 1].iter().chain(&to[..to.len() - 1]);
-        let period = inner.fold(1usize, |period, digit| period.saturating_mul(digit.radix)).min(len);
-        let periods = Loop { count: len / period, from: offset(from, period), to: offset(to, period) };
+        let period =
+            inner.fold(1usize, |period, digit| period.saturating_mul(digit.radix)).min(len);
+        let periods =
+            Loop { count: len / period, from: offset(from, period), to: offset(to, period) };
         (runs(from, to, 0, period), periods, period)
     };
     pieces.iter_mut().for_each(|piece| piece.loops.push(repeated));
@@ -67,9 +71,17 @@ fn axis_pieces(from: &[Digit], to: &[Digit], len: usize) -> Vec<Piece> {
 }
 
 /// A copy for each choice of one piece from every axis.
-fn copies(axes: impl Iterator<Item = Vec<Piece>>, from: usize, to: usize) -> impl Iterator<Item = Option<StridedCopy>> {
+fn copies(
+    axes: impl Iterator<Item = Vec<Piece>>,
+    from: usize,
+    to: usize,
+) -> impl Iterator<Item = Option<StridedCopy>> {
     let boxes = axes.fold(vec![Piece { from, to, loops: Vec::new() }], |boxes, pieces| {
-        let join = |a: &Piece, b: &Piece| Piece { from: a.from + b.from, to: a.to + b.to, loops: [&a.loops[..], &b.loops].concat() };
+        let join = |a: &Piece, b: &Piece| Piece {
+            from: a.from + b.from,
+            to: a.to + b.to,
+            loops: [&a.loops[..], &b.loops].concat(),
+        };
         boxes.iter().flat_map(|outer| pieces.iter().map(move |piece| join(outer, piece))).collect()
     });
     boxes.into_iter().map(|Piece { from, to, loops }| StridedCopy::new(loops, from, to))
@@ -77,14 +89,16 @@ fn copies(axes: impl Iterator<Item = Vec<Piece>>, from: usize, to: usize) -> imp
 
 /// The copies that move every element. `None` if `dst`'s elements overlap.
 pub(super) fn elements(src: &MemoryDesc, dst: &MemoryDesc) -> Option<Vec<StridedCopy>> {
-    let axes = (0..dst.rank()).map(|axis| axis_pieces(&digits(src, axis), &digits(dst, axis), dst.dims()[axis]));
+    let axes = (0..dst.rank())
+        .map(|axis| axis_pieces(&digits(src, axis), &digits(dst, axis), dst.dims()[axis]));
     copies(axes, src.offset(), dst.offset()).collect()
 }
 
 /// The copies that fill `dst`'s padding from one element.
 pub(super) fn padding(dst: &MemoryDesc) -> Option<Vec<StridedCopy>> {
     let (dims, padded) = (dst.dims(), dst.padded_dims());
-    let padded_axes = (0..dst.rank()).filter(|&axis| dims[axis] < padded[axis] && dst.required_len() > 0);
+    let padded_axes =
+        (0..dst.rank()).filter(|&axis| dims[axis] < padded[axis] && dst.required_len() > 0);
     let fill = |padded_axis: usize| {
         let axes = (0..dst.rank()).map(move |axis| match axis == padded_axis {
             true => runs(&CONSTANT, &digits(dst, axis), dims[axis], padded[axis]),

@@ -71,14 +71,18 @@ impl Reorder {
     pub fn new(src: &MemoryDesc, dst: &MemoryDesc) -> Result<Reorder> {
         static CACHE: Cache<(Layout, Layout, Cpu), Reorder> = Cache::new();
         let cpu = isa::cpu(None)?;
-        let plan = CACHE.get_or_build((src.into(), dst.into(), cpu), |_| Reorder::build(cpu, src, dst));
+        let plan =
+            CACHE.get_or_build((src.into(), dst.into(), cpu), |_| Reorder::build(cpu, src, dst));
         plan.map_err(|error| error.during("reorder"))
     }
 
     pub(super) fn build(cpu: Cpu, src: &MemoryDesc, dst: &MemoryDesc) -> Result<Reorder> {
         dst.check_writable("dst")?;
-        let regroup = |flat: &MemoryDesc, grouped: &MemoryDesc| match (flat.dims(), grouped.dims()) {
-            ([all, rest @ ..], [groups, each, same @ ..]) if *all == groups * each && rest == same => {
+        let regroup = |flat: &MemoryDesc, grouped: &MemoryDesc| match (flat.dims(), grouped.dims())
+        {
+            ([all, rest @ ..], [groups, each, same @ ..])
+                if *all == groups * each && rest == same =>
+            {
                 flat.with_groups(*groups).ok()
             }
             _ => None,
@@ -86,9 +90,10 @@ impl Reorder {
         let (from, to) = (regroup(src, dst), regroup(dst, src));
         let (from, to) = (from.as_ref().unwrap_or(src), to.as_ref().unwrap_or(dst));
         ensure!(from.dims() == to.dims(), ShapeMismatch, "dst", "the dims of {src}", "{dst}");
-        let (elements, padding) = loops::elements(from, to).zip(loops::padding(to)).ok_or_else(|| {
-            error!(LayoutMismatch, "dst", "an output whose elements do not overlap", "{dst}")
-        })?;
+        let (elements, padding) =
+            loops::elements(from, to).zip(loops::padding(to)).ok_or_else(|| {
+                error!(LayoutMismatch, "dst", "an output whose elements do not overlap", "{dst}")
+            })?;
         let info = PlanInfo::new("strided_copy", cpu.at_most(kernels::Isa::Avx2));
         Ok(Reorder(Arc::new(Plan { src: src.clone(), dst: dst.clone(), info, elements, padding })))
     }
@@ -110,9 +115,12 @@ impl Reorder {
 
     /// Copies `src` into `dst`.
     pub fn execute(&self, src: View<'_>, dst: ViewMut<'_>) -> Result<()> {
-        let checked = src.desc.check_is(&self.0.src, "src").and(dst.desc.check_is(&self.0.dst, "dst"));
+        let checked =
+            src.desc.check_is(&self.0.src, "src").and(dst.desc.check_is(&self.0.dst, "dst"));
         checked.map_err(|error| error.during("reorder"))?;
-        runtime::with_resources(self.0.info.scratch, None, |resources| self.run(src.data, dst.data, resources))
+        runtime::with_resources(self.0.info.scratch, None, |resources| {
+            self.run(src.data, dst.data, resources)
+        })
     }
 
     pub(super) fn run(&self, src: Slice<'_>, mut dst: SliceMut<'_>, resources: &mut Resources<'_>) {
@@ -121,7 +129,9 @@ impl Reorder {
             || self.fields(),
             || {
                 for (copies, src) in [(elements, src), (padding, Slice::F32(&[0.0]))] {
-                    copies.iter().for_each(|copy| copy.run(info.cpu, src, dst.reborrow(), resources));
+                    copies
+                        .iter()
+                        .for_each(|copy| copy.run(info.cpu, src, dst.reborrow(), resources));
                 }
             },
         );
@@ -133,7 +143,10 @@ impl Reorder {
             primitive: "reorder",
             implementation: info.to_string(),
             pass: "undef",
-            tensors: vec![verbose::tensor("src", Some(src), false), verbose::tensor("dst", Some(dst), false)],
+            tensors: vec![
+                verbose::tensor("src", Some(src), false),
+                verbose::tensor("dst", Some(dst), false),
+            ],
             problem: verbose::dims(dst.dims()),
             ..Fields::default()
         }

@@ -27,17 +27,34 @@ struct Flow {
 
 impl Staging {
     /// For an input. Notes the reorder and its scratch in `info`.
-    pub fn input(name: &'static str, given: &MemoryDesc, native: &MemoryDesc, info: &mut PlanInfo) -> Result<Self> {
+    pub fn input(
+        name: &'static str,
+        given: &MemoryDesc,
+        native: &MemoryDesc,
+        info: &mut PlanInfo,
+    ) -> Result<Self> {
         Staging::noted(name, given, native, Flow { read: true, written: false }, info)
     }
 
     /// For an output, which the kernel also reads if `accumulates`.
-    pub fn output(name: &'static str, given: &MemoryDesc, native: &MemoryDesc, accumulates: bool, info: &mut PlanInfo) -> Result<Self> {
+    pub fn output(
+        name: &'static str,
+        given: &MemoryDesc,
+        native: &MemoryDesc,
+        accumulates: bool,
+        info: &mut PlanInfo,
+    ) -> Result<Self> {
         given.check_writable(name)?;
         Staging::noted(name, given, native, Flow { read: accumulates, written: true }, info)
     }
 
-    fn noted(name: &'static str, given: &MemoryDesc, native: &MemoryDesc, flow: Flow, info: &mut PlanInfo) -> Result<Self> {
+    fn noted(
+        name: &'static str,
+        given: &MemoryDesc,
+        native: &MemoryDesc,
+        flow: Flow,
+        info: &mut PlanInfo,
+    ) -> Result<Self> {
         if Staging::is_needed(given, native) {
             note(name, given, native, native, info);
             return Staging::between(given, native, flow, info);
@@ -45,7 +62,12 @@ impl Staging {
         Ok(Staging { offset: given.offset(), inward: None, outward: None })
     }
 
-    fn between(given: &MemoryDesc, native: &MemoryDesc, flow: Flow, info: &PlanInfo) -> Result<Self> {
+    fn between(
+        given: &MemoryDesc,
+        native: &MemoryDesc,
+        flow: Flow,
+        info: &PlanInfo,
+    ) -> Result<Self> {
         let inward = flow.read.then(|| Reorder::build(info.cpu, given, native)).transpose()?;
         let outward = flow.written.then(|| Reorder::build(info.cpu, native, given)).transpose()?;
         Ok(Staging { offset: given.offset(), inward, outward })
@@ -64,7 +86,12 @@ impl Staging {
     }
 
     /// Lets `kernel` write the tensor in its layout, and leaves the result in the caller's `data`.
-    pub fn write(&self, data: SliceMut<'_>, resources: &mut Resources<'_>, kernel: impl FnOnce(SliceMut<'_>, &mut Resources<'_>)) {
+    pub fn write(
+        &self,
+        data: SliceMut<'_>,
+        resources: &mut Resources<'_>,
+        kernel: impl FnOnce(SliceMut<'_>, &mut Resources<'_>),
+    ) {
         let Some(outward) = &self.outward else { return kernel(data.skip(self.offset), resources) };
         let resources = &mut resources.reborrow();
         let mut staged = take(outward.src_desc(), resources);
@@ -80,7 +107,13 @@ fn take<'a>(desc: &MemoryDesc, resources: &mut Resources<'a>) -> SliceMut<'a> {
     resources.scratch.take_elements(desc.dtype().kind(), desc.required_len())
 }
 
-fn note(tensor: &'static str, given: &MemoryDesc, native: &MemoryDesc, staged: &MemoryDesc, info: &mut PlanInfo) {
+fn note(
+    tensor: &'static str,
+    given: &MemoryDesc,
+    native: &MemoryDesc,
+    staged: &MemoryDesc,
+    info: &mut PlanInfo,
+) {
     info.reorders.push(InnerReorder { tensor, given: given.clone(), native: native.clone() });
     info.scratch = info.scratch.and_elements(staged.dtype().kind(), staged.required_len());
 }
@@ -118,7 +151,14 @@ impl BatchStaging {
                 desc.sub_view(start, dims)
             };
             note(name, given, native, &images(native, 0, chunk.min(batch))?, info);
-            let stage = |first, count| Staging::between(&images(given, first, count)?, &images(native, 0, count)?, flow, info);
+            let stage = |first, count| {
+                Staging::between(
+                    &images(given, first, count)?,
+                    &images(native, 0, count)?,
+                    flow,
+                    info,
+                )
+            };
             let last_start = (batch - 1) / chunk * chunk;
             earlier = (last_start > 0).then(|| stage(0, chunk)).transpose()?;
             last = Some(stage(last_start, batch - last_start)?);
@@ -137,7 +177,12 @@ impl BatchStaging {
     }
 
     /// One chunk of the caller's `data`, in the kernel's layout.
-    pub fn read<'a>(&self, images: &Range<usize>, data: Slice<'a>, resources: &mut Resources<'a>) -> Slice<'a> {
+    pub fn read<'a>(
+        &self,
+        images: &Range<usize>,
+        data: Slice<'a>,
+        resources: &mut Resources<'a>,
+    ) -> Slice<'a> {
         match self.select(images) {
             (Some(staging), skipped) => staging.read(data.skip(skipped), resources),
             (None, skipped) => data.skip(skipped),

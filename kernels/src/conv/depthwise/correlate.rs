@@ -1,97 +1,148 @@
 //! The microkernel of the packed depthwise passes.
 
+use crate::epilogue::Clip;
+use crate::scratch::Plain;
 use crate::simd::{Backend, Simd, Vector, prefetch_far, unrolled};
 use crate::{LINE, reach};
 
-/// Offsets into a patch, with their largest, so that each use needs just one bounds check.
+/// A row of sums, which use the same terms at neighbouring places in the patch.
 #[derive(Clone, Copy)]
-pub(super) struct Offsets<'a> {
-    list: &'a [usize],
-    largest: usize,
+pub(super) struct Strip {
+    /// Added to the terms' offsets.
+    pub patch: usize,
+    /// The first term that is not padding, and the one after the last.
+    pub terms: [usize; 2],
+    /// Where the first sum goes.
+    pub output: usize,
 }
 
-impl<'a> Offsets<'a> {
-    pub fn new(list: &'a [usize]) -> Self {
-        Offsets { list, largest: list.iter().copied().max().unwrap_or(0) }
-    }
+// SAFETY: four integers.
+unsafe impl Plain for Strip {}
 
-    pub fn part(self, range: std::ops::Range<usize>) -> Self {
-        Offsets { list: &self.list[range], ..self }
-    }
-}
-
-/// `sums[j] = start + Σ_t factors[t] * patch[offsets[t] + j]`, where every item is a line.
+/// For each strip, `sums[j] = Σ_t factors[t] * patch[offsets[t] + j]`, where every item is a line.
 ///
 /// In a data pass the factors are taps and the sums are pixels. In a weight gradient it is the
 /// other way round.
 pub(super) struct Correlation<'a> {
-    pub patch: &'a [f32],
-    pub offsets: Offsets<'a>,
-    pub factors: &'a [f32],
-    /// What every sum starts from. If `None`, the results are added to the sums instead.
-    pub start: Option<&'a [f32; LINE]>,
+    offsets: &'a [usize],
+    strips: &'a [Strip],
+    /// The sums in a strip.
+    width: usize,
+    patch_len: usize,
 }
 
-/// Lines to prefetch while the arithmetic runs: one more with every term.
+/// Where the sums go.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    /// What strips' outputs are relative to.
+    pub start: *mut f32,
+    /// The distance between a strip's sums.
+    pub pitch: usize,
+    /// What every sum starts from. If `None`, the results are added to the target.
+    pub bias: Option<&'a [f32; LINE]>,
+    pub clip: Clip,
+}
+
+/// Lines to prefetch while the arithmetic runs.
 #[derive(Clone, Copy)]
 pub(super) struct ReadAhead {
     pub next: *const u8,
     pub pitch: usize,
-    pub left: usize,
+    pub count: usize,
 }
 
-impl Correlation<'_> {
-    /// Computes the lines of `sums`.
-    pub fn run<S: Backend>(&self, simd: S, sums: &mut [f32], ahead: &mut ReadAhead) {
-        let count = sums.len() / LINE;
-        assert!(self.offsets.list.len() * LINE <= self.factors.len());
-        assert!(reach(count + 1, LINE, self.offsets.largest) <= self.patch.len());
-        let mut done = 0;
-        for tiles_left in (1..=count.div_ceil(S::TILES.line_sums)).rev() {
-            let size = (count - done).div_ceil(tiles_left);
-            let (patch, sums) = (&self.patch[done * LINE..], &mut sums[done * LINE..]);
-            macro_rules! tile {
-                ($($size:literal)*) => {
-                    match size {
-                        // SAFETY: the assertions cover `count` lines at every offset.
-                        $($size if const { $size <= S::TILES.line_sums } => unsafe {
-                            self.tile::<S, $size>(simd, patch.as_ptr(), sums, ahead)
-                        },)*
-                        _ => unreachable!(),
-                    }
-                };
-            }
-            tile!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
-            done += size;
+impl<'a> Correlation<'a> {
+    pub fn new(offsets: &'a [usize], strips: &'a [Strip], width: usize) -> Self {
+        let mut patch_len = 0;
+        for &Strip { patch, terms: [first, end], .. } in strips {
+            assert!(first <= end && end <= offsets.len());
+            patch_len = patch_len.max(patch);
+        }
+        let largest = offsets.iter().copied().max().unwrap_or(0);
+        Correlation {
+            offsets,
+            strips,
+            width,
+            patch_len: reach(width + 1, LINE, patch_len.saturating_add(largest)),
         }
     }
 
     /// # Safety
-    /// `patch` must have `SUMS` lines at each offset, and the factors a line for each offset.
-    unsafe fn tile<S: Backend, const SUMS: usize>(&self, simd: S, patch: *const f32, sums: &mut [f32], ahead: &mut ReadAhead) {
-        let (line, sums) = (simd.line(), &mut sums[..SUMS * LINE]);
+    /// The caller must own a line at each strip's outputs.
+    pub unsafe fn run<S: Backend>(
+        &self,
+        simd: S,
+        patch: &[f32],
+        factors: &[f32],
+        target: Target<'_>,
+        mut ahead: ReadAhead,
+    ) {
+        assert!(self.offsets.len() * LINE <= factors.len() && self.patch_len <= patch.len());
+        let tiles = self.width.div_ceil(S::TILES.line_sums);
+        ahead.count = ahead.count.div_ceil((tiles * self.strips.len()).max(1));
+        let (size, longer) = (self.width / tiles, self.width % tiles);
+        for (first, size, tiles) in
+            [(0, size + 1, longer), (longer * (size + 1), size, tiles - longer)]
+        {
+            let (patch, factors) = (patch.as_ptr().wrapping_add(first * LINE), factors.as_ptr());
+            let target =
+                Target { start: target.start.wrapping_add(first * target.pitch), ..target };
+            macro_rules! tiles {
+                ($($size:literal)*) => {
+                    match size {
+                        _ if tiles == 0 => {}
+                        // SAFETY: the assertion covers all that is read, and the caller the rest.
+                        $($size if const { $size <= S::TILES.line_sums } => unsafe {
+                            self.tiles::<S, $size>(simd, tiles, [patch, factors], target, &mut ahead)
+                        },)*
+                        _ => unreachable!("no tile has this size"),
+                    }
+                };
+            }
+            tiles!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+        }
+    }
+
+    unsafe fn tiles<S: Backend, const SUMS: usize>(
+        &self,
+        simd: S,
+        tiles: usize,
+        [patch, factors]: [*const f32; 2],
+        target: Target<'_>,
+        ahead: &mut ReadAhead,
+    ) {
+        let line = simd.line();
         simd.enter(
             #[inline(always)]
             move || {
-                let mut totals = [line.read(self.start.unwrap_or(&[0.0; LINE])); SUMS];
-                for _ in 0..ahead.left.min(SUMS * 2) {
-                    prefetch_far(ahead.next);
-                    (ahead.next, ahead.left) = (ahead.next.wrapping_add(ahead.pitch), ahead.left - 1);
-                }
-                for (term, &offset) in self.offsets.list.iter().enumerate() {
-                    // SAFETY: the caller's promise.
-                    unsafe {
-                        let factor = line.load_f32(self.factors.as_ptr().add(term * LINE));
-                        let from = patch.add(offset);
-                        unrolled!(j < SUMS => {
-                            totals[j % SUMS] = line.load_f32(from.add(j * LINE)).mul_add(factor, totals[j % SUMS]);
-                        });
+                let (mut next, offsets) = (ahead.next, self.offsets.as_ptr());
+                for strip in self.strips {
+                    for tile in 0..tiles {
+                        for _ in 0..ahead.count {
+                            prefetch_far(next);
+                            next = next.wrapping_add(ahead.pitch);
+                        }
+                        // SAFETY: `new` checked the terms, `run` the patch and the factors, and its
+                        // caller owns the outputs.
+                        unsafe {
+                            let mut sums = [line.read(target.bias.unwrap_or(&[0.0; LINE])); SUMS];
+                            let patch = patch.add(strip.patch + tile * SUMS * LINE);
+                            for term in strip.terms[0]..strip.terms[1] {
+                                let (factor, from) = (line.load_f32(factors.add(term * LINE)), patch.add(*offsets.add(term)));
+                                unrolled!(j < SUMS => {
+                                    sums[j % SUMS] = line.load_f32(from.add(j * LINE)).mul_add(factor, sums[j % SUMS]);
+                                });
+                            }
+                            let to = target.start.add(strip.output + tile * SUMS * target.pitch);
+                            if target.bias.is_none() {
+                                unrolled!(j < SUMS => { sums[j % SUMS] = sums[j % SUMS] + line.load_f32(to.add(j * target.pitch)) });
+                            }
+                            target.clip.apply(line, &mut sums);
+                            unrolled!(j < SUMS => { line.store_f32(to.add(j * target.pitch), sums[j % SUMS]) });
+                        }
                     }
                 }
-                unrolled!(j < SUMS => {
-                    let (sum, total) = (&mut sums[j * LINE..][..LINE], totals[j % SUMS]);
-                    line.write(sum, if self.start.is_some() { total } else { total + line.read(sum) });
-                });
+                ahead.next = next;
             },
         );
     }

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::correlate::{Correlation, Offsets};
-use super::patch::{Channels, Lanes, Patch, RowCopy, Source};
-use crate::conv::geometry::{Direction, Phase, Sides};
+use super::correlate::{Correlation, Strip, Target};
+use super::patch::{Channels, Gather, Patch, Source, Span};
+use crate::conv::geometry::{Direction, Phase, Sides, inside};
 use crate::conv::gradient::{Share, SplitKernel, SplitShape, Splits, WANTED_TASKS};
 use crate::conv::grid::{Cell, Grid};
 use crate::conv::{GradientKernel, Offer, Problem};
-use crate::data::typed;
+use crate::epilogue::Clip;
 use crate::parallel::part;
 use crate::simd::{Backend, dispatch};
 use crate::{LINE, Resources, Scratch, ScratchSize};
@@ -30,24 +30,40 @@ pub(in crate::conv) struct PackedGradient {
 impl PackedGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
         let (channels, geometry) = (Channels::of(problem)?, &problem.geometry);
-        let phases: [Vec<Phase>; 3] = geometry.axes.map(|axis| Direction::Forward.phases(axis)[0].undilated().collect());
+        let phases: [Vec<Phase>; 3] =
+            geometry.axes.map(|axis| Direction::Forward.phases(axis)[0].undilated().collect());
         let counts = phases.each_ref().map(|phases| phases[0].written.count);
         let strides = phases.each_ref().map(|phases| phases[0].stride());
         let cell = Patch::best_box(counts, geometry.kernel(), strides, channels.planes);
         let patch = Patch::new(cell, geometry.kernel(), strides, false, channels.planes);
-        let mut kernel = PackedGradient { problem: *problem, channels, phases, cell, patch, slabs: 1 };
+        let mut kernel =
+            PackedGradient { problem: *problem, channels, phases, cell, patch, slabs: 1 };
 
         // A split gets 256 pixels or more; the channels make up the rest of the tasks.
         let pixels = Direction::Forward.sides(geometry).written.pixels();
         let slabs = (channels.lines() * kernel.line_sums()).div_ceil(SLAB_SUMS);
-        let splits = WANTED_TASKS.div_ceil(slabs).min(pixels / 256).min(kernel.units(geometry.batch)).max(1);
-        kernel.slabs = slabs.max(WANTED_TASKS.div_ceil(splits).min(channels.lines() / 4)).min(channels.lines());
-        let shape = SplitShape { layout: channels.layout(), len: channels.weights_len(), splits, scratch: kernel.scratch() };
+        let splits =
+            WANTED_TASKS.div_ceil(slabs).min(pixels / 256).min(kernel.units(geometry.batch)).max(1);
+        kernel.slabs = slabs
+            .max(WANTED_TASKS.div_ceil(splits).min(channels.lines() / 4))
+            .min(channels.lines());
+        let shape = SplitShape {
+            layout: channels.layout(),
+            len: channels.weights_len(),
+            splits,
+            scratch: kernel.scratch(),
+        };
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
 
     fn line_sums(&self) -> usize {
         self.channels.planes * self.problem.geometry.taps() * LINE
+    }
+
+    /// The rows of taps in all planes.
+    fn kernel_rows(&self) -> usize {
+        let [depth, height, _] = self.problem.geometry.kernel();
+        self.channels.planes * depth * height
     }
 
     fn slab_sums(&self) -> usize {
@@ -61,6 +77,9 @@ impl PackedGradient {
             .and_each::<f32>(self.patch.len())
             .and_each::<f32>(pixels * LINE)
             .and_each::<usize>(pixels)
+            .and_each::<Span>(self.patch.spans())
+            .and_each::<Span>(self.cell[0] * self.cell[1])
+            .and_each::<Strip>(self.kernel_rows())
     }
 
     fn grid(&self, batch: usize) -> Grid {
@@ -85,49 +104,81 @@ impl PackedGradient {
         sums: &mut [f32],
         mut scratch: Scratch<'_>,
     ) {
-        let outputs: [Range<usize>; 3] =
-            std::array::from_fn(|axis| cell[axis + 1].start..cell[axis + 1].end.min(phases[axis].written.count));
-        let ([depth, height, width], [depths, heights, columns]) = (phases, outputs.clone().map(|range| range.len()));
+        let outputs: [Range<usize>; 3] = std::array::from_fn(|axis| {
+            cell[axis + 1].start..cell[axis + 1].end.min(phases[axis].written.count)
+        });
+        let ([depth, height, width], [depths, heights, columns]) =
+            (phases, outputs.clone().map(|range| range.len()));
         let pixels = depths * heights * columns;
         if pixels == 0 {
             return;
         }
-        let patch = scratch.take::<f32>(self.patch.len());
-        let (factors, offsets) = (scratch.take::<f32>(pixels * LINE), scratch.take::<usize>(pixels));
-        // Height goes outermost, so that the pixels for which a tap is not padding are one run.
-        let rows = || (0..heights).flat_map(|h| (0..depths).map(move |d| (d, h)));
-        for ((d, h), offsets) in rows().zip(offsets.chunks_exact_mut(columns)) {
-            let row = self.patch.at(0, [d * depth.stride(), h * height.stride(), 0]);
-            (0..).zip(offsets).for_each(|(w, offset)| *offset = row + w * width.stride() * LINE);
-        }
-        let offsets = Offsets::new(offsets);
+        let (patch, spans) =
+            (scratch.take::<f32>(self.patch.len()), scratch.take::<Span>(self.patch.spans()));
+        let (factors, offsets) =
+            (scratch.take::<f32>(pixels * LINE), scratch.take::<usize>(pixels));
+        let (factor_spans, strips) =
+            (scratch.take::<Span>(depths * heights), scratch.take::<Strip>(self.kernel_rows()));
 
+        // Height goes outermost, so that the pixels for which a tap is not padding are one run.
         let (image, Sides { read, written }) = (cell[0].start, splits.sides);
+        let first = outputs.clone().map(|range| range.start);
+        for (index, (d, h)) in
+            (0..heights).flat_map(|h| (0..depths).map(move |d| (d, h))).enumerate()
+        {
+            let (row, step) = (
+                self.patch.at(0, [d * depth.stride(), h * height.stride(), 0]),
+                width.stride() * LINE,
+            );
+            (0..)
+                .zip(&mut offsets[index * columns..][..columns])
+                .for_each(|(w, offset)| *offset = row + w * step);
+            let at = [
+                depth.written.at(first[0] + d),
+                height.written.at(first[1] + h),
+                width.written.at(first[2]),
+            ];
+            factor_spans[index] = Span {
+                from: written.pixel(image, at) * written.channels,
+                to: index * columns * LINE,
+                count: columns,
+            };
+        }
+        for (row, strip) in strips.iter_mut().enumerate() {
+            let (plane, kd, kh) =
+                (row / height.taps / depth.taps, row / height.taps % depth.taps, row % height.taps);
+            let Range { start, end } =
+                inside(height.position(first[1], kh), height.per_output, heights, height.read_size);
+            let terms = [start, end].map(|h| h * depths * columns);
+            *strip = Strip {
+                patch: self.patch.at(plane, [kd, kh, 0]),
+                terms,
+                output: row * width.taps * LINE,
+            };
+        }
+        let correlation = Correlation::new(offsets, strips, width.taps);
+        let gradients = Gather {
+            spans: factor_spans,
+            pitch: width.written.step * written.channels,
+            plane_pitch: 0,
+        };
         let source = Source { data: splits.input, shape: read, image, phases, outputs };
-        let first = source.outputs.clone().map(|range| range.start);
+        let inputs = source.lay_out(&self.patch, patch, spans);
         for (line, sums) in lines.zip(sums.chunks_exact_mut(self.line_sums())) {
-            source.pack(simd, &self.patch, &self.channels, line, false, patch);
-            let lanes = &Lanes::adjacent(self.channels.line(line));
-            let pitch = width.written.step * written.channels;
-            let copy = RowCopy { lanes, pitch, columns: 0..columns, count: columns, plane_pitch: 0 };
-            for ((d, h), factors) in rows().zip(factors.chunks_exact_mut(columns * LINE)) {
-                let at = [depth.written.at(first[0] + d), height.written.at(first[1] + h), width.written.at(first[2])];
-                let start = written.pixel(image, at) * written.channels;
-                typed!(splits.output, output => copy.run(simd, &output[start..], factors));
-            }
-            let mut ahead = source.read_ahead(&self.channels, line + 1);
-            for (row, sums) in sums.chunks_exact_mut(width.taps * LINE).enumerate() {
-                let (plane, kd, kh) = (row / height.taps / depth.taps, row / height.taps % depth.taps, row % height.taps);
-                let inside = crate::conv::geometry::inside(height.position(first[1], kh), height.per_output, heights, height.read_size);
-                let terms = inside.start * depths * columns..inside.end * depths * columns;
-                let correlation = Correlation {
-                    patch: &patch[self.patch.at(plane, [kd, kh, 0])..],
-                    factors: &factors[terms.start * LINE..],
-                    offsets: offsets.part(terms),
-                    start: None,
-                };
-                correlation.run(simd, sums, &mut ahead);
-            }
+            inputs.planes(simd, splits.input, &self.channels, line, patch);
+            gradients.adjacent(simd, splits.output, self.channels.line(line), factors);
+            let target =
+                Target { start: sums.as_mut_ptr(), pitch: LINE, bias: None, clip: Clip::default() };
+            // SAFETY: `sums` has a line for each tap of each strip.
+            unsafe {
+                correlation.run(
+                    simd,
+                    patch,
+                    factors,
+                    target,
+                    source.read_ahead(&self.channels, line + 1),
+                )
+            };
         }
     }
 }

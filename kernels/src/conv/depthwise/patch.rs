@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::correlate::ReadAhead;
 use crate::conv::geometry::{Image, Phase, inside};
 use crate::conv::{Offer, Problem, WeightsLayout};
+use crate::data::typed;
 use crate::parallel::{block, even_block};
 use crate::simd::{Backend, Element, Simd};
 use crate::{LINE, Slice, reach};
@@ -35,7 +36,12 @@ impl Channels {
         if (planes, per_group) != (1, 1) {
             return Err("a group has more than one channel");
         }
-        Ok(Channels { planes, per_group, written: groups * per_group, taps: problem.geometry.taps() })
+        Ok(Channels {
+            planes,
+            per_group,
+            written: groups * per_group,
+            taps: problem.geometry.taps(),
+        })
     }
 
     pub fn lines(&self) -> usize {
@@ -88,23 +94,39 @@ pub(super) struct Patch {
 
 impl Patch {
     /// The patch for `outputs` of windows with these `taps` and `strides`.
-    pub fn new(outputs: [usize; 3], taps: [usize; 3], strides: [usize; 3], deal: bool, planes: usize) -> Self {
-        let mut size: [usize; 3] = std::array::from_fn(|axis| reach(outputs[axis], strides[axis], taps[axis].max(1)));
+    pub fn new(
+        outputs: [usize; 3],
+        taps: [usize; 3],
+        strides: [usize; 3],
+        deal: bool,
+        planes: usize,
+    ) -> Self {
+        let mut size: [usize; 3] =
+            std::array::from_fn(|axis| reach(outputs[axis], strides[axis], taps[axis].max(1)));
         let deal = if deal { strides[2] } else { 1 };
         size[2] = size[2].next_multiple_of(deal);
         Patch { size, deal, planes }
     }
 
     /// The largest box, within `counts` outputs, whose patch suits the first-level cache.
-    pub fn best_box(counts: [usize; 3], taps: [usize; 3], strides: [usize; 3], planes: usize) -> [usize; 3] {
+    pub fn best_box(
+        counts: [usize; 3],
+        taps: [usize; 3],
+        strides: [usize; 3],
+        planes: usize,
+    ) -> [usize; 3] {
         let lines = |cell| Patch::new(cell, taps, strides, false, planes).len() / LINE;
         // A window that fills much of the cache alone would otherwise be packed mostly in vain.
         let budget = PATCH_LINES.max(lines([1, 1, 1]).saturating_mul(12));
         let mut cell = counts;
         while lines(cell) > budget {
             // Cut the axis whose overlap with the next box is the smallest share of it.
-            let slack = |axis: usize| cell[axis] * strides[axis] * 16 / taps[axis].max(1) / (1 + axis / 2);
-            let Some(axis) = (0..3).filter(|&axis| cell[axis] > 1).max_by_key(|&axis| slack(axis)) else { break };
+            let slack =
+                |axis: usize| cell[axis] * strides[axis] * 16 / taps[axis].max(1) / (1 + axis / 2);
+            let Some(axis) = (0..3).filter(|&axis| cell[axis] > 1).max_by_key(|&axis| slack(axis))
+            else {
+                break;
+            };
             cell[axis] = even_block(counts[axis], cell[axis] - cell[axis].div_ceil(4), 1);
         }
         cell
@@ -114,9 +136,18 @@ impl Patch {
         self.size.iter().fold(self.planes * LINE, |len, &size| len.saturating_mul(size))
     }
 
+    /// The most [`Span`]s that filling it takes.
+    pub fn spans(&self) -> usize {
+        self.size[0] * self.size[1] * self.deal
+    }
+
     /// The offset of a line.
     pub fn at(&self, plane: usize, [d, h, w]: [usize; 3]) -> usize {
-        let column = if self.deal == 1 { w } else { w % self.deal * (self.size[2] / self.deal) + w / self.deal };
+        let column = if self.deal == 1 {
+            w
+        } else {
+            w % self.deal * (self.size[2] / self.deal) + w / self.deal
+        };
         (((plane * self.size[0] + d) * self.size[1] + h) * self.size[2] + column) * LINE
     }
 }
@@ -145,115 +176,193 @@ impl Source<'_> {
     pub fn read_ahead(&self, channels: &Channels, line: usize) -> ReadAhead {
         let [first, last] = [false, true].map(|last| {
             let at = std::array::from_fn(|axis| {
-                let position = self.position(axis, if last { self.extent(axis).max(1) - 1 } else { 0 });
+                let position =
+                    self.position(axis, if last { self.extent(axis).max(1) - 1 } else { 0 });
                 position.clamp(0, self.shape.size[axis] as isize - 1) as usize
             });
             self.shape.pixel(self.image, at)
         });
-        let (pixels, needed) = (last - first + 1, (0..3).map(|axis| self.extent(axis)).product::<usize>());
+        let (pixels, needed) =
+            (last - first + 1, (0..3).map(|axis| self.extent(axis)).product::<usize>());
         ReadAhead {
             next: self.data.address(first * self.shape.channels + channels.source(line * LINE)),
             pitch: self.shape.channels * self.data.kind().bytes(),
-            left: if line < channels.lines() && pixels <= 2 * needed { pixels } else { 0 },
+            count: if line < channels.lines() && pixels <= 2 * needed { pixels } else { 0 },
         }
     }
 
-    /// Fills `to` for line `line`. Rows whose height is in the padding are left alone unless `pad_height`.
-    pub fn pack<S: Backend>(&self, simd: S, patch: &Patch, channels: &Channels, line: usize, pad_height: bool, to: &mut [f32]) {
-        let (width, lanes) = (self.phases[2], Lanes::new::<S>(channels, line));
-        let [depths, heights] = [0, 1].map(|axis| self.phases[axis].inside(self.outputs[axis].start, self.extent(axis)));
-        let (run_len, step) = (patch.size[2] / patch.deal, width.per_tap * patch.deal);
-        let plane_pitch = patch.len() / patch.planes;
+    /// Lists in `spans` what is to be copied into `to`, and zeroes its padding, which stays the same
+    /// for every line. Rows whose height is in the padding are never read, and are left alone.
+    pub fn lay_out<'s>(&self, patch: &Patch, to: &mut [f32], spans: &'s mut [Span]) -> Gather<'s> {
+        let (width, mut len) = (self.phases[2], 0);
+        let [depths, heights] = [0, 1]
+            .map(|axis| self.phases[axis].inside(self.outputs[axis].start, self.extent(axis)));
+        let (step, plane_pitch) = (width.per_tap * patch.deal, patch.len() / patch.planes);
         for run in 0..patch.deal.min(width.taps) {
             let count = (self.extent(2) - run).div_ceil(patch.deal);
             let columns = inside(self.position(2, run), step, count, width.read_size);
+            let first = patch.at(0, [0, 0, run]);
             for d in 0..self.extent(0) {
-                for h in if pad_height { 0..self.extent(1) } else { heights.clone() } {
-                    let real = depths.contains(&d) && heights.contains(&h) && !columns.is_empty();
-                    let columns = if real { columns.clone() } else { 0..0 };
-                    let to = &mut to[patch.at(0, [d, h, 0]) + run * run_len * LINE..];
-                    let at = [self.position(0, d), self.position(1, h), self.position(2, run + columns.start * patch.deal)];
-                    let start = if real { self.shape.pixel(self.image, at.map(|at| at as usize)) } else { 0 };
-                    let row = RowCopy { lanes: &lanes, pitch: step * self.shape.channels, columns, count, plane_pitch };
-                    crate::data::typed!(self.data, data => row.run(simd, &data[start * self.shape.channels..], to));
+                let Range { start, end } = if depths.contains(&d) { columns.clone() } else { 0..0 };
+                for h in heights.clone() {
+                    let row = first + (d * patch.size[1] + h) * patch.size[2] * LINE;
+                    for plane in to.chunks_exact_mut(plane_pitch).filter(|_| end - start < count) {
+                        plane[row..][..start * LINE].fill(0.0);
+                        plane[row..][end * LINE..count * LINE].fill(0.0);
+                    }
+                    if start < end {
+                        let at = [
+                            self.position(0, d),
+                            self.position(1, h),
+                            self.position(2, run + start * patch.deal),
+                        ];
+                        let from = self.shape.pixel(self.image, at.map(|at| at as usize))
+                            * self.shape.channels;
+                        spans[len] = Span { from, to: row + start * LINE, count: end - start };
+                        len += 1;
+                    }
                 }
             }
         }
+        Gather { spans: &spans[..len], pitch: step * self.shape.channels, plane_pitch }
     }
 }
 
-/// Which read channel each lane of a line takes in plane 0.
-pub(super) struct Lanes {
-    planes: usize,
-    count: usize,
-    /// Whether lane `l` simply takes channel `sources[0] + l`.
-    adjacent: bool,
-    sources: [usize; LINE],
-    /// If each vector's sources, in all planes, lie within one vector: their places in it.
-    within_vector: Option<[u32; LINE]>,
-}
-
-impl Lanes {
-    /// `count` channels from `first` on, as they are.
-    pub fn adjacent(channels: Range<usize>) -> Self {
-        Lanes { planes: 1, count: channels.len(), adjacent: true, sources: [channels.start; LINE], within_vector: None }
-    }
-
-    fn new<S: Simd>(channels: &Channels, line: usize) -> Self {
-        let written = channels.line(line);
-        if channels.layout() == WeightsLayout::GroupLines {
-            return Lanes::adjacent(written);
-        }
-        let sources: [usize; LINE] = std::array::from_fn(|lane| channels.source((written.start + lane).min(written.end - 1)));
-        let places: [usize; LINE] = std::array::from_fn(|lane| sources[lane] - sources[lane / S::LANES * S::LANES]);
-        let fits = places.iter().all(|place| place + channels.planes <= S::LANES);
-        let within_vector = fits.then(|| places.map(|place| place as u32));
-        Lanes { planes: channels.planes, count: written.len(), adjacent: false, sources, within_vector }
-    }
-}
-
-/// One row of a patch: `count` lines in each plane, of which `columns` are not padding.
-pub(super) struct RowCopy<'a> {
-    pub lanes: &'a Lanes,
-    /// The distance between the pixels that are read.
-    pub pitch: usize,
-    pub columns: Range<usize>,
+/// Pixels of one row that go to adjacent lines.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub from: usize,
+    pub to: usize,
     pub count: usize,
+}
+
+// SAFETY: three integers.
+unsafe impl crate::scratch::Plain for Span {}
+
+/// The copies that fill a patch.
+pub(super) struct Gather<'a> {
+    pub spans: &'a [Span],
+    /// The distance between the pixels of a span.
+    pub pitch: usize,
     pub plane_pitch: usize,
 }
 
-impl RowCopy<'_> {
-    /// `from` starts at the first pixel that is read.
-    pub fn run<S: Backend, T: Element>(&self, simd: S, from: &[T], to: &mut [f32]) {
-        let RowCopy { lanes, pitch, count, plane_pitch, columns: Range { start, end } } = *self;
-        let line = simd.line();
+impl Gather<'_> {
+    /// Copies `channels` of each pixel as they are, and zeroes the other lanes.
+    pub fn adjacent<S: Backend>(
+        &self,
+        simd: S,
+        from: Slice<'_>,
+        channels: Range<usize>,
+        to: &mut [f32],
+    ) {
+        typed!(from, from => self.adjacent_typed(simd.line(), &from[channels.start..], channels.len(), to));
+    }
+
+    fn adjacent_typed<S: Simd, T: Element>(
+        &self,
+        line: S,
+        from: &[T],
+        lanes: usize,
+        to: &mut [f32],
+    ) {
+        let pitch = self.pitch;
+        line.enter(
+            #[inline(always)]
+            move || {
+                for span in self.spans {
+                    let from = from[span.from..][..reach(span.count, pitch, lanes)].as_ptr();
+                    let to = to[span.to..][..span.count * LINE].chunks_exact_mut(LINE).enumerate();
+                    // SAFETY: `from` was cut to `lanes` of each pixel.
+                    unsafe {
+                        if lanes >= LINE {
+                            for (pixel, to) in to {
+                                line.write(to, T::load(line, from.add(pixel * pitch)));
+                            }
+                        } else {
+                            for (pixel, to) in to {
+                                line.write(
+                                    to,
+                                    T::load_partial(line, from.add(pixel * pitch), lanes),
+                                );
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// Fills every plane for line `line`.
+    pub fn planes<S: Backend>(
+        &self,
+        simd: S,
+        from: Slice<'_>,
+        channels: &Channels,
+        line: usize,
+        to: &mut [f32],
+    ) {
+        let written = channels.line(line);
+        if channels.layout() == WeightsLayout::GroupLines {
+            return self.adjacent(simd, from, written, to);
+        }
+        let sources = std::array::from_fn(|lane| {
+            channels.source((written.start + lane).min(written.end - 1))
+        });
+        typed!(from, from => self.spread(simd, from, &sources, channels.planes, to));
+    }
+
+    /// Gives lane `l` of plane `j` channel `sources[l] + j`.
+    fn spread<S: Backend, T: Element>(
+        &self,
+        simd: S,
+        from: &[T],
+        sources: &[usize; LINE],
+        planes: usize,
+        to: &mut [f32],
+    ) {
+        let Gather { spans, pitch, plane_pitch } = *self;
         simd.enter(
             #[inline(always)]
             move || {
-                for plane in 0..lanes.planes {
-                    let to = &mut to[plane * plane_pitch..][..count * LINE];
-                    for column in (0..start).chain(end..count) {
-                        line.write(&mut to[column * LINE..][..LINE], line.zero());
-                    }
-                    let to = to[start * LINE..end * LINE].chunks_exact_mut(LINE).enumerate();
-                    if lanes.adjacent {
-                        let from = &from[lanes.sources[0]..];
-                        for (pixel, to) in to {
-                            line.write(to, line.read(&from[pixel * pitch..][..lanes.count]));
-                        }
-                    } else if let Some(places) = lanes.within_vector {
-                        let places = places.map(|place| place + plane as u32);
-                        for (pixel, to) in to {
-                            for lane in (0..LINE).step_by(S::LANES) {
-                                let near = simd.read(&from[pixel * pitch + lanes.sources[lane]..]);
-                                simd.write(&mut to[lane..], simd.permute(near, &places[lane..]));
-                            }
-                        }
-                    } else {
-                        for (pixel, to) in to {
-                            let from = &from[pixel * pitch + plane..];
-                            for (to, &source) in to.iter_mut().zip(&lanes.sources) {
-                                *to = from[source].to_f32();
+                for lane in (0..LINE).step_by(S::LANES) {
+                    let sources = &sources[lane..lane + S::LANES];
+                    let (from, width) =
+                        (&from[sources[0]..], sources[S::LANES - 1] + planes - sources[0]);
+                    for plane in 0..planes {
+                        let places: [u32; LINE] = std::array::from_fn(|i| {
+                            (sources[i % S::LANES] - sources[0] + plane) as u32
+                        });
+                        for span in spans {
+                            let from = &from[span.from..];
+                            let to = to[plane * plane_pitch + span.to..][..span.count * LINE]
+                                .chunks_exact_mut(LINE)
+                                .enumerate();
+                            if width > S::LANES {
+                                for (pixel, to) in to {
+                                    for (to, &place) in
+                                        to[lane..][..S::LANES].iter_mut().zip(&places)
+                                    {
+                                        *to = from[pixel * pitch + place as usize].to_f32();
+                                    }
+                                }
+                            } else if reach(span.count, pitch, S::LANES) <= from.len() {
+                                for (pixel, to) in to {
+                                    // SAFETY: the condition above leaves a vector at each pixel.
+                                    let near =
+                                        unsafe { T::load(simd, from.as_ptr().add(pixel * pitch)) };
+                                    simd.write(
+                                        &mut to[lane..][..S::LANES],
+                                        simd.permute(near, &places),
+                                    );
+                                }
+                            } else {
+                                for (pixel, to) in to {
+                                    simd.write(
+                                        &mut to[lane..],
+                                        simd.permute(simd.read(&from[pixel * pitch..]), &places),
+                                    );
+                                }
                             }
                         }
                     }

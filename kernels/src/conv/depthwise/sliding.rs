@@ -2,69 +2,81 @@
 
 use std::ops::Range;
 
-use super::sliding_tile::{Output, RowPass, WindowRow};
-use super::{MOST_ROWS, channel_slab, line_start, sliding_phases};
-use crate::conv::geometry::{Phase, Sides, inside};
-use crate::conv::grid::{Cell, Grid, rows};
+use super::sliding_tile::{Pass, Store};
+use super::sweep::{CELL_COLUMNS, CELL_ROWS, Operands, Sweep, Walk, slab};
+use crate::conv::geometry::Sides;
 use crate::conv::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
-use crate::copy::{Loop, Plane, convert};
+use crate::copy::{Loop, Plane};
 use crate::epilogue::{Clip, Row, Sink};
-use crate::parallel::blocks;
 use crate::simd::fence;
 use crate::{Kind, LINE, Resources, STREAMING_BYTES, ScratchSize, Slice, SliceMut};
 
 /// The most channels that a task takes, which bounds its copy of the weights.
 const SLAB: usize = 1024;
 
-/// Output elements in a task.
-const TASK_ELEMENTS: usize = 16 * 1024;
-
-/// Pixels that wait in scratch for an epilogue that registers cannot do.
-const WAITING_PIXELS: usize = 8;
+/// An epilogue that registers cannot do gets this many channels at a time.
+const WAITING_CHANNELS: usize = 64;
 
 #[derive(Debug)]
-pub(in crate::conv) struct Sliding {
-    problem: Problem,
-    depth: Vec<Phase>,
-    height: Vec<Phase>,
-    width: Vec<Phase>,
-}
+pub(in crate::conv) struct Sliding(Sweep);
 
-/// One call's operands.
+/// One call's operands, whose lengths have been checked.
 struct Call<'a> {
     sides: Sides,
     input: Slice<'a>,
     sink: Sink<'a>,
     /// Set if tiles go straight to the output.
-    clip: Option<Clip>,
-    stream: bool,
+    direct: Option<(Store, Clip)>,
 }
 
 impl Sliding {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
-        let width = sliding_phases(problem)?;
-        let [depth, height] = [0, 1].map(|axis| problem.direction.phases(problem.geometry.axes[axis]));
-        Ok(Box::new(Sliding { problem: *problem, depth, height, width }))
+        Ok(Box::new(Sliding(Sweep::new(problem, Pass::Data)?)))
     }
 
-    /// The elements that a line of channels has in [`pack_weights`](Self::pack_weights)' result.
-    fn line_pitch(&self) -> usize {
-        (1 + self.problem.geometry.taps()) * LINE
+    fn weights_len(&self) -> usize {
+        self.0.problem.geometry.groups.min(SLAB + LINE).div_ceil(LINE) * self.0.line_pitch()
     }
 
-    fn slab_lines(&self) -> usize {
-        self.problem.geometry.groups.min(SLAB + LINE).div_ceil(LINE)
+    /// Room for a row of sums that waits for an epilogue which registers cannot do.
+    fn waiting_len(&self) -> usize {
+        self.0.problem.geometry.groups.min(WAITING_CHANNELS + LINE).next_multiple_of(LINE)
+            * CELL_COLUMNS
     }
 
     /// Gives each line of `channels` its bias and then its taps, in f32.
-    fn pack_weights(&self, weights: Slice<'_>, bias: Option<Slice<'_>>, channels: Range<usize>, to: &mut [f32]) {
-        let (cpu, taps, pitch) = (self.problem.cpu, self.problem.geometry.taps(), self.line_pitch());
+    fn pack_weights(
+        &self,
+        weights: Slice<'_>,
+        bias: Option<Slice<'_>>,
+        channels: Range<usize>,
+        to: &mut [f32],
+    ) {
+        let (problem, pitch) = (&self.0.problem, self.0.line_pitch());
+        let (taps, width) = (problem.geometry.taps(), self.0.slots.len());
         let copy_lanes = |channel: usize, lines: usize, lanes: usize, to: &mut [f32]| {
-            let layers = Loop { count: lines, from: taps * LINE, to: pitch };
-            let rows = Loop { count: taps, from: LINE, to: LINE };
-            let from = weights.skip(channel / LINE * taps * LINE + channel % LINE);
-            let columns = Loop { count: lanes, ..Loop::ONCE };
-            Plane { layers, rows, columns }.copy(cpu, from, SliceMut::F32(&mut to[LINE..]));
+            let (layers, columns) = (
+                Loop { count: lines, from: taps * LINE, to: pitch },
+                Loop { count: lanes, ..Loop::ONCE },
+            );
+            let rows = Loop { count: taps / width, from: width * LINE, to: width * LINE };
+            for (tap, slot) in
+                self.0.slots.iter().enumerate().filter_map(|(tap, &slot)| Some((tap, slot?)))
+            {
+                let from = weights.skip((channel / LINE * taps + tap) * LINE + channel % LINE);
+                Plane { layers, rows, columns }.copy(
+                    problem.cpu,
+                    from,
+                    SliceMut::F32(&mut to[(1 + slot) * LINE..]),
+                );
+            }
+            let (from, step) = bias.map_or((Slice::F32(&[0.0]), 0), |bias| (bias.skip(channel), 1));
+            let rows = Loop { count: lines, from: step * LINE, to: pitch };
+            Plane { layers: Loop::ONCE, rows, columns: Loop { from: step, ..columns } }.copy(
+                problem.cpu,
+                from,
+                SliceMut::F32(to),
+            );
         };
         let (whole, odd) = (channels.len() / LINE, channels.len() % LINE);
         copy_lanes(channels.start, whole, LINE, to);
@@ -73,80 +85,62 @@ impl Sliding {
             copy_lanes(channels.end - LINE, 1, LINE - odd, last);
             copy_lanes(channels.end - odd, 1, odd, &mut last[LINE - odd..]);
         }
-        for line in 0..channels.len().div_ceil(LINE) {
-            let to = &mut to[line * pitch..][..LINE];
-            let first = channels.start + line_start(line, channels.len());
-            match bias {
-                Some(Slice::F32(bias)) => to.copy_from_slice(&bias[first..][..LINE]),
-                Some(Slice::Bf16(bias)) => convert(cpu, Slice::Bf16(&bias[first..][..LINE]), SliceMut::F32(to)),
-                None => to.fill(0.0),
-            }
-        }
-    }
-
-    /// The rows of the input, and of the weights, that the output row at `[image, d, h]` needs.
-    fn window<'a>(
-        &self,
-        sides: &Sides,
-        [image, d, h]: [usize; 3],
-        window: &'a mut [WindowRow; MOST_ROWS],
-    ) -> &'a [WindowRow] {
-        let locate = |phases: &[Phase], at: usize| match phases[0].written.step {
-            1 => (phases[0], at),
-            step => (phases[at % step], at / step),
-        };
-        let ((depth, d), (height, h)) = (locate(&self.depth, d), locate(&self.height, h));
-        let [_, kernel_height, kernel_width] = self.problem.geometry.kernel();
-        let mut len = 0;
-        for kd in depth.inside(d, depth.taps) {
-            for kh in height.inside(h, height.taps) {
-                let at = [depth.position(d, kd) as usize, height.position(h, kh) as usize, 0];
-                let tap = (depth.weight(kd) * kernel_height + height.weight(kh)) * kernel_width;
-                let input = sides.read.pixel(image, at) * sides.read.channels;
-                window[len] = WindowRow { input, weights: (1 + tap) * LINE };
-                len += 1;
-            }
-        }
-        &window[..len]
     }
 
     /// # Safety
-    /// Nothing else may access `channels` of the output pixels in `cell`.
-    unsafe fn run_cell(&self, call: &Call<'_>, cell: &Cell, channels: Range<usize>, weights: &[f32], waiting: &mut [f32]) {
-        let Call { sides: Sides { read, written }, sink, .. } = call;
-        let mut window = [WindowRow::default(); MOST_ROWS];
-        for [image, d, h] in rows(cell) {
-            let window = self.window(&call.sides, [image, d, h], &mut window);
-            for phase in &self.width {
-                let pass = RowPass {
-                    input: call.input.skip(channels.start),
-                    pixel_pitch: read.channels,
-                    channels: channels.len(),
-                    weights,
-                    line_pitch: self.line_pitch(),
-                    window,
-                    phase,
-                    read_ahead: [read.size[2], read.pixels().div_ceil(written.pixels())],
-                };
-                let first = phase.written.first as isize - cell[3].start as isize;
-                let outputs = inside(first, phase.written.step, phase.written.count, cell[3].len());
-                let pixel = |output| written.pixel(image, [d, h, phase.written.at(output)]);
-                if let Some(clip) = call.clip {
-                    let start = pixel(outputs.start) * written.channels + channels.start;
-                    let pitch = phase.written.step * written.channels;
-                    let output = Output { to: &sink.output, start, pitch, clip, stream: call.stream };
-                    // SAFETY: these outputs are in the caller's cell and channels.
-                    unsafe { pass.run(sink.cpu, outputs, output) };
+    /// Nothing else may access `channels` of the walk's output pixels.
+    unsafe fn sweep(
+        &self,
+        call: &Call<'_>,
+        walk: &Walk,
+        channels: Range<usize>,
+        weights: &mut [f32],
+        waiting: &mut [f32],
+    ) {
+        let Call { sides, sink, .. } = call;
+        let (pitch, padded) = (sides.written.channels, channels.len().next_multiple_of(LINE));
+        let weights = weights[..padded / LINE * self.0.line_pitch()].as_mut_ptr();
+        let operands = Operands {
+            input: call.input.address(channels.start),
+            weights,
+            output: std::ptr::null_mut(),
+            output_size: 4,
+            output_pitch: padded,
+            channels: channels.len(),
+            store: Store::F32,
+            clip: Clip::default(),
+        };
+        for row in walk.rows() {
+            for run in walk.runs() {
+                let pixels = self.0.outputs(row, run);
+                if let Some((store, clip)) = call.direct {
+                    let (output, output_size) = (
+                        sink.output.address(pixels.first * pitch + channels.start),
+                        sink.output.kind().bytes(),
+                    );
+                    let operands = Operands {
+                        output,
+                        output_size,
+                        output_pitch: pixels.step * pitch,
+                        store,
+                        clip,
+                        ..operands
+                    };
+                    // SAFETY: both tensors hold `sides`, and these outputs are the caller's.
+                    unsafe { self.0.run(sides, row, run, operands) };
                     continue;
                 }
-                for outputs in blocks(outputs, WAITING_PIXELS) {
-                    let rows: [Row; WAITING_PIXELS] = std::array::from_fn(|i| {
-                        let index = pixel(outputs.start + i);
-                        Row { index, offset: index * written.channels }
-                    });
-                    pass.run_into(sink.cpu, outputs.clone(), waiting);
-                    // SAFETY: as above.
-                    unsafe { sink.finish(waiting, &rows[..outputs.len()], channels.clone()) };
+                let mut rows = [Row::default(); CELL_COLUMNS];
+                for (row, index) in
+                    rows[..pixels.count].iter_mut().zip((pixels.first..).step_by(pixels.step))
+                {
+                    *row = Row { index, offset: index * pitch };
+                }
+                let output = waiting[..pixels.count * padded].as_mut_ptr().cast();
+                // SAFETY: as above, and `waiting` has a padded row for each pixel.
+                unsafe {
+                    self.0.run(sides, row, run, Operands { output, ..operands });
+                    sink.finish(waiting, &rows[..pixels.count], channels.clone());
                 }
             }
         }
@@ -160,40 +154,63 @@ impl DataKernel for Sliding {
 
     fn scratch(&self) -> ScratchSize {
         ScratchSize::default()
-            .and_each::<f32>(self.slab_lines() * self.line_pitch())
-            .and_each::<f32>(self.slab_lines() * LINE * WAITING_PIXELS)
+            .and_each::<f32>(self.weights_len())
+            .and_each::<f32>(self.waiting_len())
     }
 
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
-        let geometry = self.problem.with_batch(call.batch);
-        let sides @ Sides { written, .. } = self.problem.direction.sides(&geometry);
+        let (geometry, sides @ Sides { written, .. }) = self.0.problem.check(&call);
         let (bias, epilogue) = call.epilogue.split_bias();
-        let sink = Sink::new(self.problem.cpu, call.output, epilogue);
-        let narrows = (call.input.kind(), sink.output.kind()) == (Kind::F32, Kind::Bf16);
-        let clip = epilogue.as_clip().filter(|_| !narrows);
-        let stream = sink.output.kind() == Kind::F32 && written.len() * 4 >= STREAMING_BYTES;
-        let (weights, call) = (call.weights, Call { sides, input: call.input, sink, clip, stream });
-
-        let slabs = written.channels.div_ceil(SLAB);
-        let [d, h, w] = written.size;
-        let pixels = (TASK_ELEMENTS * slabs / written.channels).max(2 * w.min(32));
-        let grid = Grid::contiguous([written.batch, d, h, w], pixels, [1, 1, 1, w.min(32)]);
-        let workers = resources.workers_for(geometry.cycles());
-        let bytes = self.scratch().per_worker();
-        resources.share(workers, slabs * grid.len(), bytes, &|tasks, mut scratch| {
-            let packed = scratch.take::<f32>(self.slab_lines() * self.line_pitch());
-            let waiting = scratch.take::<f32>(self.slab_lines() * LINE * WAITING_PIXELS);
-            let mut packed_slab = None;
-            for task in tasks {
-                let slab = task / grid.len();
-                let channels = channel_slab(written.channels, slabs, slab);
-                if packed_slab.replace(slab) != Some(slab) {
-                    self.pack_weights(weights, bias, channels.clone(), packed);
-                }
-                // SAFETY: each task has a slab and a cell of its own.
-                unsafe { self.run_cell(&call, &grid.get(task % grid.len()), channels, packed, waiting) };
+        let sink = Sink::new(self.0.problem.cpu, call.output, epilogue);
+        let aligned = sink.output.address(0).addr() % 64 == 0 && written.channels % LINE == 0;
+        let store = match (call.input.kind(), sink.output.kind()) {
+            (_, Kind::F32) if aligned && written.len() * 4 >= STREAMING_BYTES => {
+                Some(Store::Streaming)
             }
-            fence();
-        });
+            (_, Kind::F32) => Some(Store::F32),
+            (Kind::Bf16, Kind::Bf16) => Some(Store::Bf16),
+            (Kind::F32, Kind::Bf16) => None,
+        };
+        let (weights, call) = (
+            call.weights,
+            Call { sides, input: call.input, sink, direct: store.zip(epilogue.as_clip()) },
+        );
+
+        let (workers, slabs) =
+            (resources.workers_for(geometry.cycles()), written.channels.div_ceil(SLAB));
+        let single_rows = self.0.grid(&sides, 1).len() * slabs;
+        let grid =
+            self.0.grid(&sides, if workers > 1 { single_rows / (4 * workers) } else { CELL_ROWS });
+        resources.share(
+            workers,
+            slabs * grid.len(),
+            self.scratch().per_worker(),
+            &|tasks, mut scratch| {
+                let (packed, waiting) = (
+                    scratch.take::<f32>(self.weights_len()),
+                    scratch.take::<f32>(self.waiting_len()),
+                );
+                let (mut packed_slab, mut walk) = (None, Walk::new());
+                for task in tasks {
+                    let channels = slab(&(0..written.channels), slabs, task / grid.len());
+                    if packed_slab.replace(channels.start) != Some(channels.start) {
+                        self.pack_weights(weights, bias, channels.clone(), packed);
+                    }
+                    self.0.prepare(&sides, grid.get(task % grid.len()), &mut walk);
+                    let parts = if call.direct.is_some() {
+                        1
+                    } else {
+                        channels.len().div_ceil(WAITING_CHANNELS)
+                    };
+                    for swept in (0..parts).map(|part| slab(&channels, parts, part)) {
+                        let weights = &mut packed
+                            [(swept.start - channels.start) / LINE * self.0.line_pitch()..];
+                        // SAFETY: each task has a slab and a cell of its own.
+                        unsafe { self.sweep(&call, &walk, swept, weights, waiting) };
+                    }
+                }
+                fence();
+            },
+        );
     }
 }

@@ -1,226 +1,207 @@
-//! The microkernel of the sliding data passes: a line of channels by a few pixels of one row.
+//! The microkernels of the sliding passes: a line of channels by a few pixels of one row.
+//!
+//! Each input is loaded once and meets all its taps.
 
-use std::ops::Range;
-
-use super::line_start;
-use crate::conv::geometry::Phase;
-use crate::data::Shared;
+use crate::conv::Problem;
 use crate::epilogue::Clip;
-use crate::simd::{Backend, Element, Simd, Vector, dispatch, prefetch_far, unrolled};
-use crate::{Cpu, Kind, LINE, Slice, SliceMut, reach};
+use crate::simd::{Backend, Element, Simd, Vector, dispatch, keep_order, prefetch, unrolled};
+use crate::{Cpu, Kind, LINE};
 
-/// No instruction set's tile has more pixels.
-const MOST_PIXELS: usize = 8;
-
-/// One row of a window.
-#[derive(Clone, Copy, Default)]
-pub(super) struct WindowRow {
-    /// Where the input row starts.
-    pub input: usize,
-    /// Where the row's first tap is among a line's weights.
-    pub weights: usize,
+/// How a data pass stores.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Store {
+    F32,
+    /// Aligned f32 lines, past the caches. The caller must fence.
+    Streaming,
+    /// Only for bf16 input.
+    Bf16,
 }
 
-/// What one undilated phase of one output row reads.
+/// Where a tile's memory starts, or how far that moves from one tile to the next.
 #[derive(Clone, Copy)]
-pub(super) struct RowPass<'a> {
-    pub input: Slice<'a>,
-    pub pixel_pitch: usize,
-    /// At least a line of them.
-    pub channels: usize,
-    /// For each line of channels, the bias and then the taps.
-    pub weights: &'a [f32],
-    pub line_pitch: usize,
-    pub window: &'a [WindowRow],
-    pub phase: &'a Phase,
-    /// The input's width, and how many of its pixels are new for each output.
-    pub read_ahead: [usize; 2],
+pub(super) struct Places<P> {
+    /// The first column of the window's first row. That column may be padding.
+    pub input: P,
+    /// The line's weights, which start with its bias in a data pass, or their gradient.
+    pub weights: P,
+    /// The first output pixel, which a gradient only reads.
+    pub output: P,
 }
 
-/// Where a row of outputs goes.
-#[derive(Clone, Copy)]
-pub(super) struct Output<'a> {
-    pub to: &'a Shared<'a>,
-    pub start: usize,
-    pub pitch: usize,
-    pub clip: Clip,
-    /// Use streaming stores if they are aligned. The caller must fence.
-    pub stream: bool,
-}
-
-impl RowPass<'_> {
-    /// Computes `outputs` into rows of `sums` that are padded to whole lines.
-    pub fn run_into(&self, cpu: Cpu, outputs: Range<usize>, sums: &mut [f32]) {
-        let (to, pitch) = (&Shared::new(SliceMut::F32(sums)), self.channels.next_multiple_of(LINE));
-        let output = Output { to, start: 0, pitch, clip: Clip::default(), stream: false };
-        // SAFETY: `sums` is borrowed exclusively.
-        unsafe { self.run(cpu, outputs, output) }
-    }
-
-    /// Computes `outputs` of the phase. f32 input needs f32 output.
-    ///
-    /// # Safety
-    /// Nothing else may access those outputs' channels.
-    pub unsafe fn run(&self, cpu: Cpu, outputs: Range<usize>, output: Output<'_>) {
-        if outputs.is_empty() {
-            return;
-        }
-        let phase = self.phase;
-        let row_reach = reach(phase.read_size, self.pixel_pitch, self.channels);
-        let last_tap = phase.first_tap.max(phase.weight(phase.taps.max(1) - 1));
-        assert!(self.channels >= LINE);
-        assert!(self.channels.div_ceil(LINE) * self.line_pitch <= self.weights.len());
-        for row in self.window {
-            assert!(row.input.saturating_add(row_reach) <= self.input.len());
-            assert!(row.weights + (last_tap + 1) * LINE <= self.line_pitch);
-        }
-        // SAFETY: the assertions cover all that is read, and the caller grants the outputs.
-        unsafe {
-            match (self.input, output.to.kind()) {
-                (Slice::F32(input), _) => {
-                    dispatch!(cpu, simd => self.choose::<_, _, f32>(simd, input, outputs, output))
-                }
-                (Slice::Bf16(input), Kind::F32) => {
-                    dispatch!(cpu, simd => self.choose::<_, _, f32>(simd, input, outputs, output))
-                }
-                (Slice::Bf16(input), Kind::Bf16) => {
-                    dispatch!(bf16: cpu, simd => self.choose::<_, _, u16>(simd, input, outputs, output))
-                }
-            }
-        }
-    }
-
-    unsafe fn choose<S: Backend, I: Element, O: Element>(
-        &self,
-        simd: S,
-        input: &[I],
-        outputs: Range<usize>,
-        output: Output<'_>,
-    ) {
-        let pass = match (self.phase.taps, self.phase.stride()) {
-            (0 | 1, 1) => Self::slide::<S, I, O, 1, 1>,
-            (2, 1) => Self::slide::<S, I, O, 2, 1>,
-            (2, 2) => Self::slide::<S, I, O, 2, 2>,
-            (3, 1) => Self::slide::<S, I, O, 3, 1>,
-            (3, 2) => Self::slide::<S, I, O, 3, 2>,
-            _ => unreachable!("the kernel declines other windows"),
-        };
-        let window = if self.phase.taps == 0 { &[] } else { self.window };
-        // SAFETY: `run` has checked the extents.
-        unsafe { pass(&RowPass { window, ..*self }, simd, input.as_ptr(), outputs, output) }
-    }
-
-    /// Channels are the inner loop, so that each pixel is read and written front to back.
-    unsafe fn slide<S: Backend, I: Element, O: Element, const TAPS: usize, const STRIDE: usize>(
-        &self,
-        simd: S,
-        input: *const I,
-        outputs: Range<usize>,
-        output: Output<'_>,
-    ) {
-        let Output { start, pitch, clip, .. } = output;
-        let end = start.saturating_add(reach(outputs.len(), pitch, self.channels));
-        let to = output.to.pointer::<O>(start..end);
-        let stream = output.stream
-            && O::KIND == Kind::F32
-            && to.addr() % 64 == 0
-            && (pitch | self.channels) % LINE == 0;
-        let RowPass { pixel_pitch, channels, line_pitch, window, phase, .. } = *self;
-        let [width, new_pixels] = self.read_ahead;
-        let next_row = window.last().map_or(0, |row| row.input) + width * pixel_pitch;
-        let mut ahead = input.wrapping_add(next_row + outputs.start * phase.per_output * pixel_pitch);
-        let (weights, line) = (self.weights.as_ptr(), simd.line());
-        simd.enter(
-            #[inline(always)]
-            move || {
-                for first in outputs.clone().step_by(S::TILES.depthwise_pixels) {
-                    let pixels = (outputs.end - first).min(S::TILES.depthwise_pixels);
-                    let inside = phase.inside(first, (pixels - 1) * STRIDE + TAPS);
-                    let tile = Tile {
-                        window,
-                        columns: (1 << inside.end) - (1 << inside.start),
-                        column_pitch: phase.per_tap * pixel_pitch,
-                        first_tap: phase.first_tap * LINE,
-                        tap_pitch: phase.tap_step * LINE as isize,
-                    };
-                    let from = input.wrapping_offset(phase.position(first, 0).wrapping_mul(pixel_pitch as isize));
-                    let to = to.wrapping_add((first - outputs.start) * pitch);
-                    for index in 0..channels.div_ceil(LINE) {
-                        for _ in 0..(pixels * new_pixels.min(4) * size_of::<I>()).div_ceil(4) {
-                            prefetch_far(ahead);
-                            ahead = ahead.wrapping_byte_add(64);
-                        }
-                        let channel = line_start(index, channels);
-                        // SAFETY: `run` checked the window's rows and this line's weights, and
-                        // `columns` has only columns inside the row. `pointer` checked the outputs.
-                        unsafe {
-                            let (from, weights) = (from.wrapping_add(channel), weights.add(index * line_pitch));
-                            let mut sums = tile.sum::<S, I, TAPS, STRIDE>(simd, from, weights);
-                            clip.apply(line, &mut sums[..S::TILES.depthwise_pixels]);
-                            let mut to = to.add(channel);
-                            unrolled!(pixel < S::TILES.depthwise_pixels => {
-                                if pixel < pixels {
-                                    match stream {
-                                        true => line.stream_f32(to.cast(), sums[pixel % MOST_PIXELS]),
-                                        false => O::store(line, to, sums[pixel % MOST_PIXELS]),
-                                    }
-                                    to = to.wrapping_add(pitch);
-                                }
-                            });
-                        }
-                    }
-                }
-            },
-        );
-    }
-}
-
-/// The inputs of a few neighbouring outputs.
-struct Tile<'a> {
-    window: &'a [WindowRow],
-    /// A bit for each input column that is needed and is not padding.
-    columns: u32,
-    column_pitch: usize,
-    first_tap: usize,
-    tap_pitch: isize,
-}
-
-impl Tile<'_> {
-    /// Each input is loaded once and meets all its taps. Padding is skipped by branches, which
-    /// repeat for every row and line and so are predicted.
+impl Places<*mut u8> {
     #[inline(always)]
-    #[allow(clippy::needless_range_loop)]
-    unsafe fn sum<S: Backend, I: Element, const TAPS: usize, const STRIDE: usize>(
-        &self,
-        simd: S,
-        input: *const I,
-        weights: *const f32,
-    ) -> [<S::Line as Simd>::V; MOST_PIXELS] {
-        let line = simd.line();
-        // SAFETY: the caller grants the weights, and the window's rows at the marked columns.
-        unsafe {
-            let mut sums = [line.load_f32(weights); MOST_PIXELS];
-            for row in self.window {
-                let mut taps = [line.zero(); TAPS];
-                for tap in 0..TAPS {
-                    let first = weights.add(row.weights + self.first_tap);
-                    taps[tap] = line.load_f32(first.offset(tap as isize * self.tap_pitch));
-                }
-                let from = input.wrapping_add(row.input);
-                unrolled!(column < (S::TILES.depthwise_pixels - 1) * STRIDE + TAPS => {
-                    if self.columns & 1 << column != 0 {
-                        let value = I::load(line, from.wrapping_add(column.wrapping_mul(self.column_pitch)));
-                        for tap in 0..TAPS {
-                            let offset = column.wrapping_sub(tap);
-                            if offset % STRIDE == 0 && offset / STRIDE < S::TILES.depthwise_pixels {
-                                let sum = &mut sums[offset / STRIDE];
-                                *sum = value.mul_add(taps[tap], *sum);
-                            }
-                        }
-                    }
-                });
-            }
-            sums
+    pub fn advanced(self, step: Places<usize>, times: usize) -> Self {
+        Places {
+            input: self.input.wrapping_add(step.input.wrapping_mul(times)),
+            weights: self.weights.wrapping_add(step.weights * times),
+            output: self.output.wrapping_add(step.output * times),
         }
     }
+}
+
+/// Evenly spaced tiles of one shape. All distances are in bytes.
+///
+/// A microkernel keeps nearly all of this in registers. With a busy sibling thread its speed
+/// follows its instruction count, and one more level of loops or tables here costs 30%.
+#[derive(Clone, Copy)]
+pub(super) struct Tiles {
+    pub start: Places<*mut u8>,
+    pub step: Places<usize>,
+    pub count: usize,
+    /// The window's rows that are not padding, and the distance between them.
+    pub rows: usize,
+    pub row_pitch: usize,
+    /// Where the taps of the first row are among the weights, and the distance to the next row's.
+    pub first_tap: usize,
+    pub tap_row_pitch: isize,
+    /// A bit for each input column that is not padding.
+    pub columns: u32,
+    pub column_pitch: usize,
+    pub output_pitch: usize,
+    /// How far ahead to prefetch the input, and for a gradient the output.
+    pub ahead: Option<[usize; 2]>,
+    pub store: Store,
+    pub clip: Clip,
+}
+
+/// Needs memory that is valid for all that the tiles describe.
+pub(super) type TileFn = unsafe fn(Cpu, &Tiles);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pass {
+    Data,
+    Gradient,
+}
+
+impl Pass {
+    pub fn kernel(self, problem: &Problem, taps: usize, stride: usize, pixels: usize) -> TileFn {
+        match (self, problem.kind) {
+            (Pass::Data, Kind::F32) => {
+                dispatch!(problem.cpu, simd => select::<_, f32, false>(simd, taps, stride, pixels))
+            }
+            (Pass::Data, Kind::Bf16) => {
+                dispatch!(bf16: problem.cpu, simd => select::<_, u16, false>(simd, taps, stride, pixels))
+            }
+            (Pass::Gradient, Kind::F32) => {
+                dispatch!(problem.cpu, simd => select::<_, f32, true>(simd, taps, stride, pixels))
+            }
+            (Pass::Gradient, Kind::Bf16) => {
+                dispatch!(problem.cpu, simd => select::<_, u16, true>(simd, taps, stride, pixels))
+            }
+        }
+    }
+}
+
+fn select<S: Backend, T: Element, const GRADIENT: bool>(
+    _: S,
+    taps: usize,
+    stride: usize,
+    pixels: usize,
+) -> TileFn {
+    macro_rules! by_pixels {
+        ($taps:literal, $stride:literal) => {
+            by_pixels!($taps, $stride, 1 2 3 4 7)
+        };
+        ($taps:literal, $stride:literal, $($pixels:literal)*) => {
+            match pixels {
+                $($pixels if const { matches!(S::TILES.sliding_pixels, [$pixels, ..] | [_, $pixels, ..] | [.., $pixels, _] | [.., $pixels]) } => {
+                    run::<S, T, GRADIENT, $taps, $stride, $pixels>
+                })*
+                _ => unreachable!("no tile has this size"),
+            }
+        };
+    }
+    match (taps, stride) {
+        (1, 1) => by_pixels!(1, 1),
+        (2, 1) => by_pixels!(2, 1),
+        (2, 2) => by_pixels!(2, 2),
+        (3, 1) => by_pixels!(3, 1),
+        (3, 2) => by_pixels!(3, 2),
+        _ => unreachable!("the kernel declines other windows"),
+    }
+}
+
+/// The two passes differ in which side of a product is summed: the pixels in a data pass, and the
+/// taps in a gradient.
+#[allow(clippy::needless_range_loop)]
+unsafe fn run<
+    S: Backend,
+    T: Element,
+    const GRADIENT: bool,
+    const TAPS: usize,
+    const STRIDE: usize,
+    const PIXELS: usize,
+>(
+    cpu: Cpu,
+    tiles: &Tiles,
+) {
+    let line = S::new(cpu).line();
+    line.enter(
+        #[inline(always)]
+        move || {
+            let Tiles { start: mut at, columns, column_pitch, output_pitch, .. } = *tiles;
+            let last_column = (PIXELS - 1) * STRIDE + TAPS - 1;
+            for _ in 0..tiles.count {
+                let pixel = |index: usize| at.output.wrapping_add(index * output_pitch);
+                let (mut row, mut weights) = (at.input, at.weights.wrapping_add(tiles.first_tap).cast::<f32>());
+                if let Some(ahead) = tiles.ahead {
+                    for new_row in 0..STRIDE {
+                        let row = row.wrapping_add(ahead[0].wrapping_add(new_row * tiles.row_pitch));
+                        (0..PIXELS * STRIDE).for_each(|column| prefetch(row.wrapping_add(column.wrapping_mul(column_pitch))));
+                    }
+                    if GRADIENT {
+                        (0..PIXELS).for_each(|index| prefetch(pixel(index).wrapping_add(ahead[1])));
+                    }
+                }
+                // SAFETY: the caller grants the window's rows at the columns that are not padding,
+                // their weights, and these outputs.
+                unsafe {
+                    let mut pixels = [line.zero(); PIXELS];
+                    for index in 0..PIXELS {
+                        pixels[index] = if GRADIENT { T::load(line, pixel(index).cast()) } else { line.load_f32(at.weights.cast()) };
+                    }
+                    for _ in 0..tiles.rows {
+                        let mut taps = [line.zero(); TAPS];
+                        for tap in 0..TAPS {
+                            taps[tap] = line.load_f32(weights.add(tap * LINE));
+                        }
+                        unrolled!(turn < (PIXELS - 1) * STRIDE + TAPS => {
+                            // The two columns that may be padding go first. Otherwise the optimizer
+                            // sinks the products below their branches, and spills.
+                            let column = (turn + last_column) % (last_column + 1);
+                            if PIXELS > 1 && turn > 1 || columns & 1 << column != 0 {
+                                let value = T::load(line, row.wrapping_add(column.wrapping_mul(column_pitch)).cast());
+                                for tap in 0..TAPS {
+                                    let offset = column.wrapping_sub(tap);
+                                    let index = offset / STRIDE;
+                                    if offset % STRIDE == 0 && index < PIXELS {
+                                        match GRADIENT {
+                                            true => taps[tap] = value.mul_add(pixels[index], taps[tap]),
+                                            false => pixels[index] = value.mul_add(taps[tap], pixels[index]),
+                                        }
+                                    }
+                                }
+                                keep_order();
+                            }
+                        });
+                        for tap in 0..if GRADIENT { TAPS } else { 0 } {
+                            line.store_f32(weights.add(tap * LINE), taps[tap]);
+                        }
+                        (row, weights) = (row.wrapping_add(tiles.row_pitch), weights.wrapping_byte_offset(tiles.tap_row_pitch));
+                    }
+                    if !GRADIENT {
+                        tiles.clip.apply(line, &mut pixels);
+                        match tiles.store {
+                            Store::Bf16 if T::KIND == Kind::Bf16 => {
+                                unrolled!(index < PIXELS => { line.store_bf16(pixel(index).cast(), pixels[index % PIXELS]) })
+                            }
+                            Store::Streaming => unrolled!(index < PIXELS => { line.stream_f32(pixel(index).cast(), pixels[index % PIXELS]) }),
+                            _ => unrolled!(index < PIXELS => { line.store_f32(pixel(index).cast(), pixels[index % PIXELS]) }),
+                        }
+                    }
+                }
+                at = at.advanced(tiles.step, 1);
+            }
+        },
+    );
 }

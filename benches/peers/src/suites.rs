@@ -1,0 +1,47 @@
+//! The named sets of problems.
+
+use anydnn_cli::arguments::Arguments;
+use anydnn_cli::case::Case;
+use anyhow::{Context, Result};
+
+/// Each suite's name and arguments. `@name` is a file of `benches/suites`.
+pub const SUITES: &[(&str, &str)] = &[
+    ("headline", "--conv PASSES LAST HEADLINE --deconv PASSES LAST HEADLINE"),
+    ("depthwise", "--conv PASSES LAST @depthwise"),
+    ("depthwise-any", "--conv PASSES @depthwise"),
+    (
+        "reorder",
+        "--reorder --stag=abcd --dtag=acdb,aBcd16b 96x960x7x7 --stag=acdb,aBcd16b --dtag=abcd 96x960x7x7",
+    ),
+];
+
+fn expand(word: &str) -> Vec<String> {
+    match word {
+        "PASSES" => vec!["--dir=FWD_B,BWD_D,BWD_WB".into()],
+        "LAST" => vec!["--stag=axb".into(), "--dtag=axb".into()],
+        "HEADLINE" => vec![format!("{}n\"headline\"", anydnn_cli::run::HEADLINE)],
+        _ => vec![match word.strip_prefix('@') {
+            Some(name) => format!("--batch={}/../suites/{name}.txt", env!("CARGO_MANIFEST_DIR")),
+            None => word.into(),
+        }],
+    }
+}
+
+/// The titles and cases that `words` ask for.
+pub fn select(words: &[String]) -> Result<Vec<(String, Vec<Case>)>> {
+    if words.first().is_some_and(|word| word.starts_with("--")) {
+        return Ok(vec![("custom".into(), Arguments::parse(words)?.cases)]);
+    }
+    let all: Vec<String> = SUITES.iter().map(|suite| suite.0.into()).collect();
+    let suite = |name: &String| {
+        let (_, arguments) = SUITES
+            .iter()
+            .find(|suite| suite.0 == name)
+            .with_context(|| format!("there is no suite {name:?}"))?;
+        Ok((
+            name.clone(),
+            Arguments::parse(&arguments.split(' ').flat_map(expand).collect::<Vec<_>>())?.cases,
+        ))
+    };
+    if words.is_empty() { &all[..] } else { words }.iter().map(suite).collect()
+}

@@ -1,0 +1,11 @@
+//! The tests of the public API. They are one program, so that they link once, and boot the AVX-512
+//! emulator once.
+
+mod common;
+mod conv;
+mod conv_cases;
+mod conv_errors;
+mod descriptors;
+mod reorder;
+mod strategies;
+mod threads;
