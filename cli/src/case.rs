@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anydnn::memory::DType;
+use anydnn::primitive::Algorithm;
 use anyhow::{Result, bail};
 
 /// The kind of primitive.
@@ -13,14 +14,23 @@ pub enum Driver {
     Conv,
     /// `--deconv`.
     Deconv,
+    /// `--matmul`.
+    Matmul,
+    /// `--ip`.
+    InnerProduct,
     /// `--reorder`.
     Reorder,
 }
 
 impl Driver {
     /// Each driver with its flag.
-    pub const FLAGS: &[(&str, Driver)] =
-        &[("--conv", Driver::Conv), ("--deconv", Driver::Deconv), ("--reorder", Driver::Reorder)];
+    pub const FLAGS: &[(&str, Driver)] = &[
+        ("--conv", Driver::Conv),
+        ("--deconv", Driver::Deconv),
+        ("--matmul", Driver::Matmul),
+        ("--ip", Driver::InnerProduct),
+        ("--reorder", Driver::Reorder),
+    ];
 }
 
 /// The pass, and whether it has a bias.
@@ -71,6 +81,13 @@ impl Direction {
     }
 }
 
+const ALGORITHMS: &[(&str, Algorithm)] = &[
+    ("auto", Algorithm::Auto),
+    ("direct", Algorithm::Direct),
+    ("winograd", Algorithm::Winograd),
+    ("wino", Algorithm::Winograd),
+];
+
 fn name_of<T: PartialEq>(names: &[(&'static str, T)], value: T) -> &'static str {
     names.iter().find(|entry| entry.1 == value).map_or("", |entry| entry.0)
 }
@@ -104,6 +121,8 @@ pub struct Case {
     pub tags: [Option<String>; 3],
     /// The batch to use instead of the problem's, or 0.
     pub batch: usize,
+    /// A convolution's algorithm.
+    pub algorithm: Algorithm,
     /// The post-ops as they were written.
     pub post_ops: String,
 }
@@ -134,6 +153,7 @@ impl Case {
                 Ok(batch) => self.batch = batch,
                 Err(_) => bail!("expected a batch size, got {value:?}"),
             },
+            "alg" => self.algorithm = named(ALGORITHMS, value)?,
             "attr-post-ops" => self.post_ops = value.to_owned(),
             _ => return Ok(false),
         }
@@ -175,6 +195,11 @@ impl fmt::Display for Case {
             ("stag", self.tags[0].clone()),
             ("wtag", self.tags[1].clone()),
             ("dtag", self.tags[2].clone()),
+            (
+                "alg",
+                (self.algorithm != Algorithm::Auto)
+                    .then(|| name_of(ALGORITHMS, self.algorithm).to_owned()),
+            ),
             ("mb", (self.batch > 0).then(|| self.batch.to_string())),
             ("attr-post-ops", (!self.post_ops.is_empty()).then(|| self.post_ops.clone())),
         ];

@@ -28,8 +28,9 @@ fn values(file: &SafeTensors<'_>, Slot { name, desc }: &Slot) -> Result<Vec<f32>
     let without_group_axis = name == "weights"
         && dims.len() > 3
         && tensor.shape() == [&[dims[0] * dims[1]], &dims[2..]].concat();
+    let with_spatial_axes = matches!((dims, tensor.shape()), ([rows, features], [own, rest @ ..]) if rest.len() > 1 && own == rows && rest.iter().product::<usize>() == *features);
     ensure!(
-        tensor.shape() == dims || without_group_axis,
+        tensor.shape() == dims || without_group_axis || with_spatial_axes,
         "{name}: expected dims {dims:?}, got {:?}",
         tensor.shape()
     );

@@ -53,7 +53,7 @@ impl Outcome {
             "src": tag(0),
             "weights": tag(1),
             "dst": tag(2),
-            "dir": (case.driver != Driver::Reorder).then(|| case.direction.name()),
+            "dir": (!matches!(case.driver, Driver::Reorder | Driver::Matmul)).then(|| case.direction.name()),
             "dt": case.dtypes_text(),
             "arguments": case.to_string(),
             "scratch_bytes": job.map(|job| job.info.scratch_bytes()),

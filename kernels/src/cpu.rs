@@ -29,6 +29,12 @@ impl Cpu {
         self.0
     }
 
+    /// The size of one core's second-level cache. It sizes blocks, and never changes a result.
+    pub(crate) fn l2_bytes(self) -> usize {
+        static DETECTED: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+        *DETECTED.get_or_init(|| detect_l2_kib().unwrap_or(512).clamp(256, 2048) * 1024)
+    }
+
     /// The same processor, held to `limit`.
     pub fn at_most(self, limit: Isa) -> Cpu {
         Cpu(self.0.min(limit))
@@ -52,4 +58,19 @@ fn detect() -> Isa {
 #[cfg(not(target_arch = "x86_64"))]
 fn detect() -> Isa {
     Isa::Portable
+}
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_unsafe, reason = "`__cpuid` is safe only in newer Rust")]
+fn detect_l2_kib() -> Option<usize> {
+    const L2_LEAF: u32 = 0x8000_0006;
+    // SAFETY: every x86-64 processor has the instruction, and it accepts any leaf.
+    let [highest, l2] =
+        [0x8000_0000, L2_LEAF].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
+    (highest.eax >= L2_LEAF && l2.ecx >> 16 > 0).then_some((l2.ecx >> 16) as usize)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn detect_l2_kib() -> Option<usize> {
+    None
 }

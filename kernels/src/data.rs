@@ -53,6 +53,23 @@ macro_rules! typed {
 }
 pub(crate) use typed;
 
+/// Evaluates `$body` with the type `$element` standing for a [`Kind`].
+macro_rules! of_kind {
+    ($kind:expr, $element:ident => $body:expr) => {
+        match $kind {
+            $crate::Kind::F32 => {
+                type $element = f32;
+                $body
+            }
+            $crate::Kind::Bf16 => {
+                type $element = u16;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use of_kind;
+
 impl<'a> Slice<'a> {
     /// The element type.
     #[inline]
@@ -80,6 +97,14 @@ impl<'a> Slice<'a> {
         match self {
             Slice::F32(data) => Slice::F32(data.get(count..).unwrap_or_default()),
             Slice::Bf16(data) => Slice::Bf16(data.get(count..).unwrap_or_default()),
+        }
+    }
+
+    /// The first `count` elements.
+    pub fn head(self, count: usize) -> Slice<'a> {
+        match self {
+            Slice::F32(data) => Slice::F32(&data[..count]),
+            Slice::Bf16(data) => Slice::Bf16(&data[..count]),
         }
     }
 
@@ -114,6 +139,14 @@ impl<'a> SliceMut<'a> {
         match self {
             SliceMut::F32(data) => Slice::F32(data),
             SliceMut::Bf16(data) => Slice::Bf16(data),
+        }
+    }
+
+    /// The first `count` elements.
+    pub fn head(self, count: usize) -> SliceMut<'a> {
+        match self {
+            SliceMut::F32(data) => SliceMut::F32(&mut data[..count]),
+            SliceMut::Bf16(data) => SliceMut::Bf16(&mut data[..count]),
         }
     }
 
@@ -176,6 +209,18 @@ impl<'a> Shared<'a> {
         assert!(size_of::<T>() == self.kind.bytes());
         assert!(range.start <= range.end && range.end <= self.len, "output is too short");
         self.start.cast::<T>().wrapping_add(range.start)
+    }
+
+    /// Like [`part`](Self::part), for an output that is known to be f32.
+    ///
+    /// # Safety
+    /// Nothing else may access the elements while the result lives.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn f32_part(&self, range: Range<usize>) -> &mut [f32] {
+        let len = range.len();
+        // SAFETY: `pointer` checks the type and the bounds, and the caller grants exclusive access.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(range), len) }
     }
 
     /// The elements in `range`.

@@ -13,10 +13,17 @@ pub mod copy;
 mod cpu;
 mod data;
 pub mod epilogue;
+pub mod gemm;
+pub mod map;
+pub mod norm;
+pub mod optimizer;
 mod parallel;
 mod partials;
+pub mod pool;
+pub mod reduce;
 mod scratch;
 mod simd;
+pub mod softmax;
 
 pub use cpu::{Cpu, Isa};
 pub use data::{Kind, Slice, SliceMut};
@@ -25,7 +32,7 @@ pub use scratch::{Scratch, ScratchSize};
 pub use simd::LINE;
 
 /// Inputs of this many bytes are slow enough to arrive that prefetching them pays for its
-/// instructions. At 3.6 MB it costs depthwise layers up to 25%, and at 4.8 MB it gains them 30%.
+/// instructions. At 3.6 MB it costs depthwise layers up to 25%, and at 12 MB it doubles their speed.
 const PREFETCH_BYTES: usize = 4 << 20;
 
 /// Outputs of this many bytes would not stay in cache until their next use, so they are written

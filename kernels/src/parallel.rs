@@ -6,6 +6,8 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::SliceMut;
+use crate::data::Shared;
 use crate::scratch::{Scratch, room};
 
 /// A source of threads.
@@ -40,7 +42,7 @@ pub struct Resources<'a> {
 }
 
 /// A worker must have this many cycles of work to pay for waking it (about 5 microseconds).
-const CYCLES_PER_WORKER: usize = 16_000;
+pub(crate) const CYCLES_PER_WORKER: usize = 16_000;
 
 /// Tasks are dealt into at most this many queues. Workers beyond that share them.
 const QUEUES: usize = 16;
@@ -51,6 +53,7 @@ struct Queue(AtomicUsize);
 
 impl Resources<'_> {
     /// The same resources, for a shorter time.
+    #[inline]
     pub fn reborrow(&mut self) -> Resources<'_> {
         Resources { pool: self.pool, scratch: self.scratch.reborrow() }
     }
@@ -93,6 +96,27 @@ impl Resources<'_> {
                 let visits = worker..worker + queues.len();
                 job(Tasks::Dealt(Dealt { queues, tasks, visits }), scratch);
             }
+        });
+    }
+}
+
+impl Resources<'_> {
+    /// Cuts `output` into runs of `size`, and calls `job` with the number and the elements of each.
+    /// The work is about `cycles`, and each call has `bytes` of scratch.
+    pub(crate) fn for_each_run(
+        &mut self,
+        output: SliceMut<'_>,
+        size: usize,
+        [cycles, bytes]: [usize; 2],
+        job: &(dyn Fn(usize, SliceMut<'_>, Scratch<'_>) + Sync),
+    ) {
+        let (len, size, output) = (output.as_slice().len(), size.max(1), Shared::new(output));
+        self.share(self.workers_for(cycles), len.div_ceil(size), bytes, &|tasks, mut scratch| {
+            for task in tasks {
+                // SAFETY: each task has a run of its own.
+                job(task, unsafe { output.part(block(len, size, task)) }, scratch.reborrow());
+            }
+            crate::simd::fence();
         });
     }
 }
@@ -187,7 +211,7 @@ mod tests {
             let mut resources = Resources { pool: &Overeager, scratch: Scratch::new(&mut bytes) };
             resources.share(workers, tasks, 64, &|tasks, scratch| {
                 assert!(scratch.len() >= 64);
-                tasks.for_each(|task| drop(runs[task].fetch_add(1, Relaxed)));
+                tasks.for_each(|task| _ = runs[task].fetch_add(1, Relaxed));
             });
             assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
         }

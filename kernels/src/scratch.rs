@@ -31,6 +31,7 @@ impl<'a> Scratch<'a> {
     }
 
     /// The same memory, for a shorter time.
+    #[inline]
     pub fn reborrow(&mut self) -> Scratch<'_> {
         Scratch(self.0)
     }
@@ -67,6 +68,12 @@ pub(crate) fn room<T>(len: usize) -> usize {
     len.saturating_mul(size_of::<T>()).checked_next_multiple_of(ALIGN).unwrap_or(usize::MAX)
 }
 
+/// The memory of `values` as twice as many 16-bit ones.
+pub(crate) fn as_halves(values: &mut [f32]) -> &mut [u16] {
+    // SAFETY: the same bytes, with a smaller alignment, and any bits are valid in either type.
+    unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), values.len() * 2) }
+}
+
 /// How much scratch a kernel needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ScratchSize {
@@ -81,11 +88,13 @@ impl ScratchSize {
     }
 
     /// Room for `len` values that all workers share, as well.
+    #[inline]
     pub(crate) fn and_shared<T>(self, len: usize) -> Self {
         ScratchSize { shared: self.shared.saturating_add(room::<T>(len)), ..self }
     }
 
     /// Room for `len` values for each worker, as well.
+    #[inline]
     pub(crate) fn and_each<T>(self, len: usize) -> Self {
         ScratchSize { per_worker: self.per_worker.saturating_add(room::<T>(len)), ..self }
     }
@@ -98,11 +107,32 @@ impl ScratchSize {
         }
     }
 
+    /// Room for either.
+    pub fn or(self, other: Self) -> Self {
+        ScratchSize {
+            shared: self.shared.max(other.shared),
+            per_worker: self.per_worker.max(other.per_worker),
+        }
+    }
+
+    /// The same, knowing that the work takes about `cycles`: small work has just one worker.
+    #[inline]
+    pub(crate) fn for_cycles(self, cycles: usize) -> Self {
+        match cycles / crate::parallel::CYCLES_PER_WORKER {
+            0 | 1 => {
+                ScratchSize { shared: self.shared.saturating_add(self.per_worker), per_worker: 0 }
+            }
+            _ => self,
+        }
+    }
+
+    #[inline]
     pub(crate) fn per_worker(self) -> usize {
         self.per_worker
     }
 
     /// The length of a byte slice, at any address, that serves `workers` threads.
+    #[inline]
     pub fn bytes(self, workers: usize) -> usize {
         match self.per_worker.saturating_mul(workers).saturating_add(self.shared) {
             0 => 0,

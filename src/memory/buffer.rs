@@ -2,13 +2,8 @@
 
 use std::fmt;
 
-use aligned_vec::{AVec, ConstAlign};
-use anydnn_kernels::{Slice, SliceMut};
-
-use super::{DType, Element, MemoryDesc, View, ViewMut};
+use super::{Element, MemoryDesc, Storage, View, ViewMut};
 use crate::error::{Error, Result, error};
-
-type Aligned<T> = AVec<T, ConstAlign<64>>;
 
 /// A descriptor with memory of its own, aligned to a cache line.
 ///
@@ -27,28 +22,11 @@ pub struct Buffer {
     storage: Storage,
 }
 
-#[derive(Clone)]
-enum Storage {
-    F32(Aligned<f32>),
-    Bf16(Aligned<u16>),
-}
-
-fn zeros<T: Copy + Default>(len: usize) -> Result<Aligned<T>> {
-    let mut data = Aligned::new(64);
-    data.try_reserve_exact(len)
-        .map_err(|_| Error::out_of_memory("buffer", len * size_of::<T>()))?;
-    data.resize(len, T::default());
-    Ok(data)
-}
-
 impl Buffer {
     /// A tensor of zeros. Fails if the descriptor's elements overlap, or memory runs out.
     pub fn zeros(desc: &MemoryDesc) -> Result<Buffer> {
         desc.check_writable("desc")?;
-        let storage = match desc.dtype() {
-            DType::F32 => Storage::F32(zeros(desc.required_len())?),
-            DType::Bf16 => Storage::Bf16(zeros(desc.required_len())?),
-        };
+        let storage = Storage::zeros(desc.dtype(), desc.required_len())?;
         Ok(Buffer { desc: desc.clone(), storage })
     }
 
@@ -59,20 +37,12 @@ impl Buffer {
 
     /// The tensor, to read.
     pub fn view(&self) -> View<'_> {
-        let data = match &self.storage {
-            Storage::F32(data) => Slice::F32(data),
-            Storage::Bf16(data) => Slice::Bf16(data),
-        };
-        View { desc: &self.desc, data }
+        View { desc: &self.desc, data: self.storage.slice() }
     }
 
     /// The tensor, to write.
     pub fn view_mut(&mut self) -> ViewMut<'_> {
-        let data = match &mut self.storage {
-            Storage::F32(data) => SliceMut::F32(data),
-            Storage::Bf16(data) => SliceMut::Bf16(data),
-        };
-        ViewMut { desc: &self.desc, data }
+        ViewMut { desc: &self.desc, data: self.storage.slice_mut() }
     }
 
     /// The memory, in the order of its layout. Fails if `T` is not the element type.

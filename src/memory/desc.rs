@@ -336,6 +336,11 @@ impl MemoryDesc {
         self.parts.block_count > 0
     }
 
+    /// The axes, outermost first.
+    pub(crate) fn order(&self) -> impl Iterator<Item = usize> {
+        self.parts.order[..self.rank()].iter().map(|&axis| axis.into())
+    }
+
     pub(crate) fn block_size(&self, axis: usize) -> usize {
         self.parts.block_size(axis)
     }

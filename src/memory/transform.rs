@@ -1,7 +1,7 @@
 //! New descriptors for the same memory.
 
 use super::desc::Parts;
-use super::{MAX_RANK, MemoryDesc};
+use super::{DType, MAX_RANK, MemoryDesc};
 use crate::error::{Result, ensure, error};
 
 impl MemoryDesc {
@@ -181,6 +181,35 @@ impl MemoryDesc {
                 Err(error!(ShapeMismatch, "weights", "a group axis and a channel axis", "{dims:?}"))
             }
         }
+    }
+
+    /// The same layout from offset 0 if it has no inner blocks, and else the row-major one.
+    pub(crate) fn unblocked(&self) -> Result<MemoryDesc> {
+        if self.is_blocked() {
+            MemoryDesc::row_major(self.dims(), self.dtype())
+        } else {
+            self.at_start()
+        }
+    }
+
+    /// A dense layout that is as like this one as can be.
+    pub(crate) fn densified(&self) -> Result<MemoryDesc> {
+        match self.is_dense() {
+            true => self.at_start(),
+            // The strides of a broadcast say nothing about a good order.
+            false if self.overlaps() => MemoryDesc::row_major(self.dims(), self.dtype()),
+            false => MemoryDesc::ordered(self.dims(), self.dtype(), self.order(), &[]),
+        }
+    }
+
+    /// The same layout in a type that holds its own elements and those of `other`.
+    pub(crate) fn widest_for(&self, other: &MemoryDesc) -> MemoryDesc {
+        self.with_dtype(if self.dtype() == other.dtype() { self.dtype() } else { DType::F32 })
+    }
+
+    /// The dense layout with axis 1 innermost.
+    pub(crate) fn channels_last(dims: &[usize], dtype: DType) -> Result<MemoryDesc> {
+        MemoryDesc::ordered(dims, dtype, [0].into_iter().chain(2..dims.len()).chain([1]), &[])
     }
 
     /// The same layout from offset 0.

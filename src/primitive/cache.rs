@@ -20,7 +20,7 @@ pub fn set_plan_cache_capacity(plans: usize) {
     CAPACITY.store(plans, Relaxed);
 }
 
-pub(super) struct Cache<K, V>(Mutex<Option<Entries<K, V>>>);
+pub struct Cache<K, V>(Mutex<Option<Entries<K, V>>>);
 
 struct Entries<K, V> {
     /// Each plan with the time of its last use.

@@ -1,4 +1,4 @@
-//! What convolution and linear share: a source, weights, a bias and a destination, in three passes.
+//! What convolution, linear and matmul share: a source, weights, a bias and a destination, in three passes.
 
 use anydnn_kernels::Cpu;
 
@@ -71,6 +71,7 @@ pub(super) struct LayerDescs {
 
 impl LayerDescs {
     /// Fails unless the source, weights, bias and destination of a call are the plan's.
+    #[inline]
     pub fn check(
         &self,
         pass: PassKind,
@@ -103,7 +104,7 @@ impl LayerDescs {
     }
 
     /// The tensors field of a verbose line.
-    pub fn verbose(&self, request: &LayerRequest) -> Vec<String> {
+    pub fn verbose(&self, request: &LayerRequest) -> Vec<verbose::Tensor> {
         vec![
             verbose::tensor("src", Some(&self.src), request.src.is_any()),
             verbose::tensor("wei", Some(&self.weights), request.weights.is_any()),
@@ -113,107 +114,111 @@ impl LayerDescs {
     }
 }
 
-/// Gives a builder with a `request: LayerRequest` its setters.
+/// The setters of a builder with a `request: LayerRequest`.
 macro_rules! builder_methods {
-    ($builder:ident) => {
-        impl<P: Pass> $builder<P> {
-            /// The type of the pass's two inputs, and by default of its output. If it is not set
-            /// it is that of a fixed input descriptor, or else f32.
-            pub fn dtype(mut self, dtype: DType) -> Self {
-                self.request.dtype = Some(dtype);
-                self
-            }
-
-            /// The type of what the pass writes: `dst`, `diff_src` or `diff_weights`.
-            pub fn output_dtype(mut self, dtype: DType) -> Self {
-                self.request.output_dtype = Some(dtype);
-                self
-            }
-
-            /// The layout of the source, or of its gradient. The default is *any*.
-            pub fn src(mut self, layout: impl Into<Layout>) -> Self {
-                self.request.src = layout.into();
-                self
-            }
-
-            /// The layout of the weights, or of their gradient. The default is *any*.
-            pub fn weights(mut self, layout: impl Into<Layout>) -> Self {
-                self.request.weights = layout.into();
-                self
-            }
-
-            /// The layout of the destination, or of its gradient. The default is *any*.
-            pub fn dst(mut self, layout: impl Into<Layout>) -> Self {
-                self.request.dst = layout.into();
-                self
-            }
-
-            /// One layout for both [`src`](Self::src) and [`dst`](Self::dst).
-            pub fn activations(self, layout: impl Into<Layout>) -> Self {
-                let layout = layout.into();
-                self.src(layout.clone()).dst(layout)
-            }
-
-            /// Caps the instruction set of this plan.
-            pub fn max_isa(mut self, isa: $crate::Isa) -> Self {
-                self.request.max_isa = Some(isa);
-                self
-            }
+    () => {
+        /// The type of the pass's two inputs, and by default of its output. If it is not set
+        /// it is that of a fixed input descriptor, or else f32.
+        pub fn dtype(mut self, dtype: DType) -> Self {
+            self.request.dtype = Some(dtype);
+            self
         }
 
-        impl $builder<Forward> {
-            /// Adds a bias of this type, with one value for each destination channel.
-            pub fn bias(mut self, dtype: DType) -> Self {
-                self.request.bias = Some(dtype);
-                self
-            }
-
-            /// Fuses these steps into the store.
-            pub fn post_ops(mut self, post_ops: $crate::primitive::PostOps) -> Self {
-                self.request.post_ops = post_ops;
-                self
-            }
+        /// The type of what the pass writes: `dst`, `diff_src` or `diff_weights`.
+        pub fn output_dtype(mut self, dtype: DType) -> Self {
+            self.request.output_dtype = Some(dtype);
+            self
         }
 
-        impl $builder<BackwardWeights> {
-            /// Computes the gradient of the bias too, in this type.
-            pub fn bias(mut self, dtype: DType) -> Self {
-                self.request.bias = Some(dtype);
-                self
-            }
+        /// The layout of the source, or of its gradient. The default is *any*.
+        pub fn src(mut self, layout: impl Into<Layout>) -> Self {
+            self.request.src = layout.into();
+            self
+        }
+
+        /// The layout of the weights, or of their gradient. The default is *any*.
+        pub fn weights(mut self, layout: impl Into<Layout>) -> Self {
+            self.request.weights = layout.into();
+            self
+        }
+
+        /// The layout of the destination, or of its gradient. The default is *any*.
+        pub fn dst(mut self, layout: impl Into<Layout>) -> Self {
+            self.request.dst = layout.into();
+            self
+        }
+
+        /// One layout for both [`src`](Self::src) and [`dst`](Self::dst).
+        pub fn activations(self, layout: impl Into<Layout>) -> Self {
+            let layout = layout.into();
+            self.src(layout.clone()).dst(layout)
+        }
+
+        /// Caps the instruction set of this plan.
+        pub fn max_isa(mut self, isa: $crate::Isa) -> Self {
+            self.request.max_isa = Some(isa);
+            self
         }
     };
 }
 pub(super) use builder_methods;
 
-/// Gives a plan with `plan.descs: LayerDescs` and `plan.info` its getters.
+/// The setters that only a forward pass has.
+macro_rules! forward_methods {
+    () => {
+        /// Adds a bias of this type, with one value for each destination channel.
+        pub fn bias(mut self, dtype: DType) -> Self {
+            self.request.bias = Some(dtype);
+            self
+        }
+
+        /// Fuses these steps into the store.
+        pub fn post_ops(mut self, post_ops: $crate::primitive::PostOps) -> Self {
+            self.request.post_ops = post_ops;
+            self
+        }
+    };
+}
+pub(super) use forward_methods;
+
+/// The setters that only a backward-weights pass has.
+macro_rules! gradient_methods {
+    () => {
+        /// Computes the gradient of the bias too, in this type.
+        pub fn bias(mut self, dtype: DType) -> Self {
+            self.request.bias = Some(dtype);
+            self
+        }
+    };
+}
+pub(super) use gradient_methods;
+
+/// The getters of a plan with `plan.descs: LayerDescs` and `plan.info`.
 macro_rules! plan_methods {
-    ($plan:ident) => {
-        impl<P: Pass> $plan<P> {
-            /// The layout of the source, or of its gradient.
-            pub fn src_desc(&self) -> &MemoryDesc {
-                &self.plan.descs.src
-            }
+    () => {
+        /// The layout of the source, or of its gradient.
+        pub fn src_desc(&self) -> &MemoryDesc {
+            &self.plan.descs.src
+        }
 
-            /// The layout of the weights, or of their gradient.
-            pub fn weights_desc(&self) -> &MemoryDesc {
-                &self.plan.descs.weights
-            }
+        /// The layout of the weights, or of their gradient.
+        pub fn weights_desc(&self) -> &MemoryDesc {
+            &self.plan.descs.weights
+        }
 
-            /// The layout of the bias or its gradient, if the plan has one.
-            pub fn bias_desc(&self) -> Option<&MemoryDesc> {
-                self.plan.descs.bias.as_ref()
-            }
+        /// The layout of the bias or its gradient, if the plan has one.
+        pub fn bias_desc(&self) -> Option<&MemoryDesc> {
+            self.plan.descs.bias.as_ref()
+        }
 
-            /// The layout of the destination, or of its gradient.
-            pub fn dst_desc(&self) -> &MemoryDesc {
-                &self.plan.descs.dst
-            }
+        /// The layout of the destination, or of its gradient.
+        pub fn dst_desc(&self) -> &MemoryDesc {
+            &self.plan.descs.dst
+        }
 
-            /// How the plan will run.
-            pub fn info(&self) -> &$crate::primitive::PlanInfo {
-                &self.plan.info
-            }
+        /// How the plan will run.
+        pub fn info(&self) -> &$crate::primitive::PlanInfo {
+            &self.plan.info
         }
     };
 }

@@ -4,19 +4,29 @@
 //! executes any number of times. Plans are immutable, `Send + Sync`, cheap to clone, and cached.
 
 mod cache;
+#[cfg(feature = "autograd")]
+pub(crate) mod context;
 mod conv;
 mod info;
 mod layer;
+mod matmul;
+mod ops;
 mod pass;
 mod post_ops;
 mod reorder;
-mod runtime;
+pub(crate) mod runtime;
 mod verbose;
 
 pub use cache::set_plan_cache_capacity;
 pub(crate) use conv::ConvShape;
-pub use conv::{Conv, ConvBuilder, ConvPlan};
+pub use conv::{Algorithm, Conv, ConvBuilder, ConvPlan, PreparedConv};
 pub use info::{Declined, InnerReorder, PlanInfo};
+pub(crate) use matmul::ProductShape;
+pub use matmul::{Linear, LinearBuilder, LinearPlan, Matmul, MatmulPlan, blas};
+pub use ops::{
+    Backward, Binary, BinaryOp, Concat, ConcatPlan, Eltwise, LayerNorm, Norm, OpBuilder, OpPlan,
+    Operation, Pool, Reduce, ReduceOp, Softmax, Statistics, UnaryOp,
+};
 pub use pass::{BackwardData, BackwardWeights, Forward, Pass};
 pub(crate) use post_ops::Step;
 pub use post_ops::{Activation, PostOps};

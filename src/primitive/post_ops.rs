@@ -246,11 +246,7 @@ impl Fused {
                 "dims that broadcast to {dims:?}",
                 "{desc}"
             );
-            let native = if desc.is_blocked() {
-                MemoryDesc::row_major(desc.dims(), desc.dtype())?
-            } else {
-                desc.at_start()?
-            };
+            let native = desc.unblocked()?;
             let staging = Staging::input("post-op operand", desc, &native, info)?;
             let spread = native.broadcast(dims)?;
             let row_axes =
@@ -272,6 +268,11 @@ impl Fused {
         Ok(fused)
     }
 
+    pub fn has_operands(&self) -> bool {
+        !self.operands.is_empty()
+    }
+
+    #[inline]
     pub fn check(&self, operands: &[View<'_>]) -> Result<()> {
         let (needed, given) = (self.operands.len(), operands.len());
         ensure!(

@@ -64,7 +64,7 @@ impl fmt::Debug for Extras<'_> {
 
 /// The rayon pool that the caller is in, or else the global one.
 #[cfg(feature = "rayon")]
-pub(super) struct Threads;
+pub(crate) struct Threads;
 
 #[cfg(feature = "rayon")]
 impl Pool for Threads {
@@ -73,19 +73,24 @@ impl Pool for Threads {
     }
 
     fn fork(&self, workers: usize, job: &(dyn Fn() + Sync)) {
-        match workers {
-            0 | 1 => job(),
-            // Unlike a scope, `join` allocates nothing.
-            _ => drop(rayon::join(
-                || self.fork(workers / 2, job),
-                || self.fork(workers - workers / 2, job),
-            )),
-        }
+        #[cfg(feature = "autograd")]
+        super::context::Context::default().enter(|| join(workers, job));
+        #[cfg(not(feature = "autograd"))]
+        join(workers, job);
+    }
+}
+
+/// Unlike a scope, this allocates nothing.
+#[cfg(feature = "rayon")]
+fn join(workers: usize, job: &(dyn Fn() + Sync)) {
+    match workers {
+        0 | 1 => job(),
+        _ => _ = rayon::join(|| join(workers / 2, job), || join(workers - workers / 2, job)),
     }
 }
 
 #[cfg(not(feature = "rayon"))]
-pub(super) use anydnn_kernels::Serial as Threads;
+pub(crate) use anydnn_kernels::Serial as Threads;
 
 /// A thread keeps scratch up to this size for its next execution.
 const KEPT_SCRATCH_BYTES: usize = 256 << 20;
@@ -101,8 +106,8 @@ pub(super) fn scratch_bytes(size: ScratchSize) -> usize {
 }
 
 /// Calls `run` with the current pool, and the caller's scratch or else this thread's.
-#[inline]
-pub(super) fn with_resources(
+#[inline(always)]
+pub(crate) fn with_resources(
     size: ScratchSize,
     given: Option<&mut [u8]>,
     run: impl FnOnce(&mut Resources<'_>),

@@ -51,29 +51,50 @@ pub(super) struct Fields {
     pub primitive: &'static str,
     pub implementation: String,
     pub pass: &'static str,
-    pub tensors: Vec<String>,
+    pub tensors: Vec<Tensor>,
     pub attributes: String,
     pub auxiliary: String,
     pub problem: String,
 }
 
 impl Fields {
+    #[cfg(feature = "autograd")]
+    fn label(&self) -> super::context::Label {
+        let name = if self.pass == "undef" {
+            self.primitive.into()
+        } else {
+            format!("{} {}", self.primitive, self.pass.trim_end_matches("_training"))
+        };
+        let shapes = self.tensors.iter().filter_map(|tensor| tensor.dims.clone()).collect();
+        super::context::Label { name, shapes, kernel: Some(self.implementation.clone()) }
+    }
+
     fn line(&self, operation: &str, implementation: &str, last: &str) -> String {
         let Fields { primitive, pass, attributes, auxiliary, problem, .. } = self;
-        let tensors = self.tensors.join(" ");
+        let tensors =
+            self.tensors.iter().map(|tensor| tensor.text.as_str()).collect::<Vec<_>>().join(" ");
         format!(
             "primitive,{operation},cpu,{primitive},{implementation},{pass},{tensors},{attributes},{auxiliary},{problem},{last}"
         )
     }
 }
 
+pub(super) struct Tensor {
+    text: String,
+    #[cfg_attr(not(feature = "autograd"), allow(dead_code))]
+    dims: Option<Vec<usize>>,
+}
+
 /// A tensor in oneDNN's notation. `any` says that the primitive chose its layout.
-pub(super) fn tensor(name: &str, desc: Option<&MemoryDesc>, any: bool) -> String {
-    let Some(desc) = desc else { return format!("{name}:undef::undef:::") };
+pub(super) fn tensor(name: &str, desc: Option<&MemoryDesc>, any: bool) -> Tensor {
+    let Some(desc) = desc else {
+        return Tensor { text: format!("{name}:undef::undef:::"), dims: None };
+    };
     let flags = [(any, 'a'), (desc.padded_dims() != desc.dims(), 'p'), (desc.offset() > 0, '0')];
     let flags: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
     let strides = if desc.is_dense() { String::new() } else { dims(desc.strides()) };
-    format!("{name}:{}:{flags}:blocked:{}:{strides}:f0", desc.dtype(), desc.tag())
+    let text = format!("{name}:{}:{flags}:blocked:{}:{strides}:f0", desc.dtype(), desc.tag());
+    Tensor { text, dims: Some(desc.dims().into()) }
 }
 
 /// For example `2x3x4`.
@@ -83,15 +104,30 @@ pub(super) fn dims(dims: &[usize]) -> String {
 
 /// Runs an execution, and logs it if asked to.
 #[inline]
-pub(super) fn execution<R>(fields: impl FnOnce() -> Fields, run: impl FnOnce() -> R) -> R {
-    let start = (level() >= Level::Executions).then(Instant::now);
-    let result = run();
-    if let Some(start) = start {
+pub(super) fn execution(fields: impl Fn() -> Fields, run: impl FnOnce()) {
+    #[cfg(feature = "autograd")]
+    let traced = super::context::may_be_traced();
+    #[cfg(not(feature = "autograd"))]
+    let traced = false;
+    if traced || level() >= Level::Executions {
+        let mut run = Some(run);
+        observed(&fields(), &mut || run.take().into_iter().for_each(|run| run()));
+    } else {
+        run();
+    }
+}
+
+#[cold]
+fn observed(fields: &Fields, run: &mut dyn FnMut()) {
+    let start = Instant::now();
+    #[cfg(feature = "autograd")]
+    super::context::traced(|| fields.label(), run);
+    #[cfg(not(feature = "autograd"))]
+    run();
+    if level() >= Level::Executions {
         let milliseconds = format!("{:.6}", start.elapsed().as_secs_f64() * 1e3);
-        let fields = fields();
         print(&fields.line("exec", &fields.implementation, &milliseconds));
     }
-    result
 }
 
 /// Logs why kernels declined a new plan, if asked to.

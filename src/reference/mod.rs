@@ -14,9 +14,11 @@
 //! ```
 
 mod conv;
+mod matmul;
 mod post_ops;
 
 pub use conv::{bias_gradient, conv_backward_data, conv_backward_weights, conv_forward};
+pub use matmul::{linear_backward_data, linear_backward_weights, linear_forward, matmul};
 pub use post_ops::{activation, post_ops};
 
 use crate::error::{Error, Result, ensure};
@@ -29,8 +31,11 @@ fn check_len<T>(name: &'static str, values: &[T], dims: &[usize]) -> Result<()> 
 }
 
 fn zeros(dims: &[usize]) -> Result<Vec<f64>> {
-    let (len, mut values) = (dims.iter().product::<usize>(), Vec::new());
-    values.try_reserve_exact(len).map_err(|_| Error::out_of_memory("result", len * 8))?;
+    let (len, mut values) =
+        (dims.iter().fold(1usize, |len, &size| len.saturating_mul(size)), Vec::new());
+    values
+        .try_reserve_exact(len)
+        .map_err(|_| Error::out_of_memory("result", len.saturating_mul(8)))?;
     values.resize(len, 0.0);
     Ok(values)
 }

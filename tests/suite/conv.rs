@@ -1,138 +1,24 @@
 //! Every pass of random convolutions, against the reference.
 
+use anydnn::Isa;
 use anydnn::memory::{DType, Layout};
-use anydnn::primitive::{Conv, Extras, PlanInfo};
-use anydnn::{Isa, reference};
+use anydnn::primitive::{Algorithm, Conv};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::common::{Guarded, cases, desc, isas, scratch};
+use crate::common::{Guarded, cases, desc, isas, values};
+use crate::passes::{Outcome, Setup, all_passes};
 use crate::strategies::{Recipe, dtype, post_ops};
 
-/// How to run a problem.
-#[derive(Clone, Debug)]
-pub struct Setup {
-    pub input: DType,
-    pub output: DType,
-    pub bias: Option<DType>,
-    /// Of the source, the weights and the destination.
-    pub layouts: [Layout; 3],
-}
-
-impl Setup {
-    pub fn of(dtype: DType) -> Setup {
-        Setup { input: dtype, output: dtype, bias: Some(dtype), layouts: Default::default() }
-    }
-}
-
-macro_rules! configured {
-    ($builder:expr, $setup:expr, $isa:expr) => {{
-        let [src, weights, dst] = $setup.layouts.clone();
-        $builder
-            .dtype($setup.input)
-            .output_dtype($setup.output)
-            .src(src)
-            .weights(weights)
-            .dst(dst)
-            .max_isa($isa)
-    }};
-}
-
-/// One pass's outputs, each with its right values.
-pub struct Outcome {
-    pub info: PlanInfo,
-    pub outputs: Vec<(Guarded, Vec<f64>)>,
-}
-
-impl Outcome {
-    #[track_caller]
-    pub fn check(&self) {
-        self.outputs
-            .iter()
-            .for_each(|(actual, expected)| actual.assert_near(expected, 1e-5, &self.info));
-    }
-}
-
-pub fn forward(conv: &Conv, setup: &Setup, recipe: Option<&Recipe>, isa: Isa) -> Outcome {
-    let dims = conv.dst_dims().unwrap();
-    let (steps, operands, sums) = recipe.map(|recipe| recipe.build(&dims)).unwrap_or_default();
-    let builder = configured!(conv.forward(), setup, isa).post_ops(steps.clone());
-    let plan =
-        setup.bias.into_iter().fold(builder, |builder, dtype| builder.bias(dtype)).plan().unwrap();
-    assert_eq!(plan.info().isa(), isa);
-    let (src, weights) =
-        (Guarded::random(plan.src_desc(), 1), Guarded::random(plan.weights_desc(), 2));
-    let bias = plan.bias_desc().map(|desc| Guarded::random(desc, 3));
-    let operands: Vec<_> =
-        operands.iter().zip(10..).map(|(desc, seed)| Guarded::random(desc, seed)).collect();
-    let (mut dst, before) = if sums {
-        Guarded::random(plan.dst_desc(), 4)
-    } else {
-        (Guarded::poisoned(plan.dst_desc()), vec![])
-    };
-    let (views, mut scratch) =
-        (operands.iter().map(|operand| operand.0.view()).collect::<Vec<_>>(), scratch(plan.info()));
-    let extras = Extras::new().operands(&views).scratch(&mut scratch);
-    plan.execute_with(
-        src.0.view(),
-        weights.0.view(),
-        bias.as_ref().map(|bias| bias.0.view()),
-        dst.view_mut(),
-        extras,
-    )
-    .unwrap();
-
-    let mut expected =
-        reference::conv_forward(conv, &src.1, &weights.1, bias.as_ref().map(|bias| &bias.1[..]))
-            .unwrap();
-    let operands: Vec<_> = operands.iter().map(|operand| &operand.1[..]).collect();
-    reference::post_ops(&steps, &mut expected, &dims, &before, &operands).unwrap();
-    Outcome { info: plan.info().clone(), outputs: vec![(dst, expected)] }
-}
-
-pub fn backward_data(conv: &Conv, setup: &Setup, isa: Isa) -> Outcome {
-    let plan = configured!(conv.backward_data(), setup, isa).plan().unwrap();
-    let (diff_dst, weights) =
-        (Guarded::random(plan.dst_desc(), 5), Guarded::random(plan.weights_desc(), 2));
-    let (mut diff_src, mut scratch) = (Guarded::poisoned(plan.src_desc()), scratch(plan.info()));
-    plan.execute_with(
-        diff_dst.0.view(),
-        weights.0.view(),
-        diff_src.view_mut(),
-        Extras::new().scratch(&mut scratch),
-    )
-    .unwrap();
-    let expected = reference::conv_backward_data(conv, &diff_dst.1, &weights.1).unwrap();
-    Outcome { info: plan.info().clone(), outputs: vec![(diff_src, expected)] }
-}
-
-pub fn backward_weights(conv: &Conv, setup: &Setup, isa: Isa) -> Outcome {
-    let builder = configured!(conv.backward_weights(), setup, isa);
-    let plan =
-        setup.bias.into_iter().fold(builder, |builder, dtype| builder.bias(dtype)).plan().unwrap();
-    let (src, diff_dst) =
-        (Guarded::random(plan.src_desc(), 1), Guarded::random(plan.dst_desc(), 5));
-    let (mut diff_weights, mut diff_bias) =
-        (Guarded::poisoned(plan.weights_desc()), plan.bias_desc().map(Guarded::poisoned));
-    let mut scratch = scratch(plan.info());
-    let (bias, extras) =
-        (diff_bias.as_mut().map(Guarded::view_mut), Extras::new().scratch(&mut scratch));
-    plan.execute_with(src.0.view(), diff_dst.0.view(), diff_weights.view_mut(), bias, extras)
-        .unwrap();
-    let mut outputs =
-        vec![(diff_weights, reference::conv_backward_weights(conv, &src.1, &diff_dst.1).unwrap())];
-    outputs.extend(diff_bias.map(|bias| {
-        (bias, reference::bias_gradient(&diff_dst.1, plan.dst_desc().dims(), 1).unwrap())
-    }));
-    Outcome { info: plan.info().clone(), outputs }
-}
-
 pub fn all_passes(conv: &Conv, setup: &Setup, recipe: Option<&Recipe>, isa: Isa) -> [Outcome; 3] {
-    [
-        forward(conv, setup, recipe, isa),
-        backward_data(conv, setup, isa),
-        backward_weights(conv, setup, isa),
-    ]
+    all_passes!(
+        conv,
+        setup,
+        recipe,
+        isa,
+        1,
+        [conv_forward, conv_backward_data, conv_backward_weights]
+    )
 }
 
 pub fn check(conv: &Conv, setup: &Setup, recipe: Option<&Recipe>) {
@@ -205,6 +91,138 @@ proptest! {
     #[test]
     fn depthwise(conv in problem((1..=70usize).prop_map(|groups| [groups, 1, 1]), axes()), setup in setup(), recipe in post_ops()) {
         check(&conv, &setup, Some(&recipe));
+    }
+
+    #[test]
+    fn small_groups(conv in problem([1..=9usize, 1..=9, 1..=9], axes()), setup in setup(), recipe in post_ops()) {
+        check(&conv, &setup, Some(&recipe));
+    }
+}
+
+fn dense_channels() -> impl Strategy<Value = [usize; 3]> {
+    let channels = || prop_oneof![1..=5usize, 6..=36usize, select(&[16, 32, 49, 64, 70, 130][..])];
+    (select(&[1, 1, 1, 2, 3][..]), channels(), channels()).prop_map(<[usize; 3]>::from)
+}
+
+/// Keeps the reference quick.
+fn is_small(conv: &Conv) -> bool {
+    let plan = conv.forward().plan().unwrap();
+    plan.weights_desc().element_count() * plan.dst_desc().element_count()
+        / plan.dst_desc().dims()[1]
+        < 3_000_000
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
+proptest! {
+    #![proptest_config(cases(200))]
+
+    #[test]
+    fn dense(conv in problem(dense_channels(), axes()).prop_filter("small", is_small), setup in setup(), recipe in post_ops()) {
+        check(&conv, &setup, Some(&recipe));
+    }
+
+    #[test]
+    fn winograd(
+        conv in problem(dense_channels(), [1..=14usize, 1..=14].prop_flat_map(|sizes| sizes.map(|size| (Just(size), Just(3), Just(1), Just(1), [0..4usize, 0..4], Just(0)))).prop_map(Vec::from))
+            .prop_filter("small", is_small),
+        setup in setup(),
+        recipe in post_ops(),
+    ) {
+        check(&conv.algorithm(Algorithm::Winograd), &setup, Some(&recipe));
+    }
+
+    /// `<conv(x, w), dy> = <x, dx> = <w, dw>`, which needs no reference.
+    #[test]
+    fn the_passes_are_adjoint(conv in problem(dense_channels(), axes()).prop_filter("small", is_small)) {
+        let passes = all_passes(&conv, &Setup { bias: None, ..Setup::of(DType::F32) }, None, *isas().last().unwrap());
+        let [dst, diff_src, diff_weights] = passes.map(|pass| pass.outputs[0].0.values());
+        // The seeds with which `all_passes` fills `diff_dst`, the source and the weights.
+        let sums = [(&dst, 5), (&diff_src, 1), (&diff_weights, 2)].map(|(output, seed)| dot(output, &values(output.len(), seed)));
+        let slack = 1e-4 * dot(&dst, &dst).sqrt().max(1.0);
+        prop_assert!((sums[0] - sums[1]).abs() < slack && (sums[0] - sums[2]).abs() < slack, "{sums:?}");
+    }
+}
+
+#[test]
+fn large_dense_layers_are_cut_into_stages_blocks_and_splits() {
+    let winograd = |conv: Conv| conv.padding([1, 1]).algorithm(Algorithm::Winograd);
+    for conv in [
+        Conv::new([2, 1200, 3, 4], [70, 1200, 1, 2]),
+        Conv::new([2, 150, 6, 6], [300, 150, 3, 3]).padding([1, 1]).algorithm(Algorithm::Direct),
+        Conv::transposed([2, 330, 3, 4], [20, 330, 4, 4]).stride([2, 2]),
+        Conv::new([3, 10, 40, 40], [20, 10, 1, 1]),
+        Conv::new([1, 6, 1100], [5, 6, 1000]).padding([200]),
+        Conv::new([1, 40, 600], [2, 40, 500]),
+        winograd(Conv::new([1, 530, 5, 4], [70, 530, 3, 3])),
+        winograd(Conv::new([3, 6, 30, 34], [9, 6, 3, 3])),
+    ] {
+        check(&conv, &Setup::of(DType::F32), None);
+        check(&conv, &Setup::of(DType::Bf16), None);
+    }
+}
+
+#[test]
+fn prepared_weights_give_the_same_bits() {
+    for (isa, algorithm) in
+        isas().into_iter().flat_map(|isa| [(isa, Algorithm::Direct), (isa, Algorithm::Winograd)])
+    {
+        let conv =
+            Conv::new([1, 2 * 140, 5, 6], [2 * 70, 140, 3, 3]).groups(2).algorithm(algorithm);
+        let plan = conv.forward().max_isa(isa).plan().unwrap();
+        let (src, (weights, taps)) =
+            (Guarded::random(plan.src_desc(), 1).0, Guarded::random(plan.weights_desc(), 2));
+        let [mut expected, mut actual] = [(); 2].map(|()| Guarded::poisoned(plan.dst_desc()));
+        plan.execute(src.view(), weights.view(), None, expected.view_mut()).unwrap();
+        let prepared =
+            plan.prepare(Guarded::new(&desc(&[140, 140, 3, 3], "oihw"), &taps).view()).unwrap();
+        prepared.execute(src.view(), None, actual.view_mut()).unwrap();
+        assert_eq!(actual.values(), expected.values());
+    }
+}
+
+#[test]
+fn any_needs_no_reorder_and_weights_suit_every_input_size() {
+    for dtype in [DType::F32, DType::Bf16] {
+        for (weights, groups) in [
+            ([64, 1, 3, 3], 64),
+            ([96, 64, 1, 1], 1),
+            ([64, 64, 3, 3], 1),
+            ([64, 4, 3, 3], 16),
+            ([3, 64, 3, 3], 1),
+        ] {
+            let conv = |size| Conv::new([2, 64, size, size], weights).groups(groups);
+            macro_rules! assert_plans {
+                ($($pass:ident),*) => {$(
+                    let [small, large] = [3, 60].map(|size| conv(size).$pass().dtype(dtype).plan().unwrap());
+                    assert_eq!([large.src_desc().tag(), large.dst_desc().tag()], ["acdb"; 2]);
+                    assert!(large.info().reorders().is_empty());
+                    assert_eq!(small.weights_desc(), large.weights_desc());
+                )*};
+            }
+            assert_plans!(forward, backward_data, backward_weights);
+        }
+    }
+}
+
+#[test]
+fn scratch_does_not_grow_with_the_batch() {
+    for (weights, groups) in
+        [([64, 1, 3, 3], 64), ([64, 1, 7, 7], 64), ([96, 64, 1, 1], 1), ([64, 64, 3, 3], 1)]
+    {
+        for tag in ["acdb", "abcd"] {
+            let scratch = |batch| {
+                let conv = Conv::new([batch, 64, 56, 56], weights).groups(groups);
+                [
+                    conv.forward().activations(tag).plan().unwrap().info().scratch_bytes(),
+                    conv.backward_data().activations(tag).plan().unwrap().info().scratch_bytes(),
+                    conv.backward_weights().activations(tag).plan().unwrap().info().scratch_bytes(),
+                ]
+            };
+            assert_eq!(scratch(32), scratch(3200));
+        }
     }
 }
 

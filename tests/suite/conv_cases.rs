@@ -1,10 +1,11 @@
 //! Small convolutions that other libraries got wrong.
 
 use anydnn::memory::{DType, MemoryDesc, View};
-use anydnn::primitive::{Activation, Conv, PostOps};
+use anydnn::primitive::{Activation, Algorithm, Conv, PostOps};
 
-use crate::common::{Guarded, desc, isas, values};
-use crate::conv::{Setup, check};
+use crate::common::{Guarded, desc, isas, on_threads, values};
+use crate::conv::check;
+use crate::passes::Setup;
 
 fn filled(desc: &MemoryDesc, values: &[f32]) -> Guarded {
     Guarded::new(
@@ -63,6 +64,80 @@ fn block_tails() {
             &[1.0],
             [&[], &[], &[4.0, 6.0, 6.0, 6.0, 9.0, 9.0, 6.0, 9.0, 9.0], &[9.0]],
         );
+    }
+}
+
+#[test]
+fn fewer_channels_than_a_block() {
+    let conv = Conv::new([32, 4, 32, 32], [8, 4, 1, 1]).stride([2, 2]);
+    for threads in [1, 3] {
+        on_threads(threads, || expect(&conv, &[1.0], &[1.0], [&[4.0], &[], &[8192.0], &[8192.0]]));
+    }
+}
+
+#[test]
+fn the_layout_is_never_guessed_from_strides() {
+    let conv = Conv::new([1, 4, 4, 4], [2, 4, 3, 3]).padding([1, 1]);
+    for tag in ["abcd", "acdb"] {
+        check(
+            &conv,
+            &Setup { layouts: [tag.into(), "any".into(), tag.into()], ..Setup::of(DType::F32) },
+            None,
+        );
+    }
+}
+
+#[test]
+fn axes_of_size_one_with_huge_padding() {
+    let conv = Conv::new([2, 64, 1, 1], [1, 64, 125, 1]).stride([2, 2]).padding([63, 63]);
+    assert_eq!(conv.dst_dims().unwrap(), [2, 1, 2, 64]);
+    let src = MemoryDesc::strided([2, 64, 1, 1], DType::F32, [64, 1, 64, 64], 0).unwrap();
+    check(
+        &conv,
+        &Setup { layouts: [src.into(), "any".into(), "any".into()], ..Setup::of(DType::F32) },
+        None,
+    );
+}
+
+#[test]
+fn padding_beyond_the_kernel() {
+    let conv = Conv::new([5, 2, 11, 14], [3, 2, 3, 3]).padding([4, 4]);
+    assert_eq!(conv.dst_dims().unwrap(), [5, 3, 17, 20]);
+    check(&conv, &Setup::of(DType::F32), None);
+    check(&conv.algorithm(Algorithm::Winograd), &Setup::of(DType::F32), None);
+}
+
+#[test]
+fn expanded_weights() {
+    let expanded = desc(&[1, 1, 1, 1], "abcd").broadcast([2, 1, 1, 1]).unwrap();
+    let plan = Conv::new([1, 1, 1, 1], [2, 1, 1, 1]).forward().weights(&expanded).plan().unwrap();
+    let mut dst = Guarded::poisoned(plan.dst_desc());
+    plan.execute(
+        filled(plan.src_desc(), &[1.0]).view(),
+        View::new(&expanded, &[1.0f32]).unwrap(),
+        None,
+        dst.view_mut(),
+    )
+    .unwrap();
+    assert_eq!(dst.values(), [1.0, 1.0]);
+}
+
+#[cfg(target_pointer_width = "64")]
+#[test]
+fn sizes_past_32_bits() {
+    let wide = Conv::new([1, 28, 514, 514, 256], [12, 28, 1, 1, 1]);
+    assert_eq!(wide.forward().plan().unwrap().src_desc().size_bytes(), 28 * 514 * 514 * 256 * 4);
+    let long = Conv::new([10, 32, 81, 980], [32, 32, 21, 11]).stride([2, 1]).padding([10, 5]);
+    assert_eq!(long.forward().plan().unwrap().dst_desc().size_bytes(), 10 * 32 * 41 * 980 * 4);
+    for conv in [wide, long] {
+        let scratch = on_threads(2, || {
+            [
+                conv.forward().plan().unwrap().info().scratch_bytes(),
+                conv.backward_data().plan().unwrap().info().scratch_bytes(),
+                conv.backward_weights().plan().unwrap().info().scratch_bytes(),
+            ]
+        });
+        assert!(scratch.iter().all(|&bytes| bytes < 4 << 20), "{scratch:?}");
     }
 }
 
@@ -130,7 +205,7 @@ fn long_bf16_sums_stay_in_f32() {
 
 #[test]
 fn an_empty_batch_has_zero_gradients() {
-    for (groups, kernel) in [(20, 3), (20, 5)] {
+    for (groups, kernel) in [(20, 3), (20, 5), (1, 3), (5, 1)] {
         let conv = Conv::new([0, 20, 6, 6], [20, 20 / groups, kernel, kernel]).groups(groups);
         expect(&conv, &[1.0], &[1.0], [&[1.0], &[1.0], &[0.0], &[0.0]]);
         check(
@@ -146,11 +221,15 @@ fn an_empty_batch_has_zero_gradients() {
 
 #[test]
 fn every_option_differs_on_every_axis() {
-    let (src, weights) = ([2, 18, 7, 9, 11], [18, 1, 2, 3, 4]);
-    for conv in [Conv::new(src, weights), Conv::transposed(src, weights).output_padding([2, 1, 0])]
-    {
+    for (groups, transposed) in [(18, false), (18, true), (2, false), (2, true)] {
+        let (src, weights) = ([2, 18, 7, 9, 11], [18, 18 / groups, 2, 3, 4]);
+        let conv = if transposed {
+            Conv::transposed(src, weights).output_padding([2, 1, 0])
+        } else {
+            Conv::new(src, weights)
+        };
         let conv = conv
-            .groups(18)
+            .groups(groups)
             .stride([3, 1, 2])
             .dilation([1, 2, 3])
             .padding_per_side([0, 1, 2], [3, 4, 5]);

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anydnn::memory::{Buffer, DType};
-use anydnn_cli::case::Case;
+use anydnn_cli::case::{Case, Driver};
 use anydnn_cli::job::{Data, Job};
 use anydnn_cli::timing::{Samples, median};
 use anyhow::{Result, ensure};
 
-use crate::onednn;
+use crate::{blas, onednn};
 
 const ROUNDS: usize = 7;
 const TURN: Duration = Duration::from_millis(15);
@@ -82,7 +82,21 @@ fn peers(case: &Case, ours: &Ours) -> Result<(Vec<Box<dyn Contender>>, f32)> {
         ));
     }
     let inputs = ours.data.inputs.iter().map(Buffer::to_values).collect::<Result<Vec<_>, _>>()?;
-    Ok((vec![Box::new(onednn::Primitive::new(case, &ours.job, &inputs)?)], 2e-4))
+    let mut peers: Vec<Box<dyn Contender>> =
+        vec![Box::new(onednn::Primitive::new(case, &ours.job, &inputs)?)];
+    if case.driver == Driver::Matmul
+        && case.tags.iter().all(|tag| tag.as_deref() == Some("abx"))
+        && case.bias_dtype.is_none()
+    {
+        let dims = anydnn_cli::problem::matmul_dims(&case.descriptor)?;
+        let batch = |tensor: usize| &dims[tensor][..dims[tensor].len() - 2];
+        peers.extend(if batch(0) == batch(1) {
+            blas::contenders(&dims, &inputs)?
+        } else {
+            Vec::new()
+        });
+    }
+    Ok((peers, 2e-4))
 }
 
 fn check_agreement(ours: &dyn Contender, peer: &dyn Contender, tolerance: f32) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Times anydnn beside its peers, on the same data and in turns, after checking that they agree.
 
+mod blas;
 mod contest;
 mod machine;
 mod onednn;
+mod overhead;
 mod suites;
 
 use std::process::Command;
@@ -41,6 +43,11 @@ fn main() -> Result<()> {
             ];
             let mut child = Command::new(std::env::current_exe()?);
             child.args(&words).envs(variables.map(|name| (name, count)));
+            // OpenBLAS goes by a CPU's name, and falls back to AVX2 on those that it does not know.
+            if std::env::var_os("OPENBLAS_CORETYPE").is_none() && anydnn::Isa::Avx512.is_available()
+            {
+                child.env("OPENBLAS_CORETYPE", "SkylakeX");
+            }
             ensure!(child.status()?.success(), "the run on {count} thread(s) failed");
         }
         return Ok(());
@@ -58,6 +65,9 @@ fn main() -> Result<()> {
     for (title, mut cases) in suites::select(&words)? {
         cases.retain(|case| case.to_string().contains(&only));
         contest::run_suite(&title, &cases)?;
+        if title == "overhead" {
+            overhead::run()?;
+        }
     }
     Ok(())
 }

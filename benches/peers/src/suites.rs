@@ -7,12 +7,28 @@ use anyhow::{Context, Result};
 /// Each suite's name and arguments. `@name` is a file of `benches/suites`.
 pub const SUITES: &[(&str, &str)] = &[
     ("headline", "--conv PASSES LAST HEADLINE --deconv PASSES LAST HEADLINE"),
+    (
+        "headline-bf16",
+        "--conv PASSES --dt=bf16 LAST HEADLINE --deconv PASSES --dt=bf16 LAST HEADLINE",
+    ),
     ("depthwise", "--conv PASSES LAST @depthwise"),
     ("depthwise-any", "--conv PASSES @depthwise"),
     (
         "reorder",
         "--reorder --stag=abcd --dtag=acdb,aBcd16b 96x960x7x7 --stag=acdb,aBcd16b --dtag=abcd 96x960x7x7",
     ),
+    ("matmul", "--matmul --stag=abx --wtag=abx --dtag=abx @matmul"),
+    ("matmul-packed", "--matmul --stag=abx --dtag=abx @matmul"),
+    ("matmul-bf16", "--matmul --dt=bf16 --stag=abx --wtag=abx --dtag=abx @matmul"),
+    ("overhead", "--matmul"),
+    ("conv", "--conv PASSES LAST @conv"),
+    ("conv-any", "--conv PASSES @conv"),
+    ("conv-plain", "--conv PASSES --stag=abx --dtag=abx @conv"),
+    ("conv-bf16", "--conv PASSES --dt=bf16 LAST @conv"),
+    ("deconv", "--deconv PASSES LAST @deconv"),
+    ("deconv-any", "--deconv PASSES @deconv"),
+    ("deconv-plain", "--deconv PASSES --stag=abx --dtag=abx @deconv"),
+    ("deconv-bf16", "--deconv PASSES --dt=bf16 LAST @deconv"),
 ];
 
 fn expand(word: &str) -> Vec<String> {

@@ -1,19 +1,21 @@
 //! Jobs for the primitives that have weights, a bias and three passes.
 
-use anydnn::memory::{Buffer, View};
-use anydnn::primitive::Extras;
+use std::sync::OnceLock;
+
+use anydnn::memory::{Buffer, View, ViewMut};
+use anydnn::primitive::{ConvPlan, Extras, Forward, Linear, LinearPlan};
 use anydnn::reference;
 use anyhow::{Result, ensure};
 
 use super::{Job, Slot};
-use crate::case::{Case, Driver};
+use crate::case::{Case, Direction, Driver};
 use crate::post_ops::{self, Chain};
-use crate::problem::ConvProblem;
+use crate::problem::{self, ConvProblem};
 
-/// Plans `$layer`'s pass for `$case`. `$configure` adds the primitive's own options to a builder.
+/// Plans `$layer`'s pass for `$case`.
 macro_rules! layer_job {
-    ($case:expr, $layer:expr, $configure:expr, $dst_dims:expr, $channel_axis:expr, $products:expr,
-     [$forward:path, $backward_data:path, $backward_weights:path]) => {{
+    ($case:expr, $layer:expr, $dst_dims:expr, $channel_axis:expr, $products:expr,
+     [$forward:path, $backward_data:path, $backward_weights:path], $executor:expr) => {{
         let (case, layer, dims, channel_axis): (&Case, _, Vec<usize>, usize) =
             ($case, $layer, $dst_dims, $channel_axis);
         let written = case.direction.written();
@@ -30,7 +32,7 @@ macro_rules! layer_job {
         macro_rules! configured {
             ($builder:expr) => {{
                 let builder = $builder.dtype(dtype).output_dtype(case.dtypes[written]);
-                $configure(builder.src(case.tag(0)).weights(case.tag(1)).dst(case.tag(2)))
+                builder.src(case.tag(0)).weights(case.tag(1)).dst(case.tag(2))
             }};
         }
         macro_rules! with_bias {
@@ -109,6 +111,7 @@ macro_rules! layer_job {
                 inputs.extend(plan.bias_desc().map(|desc| Slot::new("bias", desc)));
                 let first_operand = inputs.len();
                 inputs.extend(operand_slots(&operands));
+                let execute = $executor(plan.clone());
                 job!(
                     plan,
                     inputs,
@@ -116,12 +119,12 @@ macro_rules! layer_job {
                     move |inputs, outputs| {
                         let (bias, operands) =
                             (bias.map(|_| inputs[2].view()), views(&inputs[first_operand..]));
-                        plan.execute_with(
-                            inputs[0].view(),
-                            inputs[1].view(),
+                        let extras = Extras::new().operands(&operands);
+                        execute(
+                            [inputs[0].view(), inputs[1].view()],
                             bias,
                             outputs[0].view_mut(),
-                            Extras::new().operands(&operands),
+                            extras,
                         )
                     },
                     move |inputs, before| {
@@ -154,15 +157,66 @@ pub(super) fn slices(values: &[Vec<f32>]) -> Vec<&[f32]> {
     values.iter().map(Vec::as_slice).collect()
 }
 
+/// Runs a forward pass on the source and the weights, the bias and the destination.
+trait Executor:
+    Fn([View<'_>; 2], Option<View<'_>>, ViewMut<'_>, Extras<'_>) -> anydnn::Result<()>
+{
+}
+
+impl<F: Fn([View<'_>; 2], Option<View<'_>>, ViewMut<'_>, Extras<'_>) -> anydnn::Result<()>> Executor
+    for F
+{
+}
+
+/// If it `prepares`, it keeps the weights of its first call.
+fn conv_executor(plan: ConvPlan<Forward>, prepares: bool) -> impl Executor {
+    let prepared = OnceLock::new();
+    move |[src, weights]: [View<'_>; 2],
+          bias: Option<View<'_>>,
+          dst: ViewMut<'_>,
+          extras: Extras<'_>| match prepares {
+        true => prepared
+            .get_or_init(|| plan.prepare(weights))
+            .as_ref()
+            .map_err(Clone::clone)?
+            .execute_with(src, bias, dst, extras),
+        false => plan.execute_with(src, weights, bias, dst, extras),
+    }
+}
+
+fn linear_executor(plan: LinearPlan<Forward>) -> impl Executor {
+    move |[src, weights]: [View<'_>; 2],
+          bias: Option<View<'_>>,
+          dst: ViewMut<'_>,
+          extras: Extras<'_>| plan.execute_with(src, weights, bias, dst, extras)
+}
+
 pub(super) fn conv(case: &Case) -> Result<Job> {
     let problem = ConvProblem::parse(&case.descriptor, case.driver == Driver::Deconv, case.batch)?;
     layer_job!(
         case,
-        problem.to_conv(),
-        std::convert::identity,
+        problem.to_conv().algorithm(case.algorithm),
         problem.to_conv().dst_dims()?,
         1,
         problem.products(),
-        [reference::conv_forward, reference::conv_backward_data, reference::conv_backward_weights]
+        [reference::conv_forward, reference::conv_backward_data, reference::conv_backward_weights],
+        |plan| conv_executor(plan, case.direction == Direction::Inference)
+    )
+}
+
+pub(super) fn inner_product(case: &Case) -> Result<Job> {
+    let [batch, inputs, outputs] = problem::inner_product_sizes(&case.descriptor, case.batch)?;
+    layer_job!(
+        case,
+        Linear::new([batch, inputs], [outputs, inputs]),
+        vec![batch, outputs],
+        1,
+        batch as f64 * inputs as f64 * outputs as f64,
+        [
+            reference::linear_forward,
+            reference::linear_backward_data,
+            reference::linear_backward_weights
+        ],
+        linear_executor
     )
 }

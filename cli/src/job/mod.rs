@@ -1,6 +1,7 @@
 //! A planned case behind one interface, whatever its primitive.
 
 mod layer;
+mod matmul;
 
 use anydnn::memory::{Buffer, MemoryDesc};
 use anydnn::primitive::{PlanInfo, Reorder};
@@ -52,6 +53,8 @@ impl Job {
     pub fn plan(case: &Case) -> Result<Job> {
         match case.driver {
             Driver::Conv | Driver::Deconv => layer::conv(case),
+            Driver::Matmul => matmul::matmul(case),
+            Driver::InnerProduct => layer::inner_product(case),
             Driver::Reorder => reorder(case),
         }
     }

@@ -2,7 +2,8 @@
 
 mod conv;
 
-use anyhow::{Context, Result, bail};
+use anydnn::primitive::Matmul;
+use anyhow::{Context, Result, bail, ensure};
 pub use conv::{ConvAxis, ConvProblem};
 
 /// The descriptor without its name, which starts at the first `n`.
@@ -41,4 +42,39 @@ pub fn dims(descriptor: &str) -> Result<Vec<usize>> {
             size.parse().ok().with_context(|| format!("expected dims such as 2x3x4, got {text:?}"))
         })
         .collect()
+}
+
+/// The dims of the source, the weights and the destination in a descriptor such as `8x3:3x5`.
+pub fn matmul_dims(descriptor: &str) -> Result<[Vec<usize>; 3]> {
+    let tensors = without_name(descriptor).split(':').map(dims).collect::<Result<Vec<_>>>()?;
+    ensure!(
+        (2..=3).contains(&tensors.len()),
+        "expected MxK:KxN, with optional batch axes and an optional :MxN"
+    );
+    let dst = Matmul::new(&tensors[0], &tensors[1]).dst_dims()?;
+    ensure!(
+        tensors.get(2).is_none_or(|given| *given == dst),
+        "the product has dims {dst:?}, not {:?}",
+        tensors[2]
+    );
+    Ok([tensors[0].clone(), tensors[1].clone(), dst])
+}
+
+/// The batch and the numbers of input and output features in a descriptor such as `mb8ic3oc5`.
+/// Spatial sizes count as input features. A `batch` other than 0 replaces its own.
+pub fn inner_product_sizes(descriptor: &str, batch: usize) -> Result<[usize; 3]> {
+    let [own_batch, inputs, outputs, d, h, w] =
+        values(descriptor, ["mb", "ic", "oc", "id", "ih", "iw"])?;
+    let (inputs, outputs) = inputs.zip(outputs).context("ic and oc must be given")?;
+    let (h, w) = (h.or(d), w.or(h).or(d));
+    let inputs = [d, h, w]
+        .into_iter()
+        .flatten()
+        .try_fold(inputs, i64::checked_mul)
+        .context("there are too many input features")?;
+    Ok([
+        if batch > 0 { batch } else { own_batch.unwrap_or(2) as usize },
+        inputs as usize,
+        outputs as usize,
+    ])
 }

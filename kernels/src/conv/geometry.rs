@@ -230,6 +230,31 @@ impl Phase {
         inside(self.position(output, 0), self.per_tap, count, self.read_size)
     }
 
+    /// The outputs whose positions are among `written`.
+    #[inline]
+    pub fn outputs_in(&self, written: &Range<usize>) -> Range<usize> {
+        let Progression { first, step, count } = self.written;
+        inside(first as isize - written.start as isize, step, count, written.len())
+    }
+
+    /// Cuts `outputs` into runs whose taps that are not padding are the same, and gives both.
+    pub fn spans(self, mut outputs: Range<usize>) -> impl Iterator<Item = [Range<usize>; 2]> {
+        std::iter::from_fn(move || {
+            let first = outputs.next()?;
+            let taps = self.inside(first, self.taps);
+            // A run ends when a tap leaves the input at its end, or another enters at its start.
+            let until = |tap: Option<usize>, edge: usize| {
+                tap.map_or(usize::MAX, |tap| {
+                    ((edge as isize - self.position(first, tap)) as usize).div_ceil(self.per_output)
+                })
+            };
+            let len =
+                until(taps.start.checked_sub(1), 0).min(until(taps.clone().last(), self.read_size));
+            outputs.start = outputs.end.min(first.saturating_add(len));
+            Some([first..outputs.start, taps])
+        })
+    }
+
     /// The same outputs in phases whose windows start a whole number of taps apart, so that
     /// dilation is gone: each is a dense convolution over every `per_tap`th position.
     pub fn undilated(mut self) -> impl Iterator<Item = Phase> {
@@ -273,10 +298,13 @@ mod tests {
     fn products(phases: &[Phase], written: usize) -> Vec<[usize; 3]> {
         let (mut products, mut positions) = (Vec::new(), Vec::new());
         for phase in phases {
-            for output in 0..phase.written.count {
+            let spans = phase.spans(0..phase.written.count);
+            for (output, taps) in
+                spans.flat_map(|[outputs, taps]| outputs.map(move |at| (at, taps.clone())))
+            {
                 let at = phase.written.at(output);
                 positions.push(at);
-                for tap in phase.inside(output, phase.taps) {
+                for tap in taps {
                     products.push([at, phase.position(output, tap) as usize, phase.weight(tap)]);
                 }
             }

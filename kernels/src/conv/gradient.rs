@@ -83,10 +83,7 @@ impl Splits<'_> {
         let (pixels, columns) = (share.of(image.pixels()), columns.of(image.channels));
         let at = split * image.channels;
         // SAFETY: the caller's promise; different shares are disjoint.
-        let SliceMut::F32(sums) = (unsafe { sums.part(at + columns.start..at + columns.end) })
-        else {
-            unreachable!("partial sums are f32")
-        };
+        let sums = unsafe { sums.f32_part(at + columns.start..at + columns.end) };
         if first {
             sums.fill(0.0);
         }
@@ -101,10 +98,7 @@ impl Splits<'_> {
     #[allow(clippy::mut_from_ref)]
     pub unsafe fn copy(&self, split: usize, len: usize, range: Range<usize>) -> &mut [f32] {
         // SAFETY: the caller's promise.
-        match unsafe { self.weights.part(split * len + range.start..split * len + range.end) } {
-            SliceMut::F32(part) => part,
-            SliceMut::Bf16(_) => unreachable!("partial sums are f32"),
-        }
+        unsafe { self.weights.f32_part(split * len + range.start..split * len + range.end) }
     }
 }
 

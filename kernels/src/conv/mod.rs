@@ -4,10 +4,13 @@
 //! its weights have the logical shape `[group, written channel, read channel, taps]`. For a weight
 //! gradient, "read" means the convolution's input and "written" its output.
 
+mod blocks;
+mod dense;
 mod depthwise;
-mod geometry;
+pub(crate) mod geometry;
 mod gradient;
 mod grid;
+mod winograd;
 
 use std::fmt::Debug;
 
@@ -24,6 +27,24 @@ pub enum WeightsLayout {
     GroupLines,
     /// `[read channel][taps][group][written channel]`.
     ChannelsLast,
+    /// `[group][written channel / 16][taps][read channel][16 written channels]`.
+    Panels {
+        /// Whether each two read channels are side by side, innermost.
+        pairs: bool,
+    },
+    /// `[group][written channel][taps][read channel]`, for a few written channels.
+    Rows,
+}
+
+/// How to multiply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    /// Whichever is faster.
+    Auto,
+    /// Every product of the definition.
+    Direct,
+    /// Winograd's F(4x4, 3x3).
+    Winograd,
 }
 
 /// What a kernel is built for.
@@ -37,6 +58,8 @@ pub struct Problem {
     pub direction: Direction,
     /// The type of both inputs.
     pub kind: Kind,
+    /// The kernels that may take it.
+    pub algorithm: Algorithm,
 }
 
 impl Problem {
@@ -72,6 +95,8 @@ pub struct DataCall<'a> {
     pub input: Slice<'a>,
     /// The weights, in the kernel's layout.
     pub weights: Slice<'a>,
+    /// What [`DataKernel::prepare`] made of them, or nothing.
+    pub prepared: &'a [f32],
     /// The activations to write.
     pub output: SliceMut<'a>,
     /// Rows are pixels and columns are channels.
@@ -84,6 +109,12 @@ pub trait DataKernel: Debug + Send + Sync {
     fn weights_layout(&self) -> WeightsLayout;
     /// The scratch that `run` needs.
     fn scratch(&self) -> ScratchSize;
+    /// The length of what `prepare` makes; 0 if there is no work to save that way.
+    fn prepared_len(&self) -> usize {
+        0
+    }
+    /// Does ahead of time what `run` would do to the weights.
+    fn prepare(&self, _weights: Slice<'_>, _prepared: &mut [f32]) {}
     /// Computes the pass.
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>);
 }
@@ -102,18 +133,29 @@ impl<K> Candidate<K> {
     /// Tunes the kernel to `problem`.
     pub fn offer(&self, problem: &Problem) -> Offer<K> {
         problem.geometry.validate();
-        (self.build)(problem)
+        match (problem.algorithm, self.name == WINOGRAD) {
+            (Algorithm::Direct, true) => Err("the direct algorithm was asked for"),
+            (Algorithm::Winograd, false) => Err("Winograd was asked for"),
+            _ => (self.build)(problem),
+        }
     }
 }
+
+/// The name of the kernels that use [`Algorithm::Winograd`].
+pub const WINOGRAD: &str = "winograd";
 
 /// The kernels for forward and backward-data passes, the most specialized first.
 pub static DATA_KERNELS: &[Candidate<Box<dyn DataKernel>>] = &[
     Candidate { name: "depthwise", build: depthwise::Sliding::offer },
     Candidate { name: "depthwise_packed", build: depthwise::Packed::offer },
+    Candidate { name: WINOGRAD, build: winograd::Winograd::offer },
+    Candidate { name: "dense", build: dense::Dense::offer },
 ];
 
 /// The kernels for weight gradients, the most specialized first.
 pub static GRADIENT_KERNELS: &[Candidate<GradientKernel>] = &[
     Candidate { name: "depthwise", build: depthwise::SlidingGradient::offer },
     Candidate { name: "depthwise_packed", build: depthwise::PackedGradient::offer },
+    Candidate { name: WINOGRAD, build: winograd::WinogradGradient::offer },
+    Candidate { name: "dense", build: dense::DenseGradient::offer },
 ];

@@ -48,6 +48,31 @@ impl Plane {
         }))
     }
 
+    /// Copies out of an output, from `from_start` on, into f32.
+    ///
+    /// # Safety
+    /// Nothing else may write the elements that the plane covers.
+    pub unsafe fn copy_from_shared(
+        &self,
+        cpu: Cpu,
+        from: &Shared<'_>,
+        from_start: usize,
+        to: &mut [f32],
+    ) {
+        if self.layers.count == 0 || self.rows.count == 0 || self.columns.count == 0 {
+            return;
+        }
+        let range = from_start..from_start.saturating_add(self.reach_by(|turns| turns.from));
+        let to = to[..self.to_reach()].as_mut_ptr();
+        // SAFETY: both sides are checked to hold the plane.
+        dispatch!(narrow: cpu, simd => unsafe {
+            match from.kind() {
+                Kind::F32 => self.run(simd, from.pointer::<f32>(range), to),
+                Kind::Bf16 => self.run(simd, from.pointer::<u16>(range), to),
+            }
+        })
+    }
+
     /// # Safety
     /// As for each method below: both pointers must be valid for the whole plane.
     unsafe fn run<S, F, T>(self, simd: S, from: *const F, to: *mut T)

@@ -26,6 +26,22 @@ pub enum Activation {
 /// `0.5 (1 + tanh(u))` is `sigmoid(2u)`; these are the coefficients of `x` and `x³` in `2u`.
 const GELU_TANH: (f32, f32) = (1.595_769_2, 0.071_354_814);
 
+/// Compiles `$body` for each function, which keeps the choice out of its loops.
+macro_rules! specialized {
+    ($activation:expr, $function:ident => $body:expr) => {
+        specialized!(@ $activation, $function, $body, Clip(low, high) LeakyRelu(slope) GeluErf GeluTanh Silu HardSwish Sigmoid Tanh)
+    };
+    (@ $activation:expr, $function:ident, $body:expr, $($name:ident $(($($field:ident),*))?)*) => {
+        match $activation {
+            $(Activation::$name $(($($field),*))? => {
+                let $function = Activation::$name $(($($field),*))?;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use specialized;
+
 impl Activation {
     #[inline(always)]
     pub(crate) fn apply<S: Simd>(self, simd: S, x: S::V) -> S::V {
@@ -47,26 +63,51 @@ impl Activation {
         }
     }
 
+    /// The gradient of `x`, given that of the result. At a clip's bounds it is zero, so for a clip
+    /// the result can stand in for `x`.
+    #[inline(always)]
+    pub(crate) fn gradient<S: Simd>(self, simd: S, x: S::V, dy: S::V) -> S::V {
+        let (zero, one) = (simd.zero(), simd.splat(1.0));
+        match self {
+            Activation::Clip(low, high) => {
+                let below_high =
+                    if high < f32::INFINITY { x.if_less(simd.splat(high), dy, zero) } else { dy };
+                x.if_equal(x, simd.splat(low).if_less(x, below_high, zero), dy)
+            }
+            Activation::LeakyRelu(slope) => zero.if_less(x, dy, dy * simd.splat(slope)),
+            Activation::GeluErf => {
+                let (cdf, bell) = math::normal_cdf(simd, x);
+                dy * (x * bell).mul_add(simd.splat(0.398_942_3), cdf)
+            }
+            Activation::GeluTanh => {
+                let (linear, cubic) = (simd.splat(GELU_TANH.0), x * x * simd.splat(GELU_TANH.1));
+                let gate = math::sigmoid(simd, x * (linear + cubic));
+                dy * (x * gate * (one - gate)).mul_add(cubic.mul_add(simd.splat(3.0), linear), gate)
+            }
+            Activation::Silu => {
+                let gate = math::sigmoid(simd, x);
+                dy * gate * x.mul_add(one - gate, one)
+            }
+            Activation::HardSwish => {
+                let ramp = dy * x.mul_add(simd.splat(1.0 / 3.0), simd.splat(0.5));
+                simd.splat(-3.0).if_less(x, x.if_less(simd.splat(3.0), ramp, dy), zero)
+            }
+            Activation::Sigmoid => {
+                let y = math::sigmoid(simd, x);
+                dy * y * (one - y)
+            }
+            Activation::Tanh => {
+                let y = math::tanh(simd, x);
+                dy * (one - y * y)
+            }
+        }
+    }
+
     /// Applies the function to each of `values`, whose length is a multiple of the lanes.
     #[inline(always)]
     pub(crate) fn apply_to_all<S: Simd>(self, simd: S, values: &mut [f32]) {
-        // A loop for each function keeps the choice out of the loop.
-        macro_rules! all {
-            ($function:expr) => {
-                for chunk in values.chunks_exact_mut(S::LANES) {
-                    simd.write(chunk, $function.apply(simd, simd.read(chunk)));
-                }
-            };
-        }
-        match self {
-            Activation::Clip(low, high) => all!(Activation::Clip(low, high)),
-            Activation::LeakyRelu(slope) => all!(Activation::LeakyRelu(slope)),
-            Activation::GeluErf => all!(Activation::GeluErf),
-            Activation::GeluTanh => all!(Activation::GeluTanh),
-            Activation::Silu => all!(Activation::Silu),
-            Activation::HardSwish => all!(Activation::HardSwish),
-            Activation::Sigmoid => all!(Activation::Sigmoid),
-            Activation::Tanh => all!(Activation::Tanh),
-        }
+        specialized!(self, function => for chunk in values.chunks_exact_mut(S::LANES) {
+            simd.write(chunk, function.apply(simd, simd.read(chunk)));
+        })
     }
 }

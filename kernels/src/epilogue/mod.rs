@@ -12,11 +12,13 @@ use crate::data::{Shared, typed};
 use crate::simd::{Backend, Element, Simd, Vector, dispatch};
 use crate::{Cpu, Kind, LINE, Slice, SliceMut};
 pub use activation::Activation;
+pub(crate) use activation::specialized;
 
 /// Where an operand keeps the value for each element of the output.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Broadcast<'a> {
-    /// The size and stride of each digit of a row's index, least significant first.
+    /// The size and stride of each digit of a row's index, least significant first. The
+    /// sizes' product is the number of rows.
     pub rows: &'a [(usize, usize)],
     /// The stride between columns.
     pub column: usize,
@@ -121,6 +123,15 @@ impl Clip {
             [] => Some(Clip(None)),
             [PostOp::Activation(Activation::Clip(low, high))] => Some(Clip(Some((low, high)))),
             _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn apply_to_one(self, value: f32) -> f32 {
+        match self.0 {
+            Some((low, _)) if value < low => low,
+            Some((_, high)) if value > high => high,
+            _ => value,
         }
     }
 

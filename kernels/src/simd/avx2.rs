@@ -75,24 +75,36 @@ impl Avx2 {
         }
     }
 
-    /// Stores the first `bytes` of `value`, an even number below 16. Masked stores take tens of
+    /// Stores the first `bytes` of each value, an even number below 32. Masked stores take tens of
     /// cycles on AMD cores, so this goes in pieces.
     #[inline(always)]
-    unsafe fn store_bytes(self, mut to: *mut u8, bytes: usize, mut value: __m128i) {
-        // SAFETY: the pieces add up to `bytes`, which the caller grants.
-        unsafe {
-            if bytes & 8 != 0 {
-                _mm_storeu_si64(to, value);
-                (to, value) = (to.add(8), _mm_srli_si128::<8>(value));
-            }
-            if bytes & 4 != 0 {
-                _mm_storeu_si32(to, value);
-                (to, value) = (to.add(4), _mm_srli_si128::<4>(value));
-            }
-            if bytes & 2 != 0 {
-                _mm_storeu_si16(to, value);
-            }
+    unsafe fn store_pieces<const N: usize>(
+        self,
+        to: [*mut u8; N],
+        bytes: usize,
+        mut values: [__m256i; N],
+    ) {
+        macro_rules! piece {
+            ($size:literal, $store:ident, $value:ident => $rest:expr) => {
+                if bytes & $size != 0 {
+                    for i in 0..N {
+                        let $value = values[i];
+                        // SAFETY: the pieces add up to `bytes`, which the caller grants.
+                        unsafe {
+                            $store(
+                                to[i].add(bytes & !(2 * $size - 1)).cast(),
+                                _mm256_castsi256_si128($value),
+                            );
+                            values[i] = $rest;
+                        }
+                    }
+                }
+            };
         }
+        piece!(16, _mm_storeu_si128, value => _mm256_permute2x128_si256::<1>(value, value));
+        piece!(8, _mm_storeu_si64, value => _mm256_bsrli_epi128::<8>(value));
+        piece!(4, _mm_storeu_si32, value => _mm256_bsrli_epi128::<4>(value));
+        piece!(2, _mm_storeu_si16, value => value);
     }
 }
 
@@ -121,6 +133,37 @@ impl Vector for F32x8 {
         F32x8(unsafe {
             _mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0))
         })
+    }
+
+    #[inline(always)]
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x8(unsafe {
+            _mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0))
+        })
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x8(unsafe { _mm256_sqrt_ps(self.0) })
+    }
+
+    #[inline(always)]
+    fn split_exponent(self) -> (Self, Self) {
+        // SAFETY: a vector exists only where its instructions do.
+        unsafe {
+            let fraction =
+                _mm256_and_ps(self.0, _mm256_castsi256_ps(_mm256_set1_epi32(0x007f_ffff)));
+            let exponent = _mm256_sub_epi32(
+                _mm256_srli_epi32::<23>(_mm256_castps_si256(self.0)),
+                _mm256_set1_epi32(127),
+            );
+            (
+                F32x8(_mm256_or_ps(fraction, _mm256_set1_ps(1.0))),
+                F32x8(_mm256_cvtepi32_ps(exponent)),
+            )
+        }
     }
 
     #[inline(always)]
@@ -208,31 +251,38 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn store_f32_partial(self, mut to: *mut f32, count: usize, value: F32x8) {
-        // SAFETY: the pieces add up to the `count` elements that the caller grants.
+    unsafe fn store_f32_partial(self, to: *mut f32, count: usize, value: F32x8) {
+        // SAFETY: the caller grants `count` elements.
         unsafe {
-            if count == 8 {
-                return self.store_f32(to, value);
+            match count {
+                8 => self.store_f32(to, value),
+                _ => self.store_pieces([to.cast()], count * 4, [_mm256_castps_si256(value.0)]),
             }
-            let mut rest = _mm256_castps256_ps128(value.0);
-            if count & 4 != 0 {
-                _mm_storeu_ps(to, rest);
-                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(value.0));
-            }
-            self.store_bytes(to.cast(), count % 4 * 4, _mm_castps_si128(rest));
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_f32_partials<const N: usize>(
+        self,
+        to: [*mut f32; N],
+        count: usize,
+        values: [F32x8; N],
+    ) {
+        debug_assert!(count < 8);
+        // SAFETY: the caller grants `count` elements at each, and both vector types are plain bytes.
+        unsafe {
+            self.store_pieces(
+                to.map(<*mut f32>::cast),
+                count * 4,
+                values.map(|value| std::mem::transmute::<__m256, __m256i>(value.0)),
+            )
         }
     }
 
     #[inline(always)]
     unsafe fn store_bf16_partial(self, to: *mut u16, count: usize, value: F32x8) {
-        // SAFETY: either way `count` elements are written, which the caller grants.
-        unsafe {
-            let bits = _mm256_castsi256_si128(self.round(value, value));
-            match count {
-                8 => _mm_storeu_si128(to.cast(), bits),
-                _ => self.store_bytes(to.cast(), count * 2, bits),
-            }
-        }
+        // SAFETY: the caller grants `count` elements.
+        unsafe { self.store_pieces([to.cast()], count * 2, [self.round(value, value)]) }
     }
 
     #[inline(always)]

@@ -74,6 +74,35 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe {
+            _mm512_mask_blend_ps(
+                _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0),
+                otherwise.0,
+                then.0,
+            )
+        })
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe { _mm512_sqrt_ps(self.0) })
+    }
+
+    #[inline(always)]
+    fn split_exponent(self) -> (Self, Self) {
+        // SAFETY: a vector exists only where its instructions do.
+        unsafe {
+            (
+                F32x16(_mm512_getmant_ps::<_MM_MANT_NORM_1_2, _MM_MANT_SIGN_ZERO>(self.0)),
+                F32x16(_mm512_getexp_ps(self.0)),
+            )
+        }
+    }
+
+    #[inline(always)]
     fn low_bits_to_exponent(self) -> Self {
         // SAFETY: a vector exists only where its instructions do.
         F32x16(unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))) })
@@ -187,6 +216,18 @@ impl<const BF16: bool> Backend for Avx512<BF16> {
         let lanes = lanes[..16].as_ptr();
         // SAFETY: the token proves AVX-512, and there are 16 indices.
         F32x16(unsafe { _mm512_permutexvar_ps(_mm512_loadu_si512(lanes.cast()), value.0) })
+    }
+
+    #[inline(always)]
+    fn half_of_pairs(self, pairs: F32x16, second: bool) -> F32x16 {
+        // SAFETY: the token proves AVX-512.
+        F32x16(unsafe {
+            let bits = _mm512_castps_si512(pairs.0);
+            _mm512_castsi512_ps(match second {
+                true => _mm512_and_si512(bits, _mm512_set1_epi32(-0x1_0000)),
+                false => _mm512_slli_epi32::<16>(bits),
+            })
+        })
     }
 
     #[inline(always)]

@@ -30,7 +30,14 @@ arithmetic!(Add add, Sub sub, Mul mul, Div div);
 
 impl<V: Vector> Vector for Pair<V> {
     on_both!(mul_add(factor, addend), at_least(floor), at_most(ceiling));
-    on_both!(if_less(other, then, otherwise), low_bits_to_exponent());
+    on_both!(if_less(other, then, otherwise), if_equal(other, then, otherwise));
+    on_both!(sqrt(), low_bits_to_exponent());
+
+    #[inline(always)]
+    fn split_exponent(self) -> (Self, Self) {
+        let (low, high) = (self.0.split_exponent(), self.1.split_exponent());
+        (Pair(low.0, high.0), Pair(low.1, high.1))
+    }
 
     #[inline(always)]
     fn sum(self) -> f32 {

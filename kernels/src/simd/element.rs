@@ -1,12 +1,16 @@
 //! The storage types, so that one kernel body reads and writes both.
 
 use super::Simd;
-use crate::{Kind, bf16};
+use crate::{Kind, Slice, SliceMut, bf16};
 
 /// f32, or bf16 as `u16` bits. The `unsafe` methods need what [`Simd`]'s do.
 pub(crate) trait Element: Copy + Send + Sync {
     const KIND: Kind;
 
+    /// The elements of `slice`. Panics if they are of another type.
+    fn of(slice: Slice<'_>) -> &[Self];
+    /// Like [`of`](Self::of), to write.
+    fn of_mut(slice: SliceMut<'_>) -> &mut [Self];
     fn to_f32(self) -> f32;
     fn from_f32(value: f32) -> Self;
     unsafe fn load<S: Simd>(simd: S, from: *const Self) -> S::V;
@@ -40,10 +44,22 @@ pub(crate) trait Element: Copy + Send + Sync {
 }
 
 macro_rules! element {
-    ($type:ty, $kind:expr, $widen:expr, $round:expr,
+    ($type:ty, $kind:ident, $widen:expr, $round:expr,
      $load:ident, $load_partial:ident, $store:ident, $store_partial:ident) => {
         impl Element for $type {
-            const KIND: Kind = $kind;
+            const KIND: Kind = Kind::$kind;
+
+            #[inline(always)]
+            fn of(slice: Slice<'_>) -> &[Self] {
+                let Slice::$kind(data) = slice else { panic!("operands differ in type") };
+                data
+            }
+
+            #[inline(always)]
+            fn of_mut(slice: SliceMut<'_>) -> &mut [Self] {
+                let SliceMut::$kind(data) = slice else { panic!("operands differ in type") };
+                data
+            }
 
             #[inline(always)]
             fn to_f32(self) -> f32 {
@@ -83,10 +99,10 @@ macro_rules! element {
 }
 
 element! {
-    f32, Kind::F32, std::convert::identity, std::convert::identity,
+    f32, F32, std::convert::identity, std::convert::identity,
     load_f32, load_f32_partial, store_f32, store_f32_partial
 }
 element! {
-    u16, Kind::Bf16, bf16::widen, bf16::round,
+    u16, Bf16, bf16::widen, bf16::round,
     load_bf16, load_bf16_partial, store_bf16, store_bf16_partial
 }

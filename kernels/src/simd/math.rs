@@ -34,6 +34,35 @@ pub(crate) fn exp<S: Simd>(simd: S, x: S::V) -> S::V {
     polynomial(simd, r, twice_exp) * biased.low_bits_to_exponent()
 }
 
+/// The larger of the two, or NaN if either is.
+#[inline(always)]
+pub(crate) fn max<V: Vector>(a: V, b: V) -> V {
+    b.if_equal(b, a.at_least(b), b)
+}
+
+/// The smaller of the two, or NaN if either is.
+#[inline(always)]
+pub(crate) fn min<V: Vector>(a: V, b: V) -> V {
+    b.if_equal(b, a.at_most(b), b)
+}
+
+/// The natural logarithm.
+#[inline(always)]
+pub(crate) fn ln<S: Simd>(simd: S, x: S::V) -> S::V {
+    let (zero, one, least) = (simd.zero(), simd.splat(1.0), simd.splat(f32::MIN_POSITIVE));
+    let (mantissa, exponent) = x.if_less(least, x * simd.splat(8_388_608.0), x).split_exponent();
+    let root = simd.splat(std::f32::consts::SQRT_2);
+    let exponent =
+        exponent + root.if_less(mantissa, one, zero) - x.if_less(least, simd.splat(23.0), zero);
+    let mantissa = root.if_less(mantissa, mantissa * simd.splat(0.5), mantissa);
+    // ln m = 2 atanh((m - 1) / (m + 1)), whose series converges quickly near 1.
+    let s = (mantissa - one) / (mantissa + one);
+    let series = polynomial(simd, s * s, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]) * s;
+    let finite = exponent.mul_add(simd.splat(std::f32::consts::LN_2), series);
+    let positive = x.if_less(simd.splat(f32::INFINITY), finite, x);
+    zero.if_less(x, positive, x.if_equal(zero, simd.splat(f32::NEG_INFINITY), simd.splat(f32::NAN)))
+}
+
 #[inline(always)]
 pub(crate) fn sigmoid<S: Simd>(simd: S, x: S::V) -> S::V {
     let one = simd.splat(1.0);

@@ -32,6 +32,11 @@ pub(crate) trait Vector:
     fn at_most(self, ceiling: Self) -> Self;
     /// `then` where `self < other`, else `otherwise`.
     fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
+    /// `then` where `self == other`, else `otherwise`.
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// For a positive normal number, its mantissa, from 1 to 2, and its exponent.
+    fn split_exponent(self) -> (Self, Self);
     /// The bits shifted left by 23, which moves the lowest ones into the exponent.
     fn low_bits_to_exponent(self) -> Self;
     /// The sum of the lanes, in a fixed order.
@@ -61,6 +66,20 @@ pub(crate) trait Simd: Copy {
     unsafe fn store_f32_partial(self, to: *mut f32, count: usize, value: Self::V);
     unsafe fn store_bf16_partial(self, to: *mut u16, count: usize, value: Self::V);
 
+    /// Stores the same part, less than all, of several vectors, which spares some ISAs repeated branches.
+    #[inline(always)]
+    unsafe fn store_f32_partials<const N: usize>(
+        self,
+        to: [*mut f32; N],
+        count: usize,
+        values: [Self::V; N],
+    ) {
+        for i in 0..N {
+            // SAFETY: the caller grants `count` elements at each.
+            unsafe { self.store_f32_partial(to[i], count, values[i]) };
+        }
+    }
+
     /// Stores two vectors in a row, which some ISAs round more cheaply together.
     #[inline(always)]
     unsafe fn store_bf16_pair(self, to: *mut u16, low: Self::V, high: Self::V) {
@@ -80,6 +99,11 @@ pub(crate) trait Simd: Copy {
     }
 
     #[inline(always)]
+    fn lanes(self) -> usize {
+        Self::LANES
+    }
+
+    #[inline(always)]
     fn zero(self) -> Self::V {
         self.splat(0.0)
     }
@@ -89,6 +113,16 @@ pub(crate) trait Simd: Copy {
     fn read<T: Element>(self, from: &[T]) -> Self::V {
         // SAFETY: no more lanes are read than the slice has.
         unsafe { T::load_up_to(self, from.as_ptr(), from.len()) }
+    }
+
+    /// Like [`read`](Self::read), with `padding` past the end.
+    #[inline(always)]
+    fn read_or<T: Element>(self, from: &[T], padding: Self::V) -> Self::V {
+        if from.len() >= Self::LANES {
+            return self.read(from);
+        }
+        let lanes: [f32; LINE] = std::array::from_fn(|lane| lane as f32);
+        self.read(&lanes).if_less(self.splat(from.len() as f32), self.read(from), padding)
     }
 
     /// Writes as many lanes as fit at the start of `to`.
@@ -119,6 +153,12 @@ pub(crate) trait Backend: Simd {
     fn dot_pairs(self, _a: Self::V, _b: Self::V, _sum: Self::V) -> Self::V {
         unreachable!("this instruction set has no bf16 dot product")
     }
+
+    /// Widens the first or the `second` of the bf16 pair in each lane, on the same condition.
+    #[inline(always)]
+    fn half_of_pairs(self, _pairs: Self::V, _second: bool) -> Self::V {
+        unreachable!("this instruction set has no bf16 pairs")
+    }
 }
 
 /// The register tiles of one instruction set.
@@ -128,6 +168,8 @@ pub(crate) struct Tiles {
     pub lanes: usize,
     /// The pixels that a tile of a sliding depthwise kernel can have, each a line wide.
     pub sliding_pixels: [usize; 4],
+    /// The most columns that the window of a sliding depthwise kernel can have.
+    pub sliding_taps: usize,
     /// The most line-wide sums that the packed depthwise kernel keeps.
     pub line_sums: usize,
     /// The width, in vectors, of the main GEMM tile.
@@ -145,6 +187,7 @@ impl Tiles {
     const NARROW: Tiles = Tiles {
         lanes: 8,
         sliding_pixels: [1, 2, 3, 4],
+        sliding_taps: 3,
         line_sums: 7,
         gemm_vectors: 2,
         gemm_rows: [6, 6, 4, 0],
@@ -156,13 +199,15 @@ impl Tiles {
     const WIDE: Tiles = Tiles {
         lanes: 16,
         sliding_pixels: [1, 2, 4, 7],
+        sliding_taps: 7,
         line_sums: 14,
         gemm_vectors: 4,
-        gemm_rows: [6, 6, 6, 6],
+        gemm_rows: [12, 6, 6, 6],
         dot_tile: (6, 4),
         bf16_pairs: false,
     };
 
+    #[inline]
     pub fn of(cpu: crate::Cpu) -> Tiles {
         fn tiles<S: Backend>(_: S) -> Tiles {
             S::TILES

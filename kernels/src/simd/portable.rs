@@ -66,6 +66,22 @@ impl<const N: usize> Vector for Lanes<N> {
     }
 
     #[inline(always)]
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanes!(i => if self.0[i] == other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        lanes!(i => self.0[i].sqrt())
+    }
+
+    #[inline(always)]
+    fn split_exponent(self) -> (Self, Self) {
+        let mantissa = lanes!(i => f32::from_bits(self.0[i].to_bits() & 0x007f_ffff | 0x3f80_0000));
+        (mantissa, lanes!(i => ((self.0[i].to_bits() >> 23) as i32 - 127) as f32))
+    }
+
+    #[inline(always)]
     fn low_bits_to_exponent(self) -> Self {
         lanes!(i => f32::from_bits(self.0[i].to_bits() << 23))
     }

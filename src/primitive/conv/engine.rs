@@ -53,10 +53,20 @@ impl Chunks {
     }
 }
 
+/// The weights of a forward or backward-data pass.
+#[derive(Clone, Copy)]
+pub(super) enum Weights<'a> {
+    /// In the plan's layout.
+    Given(Slice<'a>),
+    /// In the kernel's layout, with what it has made of them.
+    Prepared(Slice<'a>, &'a [f32]),
+}
+
 /// Runs a forward or backward-data pass.
 #[derive(Debug)]
 pub(super) struct DataEngine {
-    kernel: Box<dyn DataKernel>,
+    pub kernel: Box<dyn DataKernel>,
+    pub native_weights: MemoryDesc,
     chunks: Chunks,
     input: BatchStaging,
     weights: Staging,
@@ -77,6 +87,7 @@ impl DataEngine {
         info.scratch = kernel.scratch();
         Ok(DataEngine {
             kernel,
+            native_weights: weights.native.clone(),
             chunks,
             input: input.stage(chunks, None, info)?,
             weights: Staging::input(weights.name, &weights.given, &weights.native, info)?,
@@ -88,7 +99,8 @@ impl DataEngine {
 
     pub fn run(
         &self,
-        [input, weights]: [Slice<'_>; 2],
+        input: Slice<'_>,
+        weights: Weights<'_>,
         bias: Option<Slice<'_>>,
         operands: &[View<'_>],
         mut output: SliceMut<'_>,
@@ -96,7 +108,10 @@ impl DataEngine {
     ) {
         self.post_ops.with_operands(operands, resources, |operands, resources| {
             let resources = &mut resources.reborrow();
-            let weights = self.weights.read(weights, resources);
+            let (weights, prepared) = match weights {
+                Weights::Given(weights) => (self.weights.read(weights, resources), &[][..]),
+                Weights::Prepared(weights, prepared) => (weights, prepared),
+            };
             let addend = bias.map(|bias| (Operand::bias(bias), 1.0));
             for images in self.chunks.iter() {
                 let first_row = images.start * self.output_pixels;
@@ -106,7 +121,14 @@ impl DataEngine {
                 let input = self.input.read(&images, input, resources);
                 self.output.write(&images, output.reborrow(), resources, |output, resources| {
                     self.kernel.run(
-                        DataCall { batch: images.len(), input, weights, output, epilogue },
+                        DataCall {
+                            batch: images.len(),
+                            input,
+                            weights,
+                            prepared,
+                            output,
+                            epilogue,
+                        },
                         resources,
                     );
                 });

@@ -1,13 +1,14 @@
 //! From a request to a kernel and layouts.
 
 use anydnn_kernels::conv::{
-    Candidate, DATA_KERNELS, Direction, GRADIENT_KERNELS, Geometry, Problem, WeightsLayout,
+    self as kernels, Candidate, DATA_KERNELS, Direction, GRADIENT_KERNELS, Geometry, Problem,
+    WeightsLayout,
 };
 use anydnn_kernels::{Cpu, LINE};
 
-use super::ConvShape;
 use super::engine::{DataEngine, Engine, GradientEngine, Side};
 use super::plan::Plan;
+use super::{Algorithm, Conv, ConvShape};
 use crate::error::{Result, error};
 use crate::memory::{DType, Layout, MemoryDesc};
 use crate::primitive::layer::{LayerDescs, LayerRequest};
@@ -19,16 +20,12 @@ use crate::primitive::{Declined, PlanInfo, verbose};
 /// that the kernel finds them in cache.
 const CHUNK_BYTES: usize = 2 << 20;
 
-pub(super) fn negotiate(shape: ConvShape, request: &LayerRequest, cpu: Cpu) -> Result<Plan> {
+pub(super) fn negotiate(conv: &Conv, request: &LayerRequest, cpu: Cpu) -> Result<Plan> {
+    let shape = conv.shape()?;
     let (pass, names) = (request.pass, request.pass.tensor_names());
     let (input_dtype, [src_dtype, weights_dtype, dst_dtype]) = request.dtypes();
     let side = |name, layout: &Layout, dims: Vec<usize>, dtype| -> Result<Side> {
-        let native = MemoryDesc::ordered(
-            &dims,
-            dtype,
-            [0].into_iter().chain(2..dims.len()).chain([1]),
-            &[],
-        )?;
+        let native = MemoryDesc::channels_last(&dims, dtype)?;
         Ok(Side {
             name,
             given: layout.fixed(name, &dims, dtype)?.unwrap_or_else(|| native.clone()),
@@ -59,6 +56,11 @@ pub(super) fn negotiate(shape: ConvShape, request: &LayerRequest, cpu: Cpu) -> R
         geometry: Geometry { batch: chunk.min(shape.geometry.batch), ..shape.geometry },
         direction: if backward { Direction::Backward } else { Direction::Forward },
         kind: input_dtype.kind(),
+        algorithm: match conv.algorithm {
+            Algorithm::Auto => kernels::Algorithm::Auto,
+            Algorithm::Direct => kernels::Algorithm::Direct,
+            Algorithm::Winograd => kernels::Algorithm::Winograd,
+        },
     };
     let (engine, weights, info) = if pass == PassKind::BackwardWeights {
         let (kernel, mut info) = choose(GRADIENT_KERNELS, &problem, &shape)?;
@@ -111,7 +113,7 @@ fn choose<K>(
         }
     }
     let reasons = declined.iter().map(Declined::to_string).collect::<Vec<_>>().join("; ");
-    Err(error!(Unsupported, "problem", "one that a kernel takes", "{shape} ({reasons})"))
+    Err(error!(Unsupported, "algorithm", "one that suits the problem", "{shape} ({reasons})"))
 }
 
 /// The weights that the caller fixed, with or without their group axis. *Any* stays `None`.
@@ -150,11 +152,16 @@ fn native_weights(
     };
     let (written, read) =
         if writes_src { (src_channel, dst_channel) } else { (dst_channel, src_channel) };
+    let panels = [(written, LINE as u32), (read, 2)];
     let (outer, inner, blocks): (&[usize], &[usize], &[(usize, u32)]) = match layout {
         WeightsLayout::GroupLines => {
             (&[group, dst_channel, src_channel], &[], &[(group, LINE as u32)])
         }
         WeightsLayout::ChannelsLast => (&[read], &[group, written], &[]),
+        WeightsLayout::Panels { pairs } => {
+            (&[group, written], &[read], &panels[..1 + usize::from(pairs)])
+        }
+        WeightsLayout::Rows => (&[group, written], &[read], &[]),
     };
     let order = outer.iter().copied().chain(taps).chain(inner.iter().copied());
     if shape.grouped {

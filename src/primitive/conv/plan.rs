@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use anydnn_kernels::Resources;
 
-use super::engine::{DataEngine, Engine};
+use super::engine::{DataEngine, Engine, Weights};
 use super::negotiate::negotiate;
-use super::{Conv, ConvShape};
+use super::{Algorithm, Conv, ConvShape};
 use crate::error::{Result, ensure};
 use crate::isa;
 use crate::memory::{DType, Layout, MemoryDesc, View, ViewMut};
 use crate::primitive::cache::Cache;
-use crate::primitive::layer::{LayerDescs, LayerKey, LayerRequest, builder_methods, plan_methods};
+use crate::primitive::layer::{
+    LayerDescs, LayerKey, LayerRequest, builder_methods, forward_methods, gradient_methods,
+    plan_methods,
+};
 use crate::primitive::verbose::{self, Fields};
 use crate::primitive::{BackwardData, BackwardWeights, Extras, Forward, Pass, PlanInfo, runtime};
 
@@ -28,19 +31,27 @@ pub struct ConvBuilder<P: Pass> {
     pass: PhantomData<P>,
 }
 
-builder_methods!(ConvBuilder);
+impl ConvBuilder<Forward> {
+    forward_methods!();
+}
+
+impl ConvBuilder<BackwardWeights> {
+    gradient_methods!();
+}
 
 impl<P: Pass> ConvBuilder<P> {
     pub(super) fn new(conv: &Conv) -> Self {
         ConvBuilder { conv: conv.clone(), request: LayerRequest::new(P::KIND), pass: PhantomData }
     }
 
+    builder_methods!();
+
     /// Checks the problem, chooses a kernel and resolves every *any*.
     pub fn plan(self) -> Result<ConvPlan<P>> {
         static CACHE: Cache<LayerKey<Conv>, Arc<Plan>> = Cache::new();
         let (name, cpu) = (self.conv.name(), isa::cpu(self.request.max_isa)?);
         let plan = CACHE.get_or_build((self.conv, self.request, cpu), |(conv, request, cpu)| {
-            negotiate(conv.shape()?, request, *cpu).map(Arc::new)
+            negotiate(conv, request, *cpu).map(Arc::new)
         });
         Ok(ConvPlan { plan: plan.map_err(|error| error.during(name))?, pass: PhantomData })
     }
@@ -49,11 +60,18 @@ impl<P: Pass> ConvBuilder<P> {
 /// One pass of a [`Conv`], ready to execute on tensors in the layouts that it reports.
 #[derive(Clone, Debug)]
 pub struct ConvPlan<P: Pass> {
-    plan: Arc<Plan>,
+    pub(super) plan: Arc<Plan>,
     pass: PhantomData<P>,
 }
 
-plan_methods!(ConvPlan);
+impl<P: Pass> ConvPlan<P> {
+    plan_methods!();
+
+    /// The algorithm that was chosen, which is never [`Algorithm::Auto`].
+    pub fn algorithm(&self) -> Algorithm {
+        if self.plan.is_winograd() { Algorithm::Winograd } else { Algorithm::Direct }
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -67,7 +85,16 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    fn name(&self) -> &'static str {
+    fn is_winograd(&self) -> bool {
+        self.info.kernel == anydnn_kernels::conv::WINOGRAD
+    }
+
+    /// Weights without their group axis stand for the plan's own.
+    pub fn regrouped<'a>(&'a self, weights: &'a MemoryDesc) -> &'a MemoryDesc {
+        if Some(weights) == self.flat_weights.as_ref() { &self.descs.weights } else { weights }
+    }
+
+    pub fn name(&self) -> &'static str {
         if self.shape.transposed { "deconvolution" } else { "convolution" }
     }
 
@@ -78,12 +105,16 @@ impl Plan {
             pass: self.request.pass.name(),
             tensors: self.descs.verbose(&self.request),
             attributes: self.request.post_ops.attribute(),
-            auxiliary: format!("alg:{}_direct", self.name()),
+            auxiliary: format!(
+                "alg:{}_{}",
+                self.name(),
+                if self.is_winograd() { "winograd" } else { "direct" }
+            ),
             problem: self.shape.to_string(),
         }
     }
 
-    fn data_engine(&self) -> &DataEngine {
+    pub fn data_engine(&self) -> &DataEngine {
         let Engine::Data(engine) = &self.engine else {
             unreachable!("the pass's type fixes the engine")
         };
@@ -91,7 +122,7 @@ impl Plan {
     }
 
     /// Checks the source, weights, destination and bias of a call, and then runs it.
-    fn execute(
+    pub fn execute(
         &self,
         [src, weights, dst]: [&MemoryDesc; 3],
         bias: Option<&MemoryDesc>,
@@ -99,11 +130,7 @@ impl Plan {
         run: impl FnOnce(&mut Resources<'_>),
     ) -> Result<()> {
         let checked = || {
-            let weights = if Some(weights) == self.flat_weights.as_ref() {
-                &self.descs.weights
-            } else {
-                weights
-            };
+            let weights = self.regrouped(weights);
             self.descs.check(self.request.pass, [src, weights, dst], bias)?;
             match &self.engine {
                 Engine::Data(engine) => engine.post_ops.check(operands)?,
@@ -162,7 +189,8 @@ impl ConvPlan<Forward> {
             |resources| {
                 let bias = bias.map(|bias| bias.elements());
                 self.plan.data_engine().run(
-                    [src.data, weights.data],
+                    src.data,
+                    Weights::Given(weights.data),
                     bias,
                     operands,
                     dst.data,
@@ -194,7 +222,8 @@ impl ConvPlan<BackwardData> {
     ) -> Result<()> {
         self.plan.execute([diff_src.desc, weights.desc, diff_dst.desc], None, extras, |resources| {
             self.plan.data_engine().run(
-                [diff_dst.data, weights.data],
+                diff_dst.data,
+                Weights::Given(weights.data),
                 None,
                 &[],
                 diff_src.data,

@@ -4,6 +4,20 @@ use super::{ConvBuilder, ConvShape};
 use crate::Result;
 use crate::primitive::{BackwardData, BackwardWeights, Forward};
 
+/// How a [`Conv`] multiplies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// Winograd where it is faster, and else direct.
+    #[default]
+    Auto,
+    /// Every product of the definition. NaN reaches only the windows that hold it.
+    Direct,
+    /// Winograd's F(4x4, 3x3), for 2-D 3x3 windows with stride and dilation 1. It errs by about 1e-6
+    /// of the largest output, and NaN or infinity may spread through the 4x4 tiles that read it.
+    Winograd,
+}
+
 /// A convolution or deconvolution in 1 to 3 dimensions: its dims and geometry, with no types,
 /// layouts or data. Mistakes are reported by [`dst_dims`](Self::dst_dims) and when planning.
 ///
@@ -33,6 +47,7 @@ pub struct Conv {
     pub(super) dilation: Option<Vec<usize>>,
     pub(super) padding: Option<[Vec<usize>; 2]>,
     pub(super) output_padding: Option<Vec<usize>>,
+    pub(super) algorithm: Algorithm,
 }
 
 impl Conv {
@@ -48,6 +63,7 @@ impl Conv {
             dilation: None,
             padding: None,
             output_padding: None,
+            algorithm: Algorithm::Auto,
         }
     }
 
@@ -98,6 +114,20 @@ impl Conv {
     /// It must be below the stride or the dilation. The default is 0.
     pub fn output_padding(self, output_padding: impl AsRef<[usize]>) -> Conv {
         Conv { output_padding: Some(output_padding.as_ref().into()), ..self }
+    }
+
+    /// The algorithm of every pass. The default is [`Algorithm::Auto`].
+    ///
+    /// ```
+    /// use anydnn::primitive::{Algorithm, Conv};
+    ///
+    /// let conv = Conv::new([1, 8, 9, 9], [8, 8, 3, 3]).algorithm(Algorithm::Winograd);
+    /// assert_eq!(conv.forward().plan()?.algorithm(), Algorithm::Winograd);
+    /// assert!(conv.stride([2, 2]).forward().plan().is_err());
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    pub fn algorithm(self, algorithm: Algorithm) -> Conv {
+        Conv { algorithm, ..self }
     }
 
     /// Checks the problem, and gives the dims of the destination.

@@ -98,6 +98,22 @@ impl Reorder {
         Ok(Reorder(Arc::new(Plan { src: src.clone(), dst: dst.clone(), info, elements, padding })))
     }
 
+    /// Calls `job` with scratch in the layout `desc`.
+    pub(super) fn through(
+        desc: &MemoryDesc,
+        job: impl FnOnce(ViewMut<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (kind, len, mut result) = (desc.dtype().kind(), desc.required_len(), Ok(()));
+        runtime::with_resources(
+            kernels::ScratchSize::default().and_elements(kind, len),
+            None,
+            |resources| {
+                result = job(ViewMut { desc, data: resources.scratch.take_elements(kind, len) })
+            },
+        )?;
+        result
+    }
+
     /// The layout that is read.
     pub fn src_desc(&self) -> &MemoryDesc {
         &self.0.src

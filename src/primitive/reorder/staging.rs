@@ -26,6 +26,12 @@ struct Flow {
 }
 
 impl Staging {
+    /// For a tensor that the kernel takes as it is.
+    #[inline]
+    pub fn in_place(desc: &MemoryDesc) -> Self {
+        Staging { offset: desc.offset(), inward: None, outward: None }
+    }
+
     /// For an input. Notes the reorder and its scratch in `info`.
     pub fn input(
         name: &'static str,
@@ -59,7 +65,7 @@ impl Staging {
             note(name, given, native, native, info);
             return Staging::between(given, native, flow, info);
         }
-        Ok(Staging { offset: given.offset(), inward: None, outward: None })
+        Ok(Staging::in_place(given))
     }
 
     fn between(
@@ -77,7 +83,16 @@ impl Staging {
         given.dtype() != native.dtype() || !given.has_layout_of(native)
     }
 
+    /// The elements that a kernel gets of an input that is given as `desc`.
+    pub fn len(&self, desc: &MemoryDesc) -> usize {
+        match &self.inward {
+            Some(inward) => inward.dst_desc().required_len(),
+            None => desc.required_len().saturating_sub(self.offset),
+        }
+    }
+
     /// The caller's `data` in the kernel's layout.
+    #[inline]
     pub fn read<'a>(&self, data: Slice<'a>, resources: &mut Resources<'a>) -> Slice<'a> {
         let Some(inward) = &self.inward else { return data.skip(self.offset) };
         let mut staged = take(inward.dst_desc(), resources);

@@ -131,6 +131,15 @@ unsafe extern "C" {
         dst_engine: Handle,
         attributes: Handle,
     ) -> Status;
+    pub fn dnnl_matmul_primitive_desc_create(
+        out: &mut Handle,
+        engine: Handle,
+        src: Handle,
+        weights: Handle,
+        bias: Handle,
+        dst: Handle,
+        attributes: Handle,
+    ) -> Status;
     pub fn dnnl_primitive_desc_query(
         desc: Handle,
         what: c_int,

@@ -146,6 +146,27 @@ impl Primitive {
         let engine = create!(dnnl_engine_create(CPU, 0));
         let primitive_desc = match case.driver {
             Driver::Conv | Driver::Deconv => convolution(case, engine)?,
+            Driver::Matmul => {
+                let [src, weights, dst] = problem::matmul_dims(&case.descriptor)?;
+                let (src, weights, dst) = (
+                    desc(&src, case.tag(0))?,
+                    desc(&weights, case.tag(1))?,
+                    desc(&dst, case.tag(2))?,
+                );
+                ensure!(
+                    case.bias_dtype.is_none(),
+                    "the benchmark cannot give oneDNN's matmul a bias"
+                );
+                create!(dnnl_matmul_primitive_desc_create(
+                    engine,
+                    src,
+                    weights,
+                    null_mut(),
+                    dst,
+                    null_mut()
+                ))
+            }
+            Driver::InnerProduct => anyhow::bail!("time an inner product as a --matmul"),
             Driver::Reorder => {
                 let sizes = problem::dims(&case.descriptor)?;
                 reorder(desc(&sizes, case.tag(0))?, desc(&sizes, case.tag(2))?, engine)?

@@ -11,7 +11,7 @@ use crate::conv::geometry::{Image, Phase, inside};
 use crate::conv::{Offer, Problem, WeightsLayout};
 use crate::data::typed;
 use crate::parallel::{block, even_block};
-use crate::simd::{Backend, Element, Simd};
+use crate::simd::{Backend, Element, Simd, Vector};
 use crate::{LINE, Slice, reach};
 
 /// A patch has about this many lines, if the window allows: 24 KiB.
@@ -33,8 +33,9 @@ impl Channels {
     pub fn of(problem: &Problem) -> Offer<Channels> {
         let (planes, per_group) = problem.group_channels();
         let groups = problem.geometry.groups;
-        if (planes, per_group) != (1, 1) {
-            return Err("a group has more than one channel");
+        let small_groups = groups > 1 && planes <= 8 && per_group <= 8;
+        if planes > 1 && !small_groups || per_group >= 2 * LINE {
+            return Err("the groups are large enough to be dense layers");
         }
         Ok(Channels {
             planes,
@@ -327,26 +328,21 @@ impl Gather<'_> {
             move || {
                 for lane in (0..LINE).step_by(S::LANES) {
                     let sources = &sources[lane..lane + S::LANES];
-                    let (from, width) =
-                        (&from[sources[0]..], sources[S::LANES - 1] + planes - sources[0]);
+                    let from = &from[sources[0]..];
+                    let parts = (sources[S::LANES - 1] + planes - sources[0]).div_ceil(S::LANES);
                     for plane in 0..planes {
-                        let places: [u32; LINE] = std::array::from_fn(|i| {
-                            (sources[i % S::LANES] - sources[0] + plane) as u32
-                        });
+                        let place = |i: usize| sources[i % S::LANES] - sources[0] + plane;
+                        let places: [u32; LINE] =
+                            std::array::from_fn(|i| (place(i) % S::LANES) as u32);
+                        let own_part = simd.read(&std::array::from_fn::<_, LINE, _>(|i| {
+                            (place(i) / S::LANES) as f32
+                        }));
                         for span in spans {
                             let from = &from[span.from..];
                             let to = to[plane * plane_pitch + span.to..][..span.count * LINE]
                                 .chunks_exact_mut(LINE)
                                 .enumerate();
-                            if width > S::LANES {
-                                for (pixel, to) in to {
-                                    for (to, &place) in
-                                        to[lane..][..S::LANES].iter_mut().zip(&places)
-                                    {
-                                        *to = from[pixel * pitch + place as usize].to_f32();
-                                    }
-                                }
-                            } else if reach(span.count, pitch, S::LANES) <= from.len() {
+                            if parts == 1 && reach(span.count, pitch, S::LANES) <= from.len() {
                                 for (pixel, to) in to {
                                     // SAFETY: the condition above leaves a vector at each pixel.
                                     let near =
@@ -356,13 +352,19 @@ impl Gather<'_> {
                                         simd.permute(near, &places),
                                     );
                                 }
-                            } else {
-                                for (pixel, to) in to {
-                                    simd.write(
-                                        &mut to[lane..],
-                                        simd.permute(simd.read(&from[pixel * pitch..]), &places),
+                                continue;
+                            }
+                            for (pixel, to) in to {
+                                let mut value = simd.zero();
+                                for part in 0..parts {
+                                    let near = simd.read(&from[pixel * pitch + part * S::LANES..]);
+                                    value = own_part.if_less(
+                                        simd.splat(part as f32),
+                                        value,
+                                        simd.permute(near, &places),
                                     );
                                 }
+                                simd.write(&mut to[lane..][..S::LANES], value);
                             }
                         }
                     }

@@ -198,7 +198,7 @@ impl DataKernel for Sliding {
                     }
                     self.0.prepare(&sides, grid.get(task % grid.len()), &mut walk);
                     let parts = if call.direct.is_some() {
-                        1
+                        channels.len().div_ceil(self.0.swept_channels())
                     } else {
                         channels.len().div_ceil(WAITING_CHANNELS)
                     };

@@ -15,13 +15,13 @@ use crate::{LINE, Resources, ScratchSize};
 const SLAB: usize = 1024;
 
 /// A split has at least this many pixels, so that adding up the splits costs little.
-const SPLIT_PIXELS: usize = 96;
+const SPLIT_PIXELS: usize = 192;
 
 /// The most splits. Each has a copy of the gradient, so more would take much scratch.
 const MOST_SPLITS: usize = 32;
 
 /// Elements in a cell. The bias is summed after each, while they are still in cache.
-const CELL_ELEMENTS: usize = 4096;
+const CELL_ELEMENTS: usize = 96 * 1024;
 
 #[derive(Debug)]
 pub(in crate::conv) struct SlidingGradient(Sweep);
@@ -30,7 +30,7 @@ impl SlidingGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
         let kernel = SlidingGradient(Sweep::new(problem, Pass::Gradient)?);
         let pixels = Direction::Forward.sides(&problem.geometry).written.pixels();
-        let most = if kernel.len() <= CELL_ELEMENTS { WANTED_TASKS } else { MOST_SPLITS };
+        let most = if kernel.len() <= 4096 { WANTED_TASKS } else { MOST_SPLITS };
         let splits = (pixels / SPLIT_PIXELS).clamp(1, most);
         let shape = SplitShape {
             layout: WeightsLayout::GroupLines,
@@ -103,7 +103,15 @@ impl SplitKernel for SlidingGradient {
                 sum_bias(0..0, true);
                 for cell in part(grid.len(), splits.count, split) {
                     self.0.prepare(&sides, grid.get(cell), &mut walk);
-                    self.sweep(splits, &walk, &channels, sums);
+                    let parts = channels.len().div_ceil(self.0.swept_channels());
+                    for swept in (0..parts).map(|part| slab(&channels, parts, part)) {
+                        self.sweep(
+                            splits,
+                            &walk,
+                            &swept,
+                            &mut sums[(swept.start - channels.start) * taps..],
+                        );
+                    }
                     sum_bias(cell..cell + 1, false);
                 }
                 // Move the last line's own channels to its front, and zero the padding.

@@ -92,6 +92,11 @@ impl Pass {
     }
 }
 
+/// The columns on each side of a tile that may be padding.
+pub(super) const fn edge(taps: usize) -> usize {
+    if taps <= 3 { 1 } else { taps / 2 }
+}
+
 fn select<S: Backend, T: Element, const GRADIENT: bool>(
     _: S,
     taps: usize,
@@ -117,6 +122,11 @@ fn select<S: Backend, T: Element, const GRADIENT: bool>(
         (2, 2) => by_pixels!(2, 2),
         (3, 1) => by_pixels!(3, 1),
         (3, 2) => by_pixels!(3, 2),
+        (4, 1) if const { S::TILES.sliding_taps >= 4 } => by_pixels!(4, 1),
+        (4, 2) if const { S::TILES.sliding_taps >= 4 } => by_pixels!(4, 2),
+        (5, 1) if const { S::TILES.sliding_taps >= 5 } => by_pixels!(5, 1),
+        (5, 2) if const { S::TILES.sliding_taps >= 5 } => by_pixels!(5, 2),
+        (7, 1) if const { S::TILES.sliding_taps >= 7 } => by_pixels!(7, 1),
         _ => unreachable!("the kernel declines other windows"),
     }
 }
@@ -166,10 +176,10 @@ unsafe fn run<
                             taps[tap] = line.load_f32(weights.add(tap * LINE));
                         }
                         unrolled!(turn < (PIXELS - 1) * STRIDE + TAPS => {
-                            // The two columns that may be padding go first. Otherwise the optimizer
+                            // The columns that may be padding go first. Otherwise the optimizer
                             // sinks the products below their branches, and spills.
-                            let column = (turn + last_column) % (last_column + 1);
-                            if PIXELS > 1 && turn > 1 || columns & 1 << column != 0 {
+                            let column = (turn + last_column + 1 - edge(TAPS)) % (last_column + 1);
+                            if PIXELS > 1 && turn >= 2 * edge(TAPS) || columns & 1 << column != 0 {
                                 let value = T::load(line, row.wrapping_add(column.wrapping_mul(column_pitch)).cast());
                                 for tap in 0..TAPS {
                                     let offset = column.wrapping_sub(tap);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::sliding_tile::{Pass, Places, Store, TileFn, Tiles};
+use super::sliding_tile::{Pass, Places, Store, TileFn, Tiles, edge};
 use crate::conv::geometry::{Image, Phase, Progression, Sides, inside};
 use crate::conv::grid::{Cell, Grid};
 use crate::conv::{Offer, Problem};
@@ -117,15 +117,20 @@ impl Sweep {
         }
         let [depth, height, width] = geometry.axes.map(|axis| problem.direction.phases(axis));
         let taps = |phases: &[Phase]| phases.iter().map(|phase| phase.taps).max().unwrap_or(0);
-        if taps(&width) > 3 || taps(&height) > WINDOW_ROWS || taps(&depth) > 1 {
-            return Err("the window is over 3 columns wide or 9 rows high or 1 plane deep");
+        if taps(&width) > crate::simd::Tiles::of(problem.cpu).sliding_taps
+            || taps(&height) > WINDOW_ROWS
+            || taps(&depth) > 1
+        {
+            return Err("the window is too large for the registers");
         }
         let mut slots = vec![None; geometry.axes[2].kernel];
         let in_order = width.iter().flat_map(|phase| (0..phase.taps).map(|tap| phase.weight(tap)));
         in_order.enumerate().for_each(|(slot, tap)| slots[tap] = Some(slot));
         let width: Vec<Phase> = width.into_iter().flat_map(Phase::undilated).collect();
-        if width.iter().any(|phase| phase.stride() > 2) {
-            return Err("the stride is over 2");
+        if width.iter().any(|phase| {
+            phase.stride() > 2 || phase.taps == 6 || phase.taps > 5 && phase.stride() > 1
+        }) {
+            return Err("no tile has this width and stride");
         }
         Ok(Sweep { problem: *problem, pass, depth, height, width, slots })
     }
@@ -137,6 +142,17 @@ impl Sweep {
 
     fn first_tap(&self) -> usize {
         usize::from(self.pass == Pass::Data)
+    }
+
+    /// The most channels to sweep through a cell at a time. With few, a row of the input is still in
+    /// the first-level cache for each window that needs it, which gains up to 50%.
+    pub fn swept_channels(&self) -> usize {
+        let [_, height, width] = self.problem.geometry.axes;
+        match height.kernel * width.input {
+            _ if height.dilation > 1 || height.input == 1 => usize::MAX,
+            0..=48 => 8 * LINE,
+            _ => 4 * LINE,
+        }
     }
 
     /// Cells of at most `rows` rows.
@@ -195,11 +211,12 @@ impl Sweep {
                 columns.len(),
             );
             while first < end {
-                // A tile of several pixels may have padding only in its first and last columns.
+                // A tile of several pixels may have padding only in the columns at its edges.
                 let tile = |pixels: usize| {
                     let len = (pixels - 1) * phase.stride() + phase.taps.max(1);
                     let inside = phase.inside(first, len);
-                    let fits = pixels == 1 || inside.start <= 1 && inside.end + 1 >= len;
+                    let fits = pixels == 1
+                        || inside.start <= edge(phase.taps) && inside.end + edge(phase.taps) >= len;
                     fits.then_some((pixels, (1 << inside.end) - (1 << inside.start)))
                 };
                 let even = even_block(end - first, sizes[3], 1);

@@ -1,0 +1,69 @@
+//! Jobs for `--matmul`.
+
+use anydnn::primitive::{Extras, Matmul};
+use anydnn::reference;
+use anyhow::{Result, bail, ensure};
+
+use super::layer::{operand_slots, slices, views};
+use super::{Job, Slot};
+use crate::case::Case;
+use crate::post_ops::{self, Chain};
+use crate::problem;
+
+pub(super) fn matmul(case: &Case) -> Result<Job> {
+    let [src, weights, dst] = problem::matmul_dims(&case.descriptor)?;
+    let [dtype, weights_dtype, dst_dtype] = case.dtypes;
+    ensure!(
+        dtype == weights_dtype,
+        "the two inputs must have one type, not {dtype} and {weights_dtype}"
+    );
+    let Chain { steps, operands, reads_output } =
+        post_ops::parse(&case.post_ops, &dst, dst.len() - 1)?;
+    if case.direction.written() != 2 {
+        bail!("a matmul has no backward pass; use --ip");
+    }
+    let builder =
+        Matmul::new(&src, &weights).dtype(dtype).output_dtype(dst_dtype).post_ops(steps.clone());
+    let builder = builder.src(case.tag(0)).weights(case.tag(1)).dst(case.tag(2));
+    let plan = case.bias_dtype.into_iter().fold(builder, Matmul::bias).plan()?;
+
+    let mut inputs =
+        vec![Slot::new("src", plan.src_desc()), Slot::new("weights", plan.weights_desc())];
+    inputs.extend(plan.bias_desc().map(|desc| Slot::new("bias", desc)));
+    let first_operand = inputs.len();
+    inputs.extend(operand_slots(&operands));
+    Ok(Job {
+        inputs,
+        outputs: vec![Slot::new("dst", plan.dst_desc())],
+        reads_output,
+        tags: [plan.src_desc(), plan.weights_desc(), plan.dst_desc()].map(|desc| Some(desc.tag())),
+        info: plan.info().clone(),
+        products: plan.dst_desc().element_count() as f64 * src[src.len() - 1] as f64,
+        execute: Box::new(move |inputs, outputs| {
+            let (bias, operands) = (
+                inputs[2..first_operand].first().map(|bias| bias.view()),
+                views(&inputs[first_operand..]),
+            );
+            plan.execute_with(
+                inputs[0].view(),
+                inputs[1].view(),
+                bias,
+                outputs[0].view_mut(),
+                Extras::new().operands(&operands),
+            )
+        }),
+        reference: Box::new(move |inputs, before| {
+            let mut product = reference::matmul(&inputs[0], &src, &inputs[1], &weights)?;
+            let bias = inputs[2..first_operand].iter().flatten().cycle();
+            product.iter_mut().zip(bias).for_each(|(sum, &bias)| *sum += f64::from(bias));
+            reference::post_ops(
+                &steps,
+                &mut product,
+                &dst,
+                before,
+                &slices(&inputs[first_operand..]),
+            )?;
+            Ok(vec![product])
+        }),
+    })
+}

@@ -1,0 +1,122 @@
+//! What a map computes.
+
+use crate::epilogue::{Activation, specialized};
+use crate::simd::{Backend, Vector, math};
+
+/// A function of `x`, and for some of `y`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    /// An activation of `x`.
+    Activation(Activation),
+    /// The gradient of an activation's input `x`, where `y` is that of its result.
+    ActivationGradient(Activation),
+    /// `x` times the first, plus the second.
+    Affine(f32, f32),
+    /// `|x|`.
+    Abs,
+    /// `y` times the sign of `x`.
+    AbsGradient,
+    /// `e^x`.
+    Exp,
+    /// `y e^x`.
+    ExpGradient,
+    /// The natural logarithm of `x`.
+    Ln,
+    /// The square root of `x`.
+    Sqrt,
+    /// `x` to this power.
+    Power(f32),
+    /// `y` times the first, times `x` to the power of the second.
+    ScaledPower(f32, f32),
+    /// `x + y`.
+    Add,
+    /// `x - y`.
+    Sub,
+    /// `x y`.
+    Mul,
+    /// `x / y`.
+    Div,
+    /// The larger.
+    Max,
+    /// The smaller.
+    Min,
+    /// The first if `x < y`, the second if they are equal, and else the third.
+    Compare([f32; 3]),
+}
+
+impl Function {
+    /// Computes `len` results.
+    ///
+    /// # Safety
+    /// Each pointer must be valid for `len` values. `to` may be equal to an input.
+    pub(super) unsafe fn apply<S: Backend>(
+        self,
+        simd: S,
+        [x, y]: [*const f32; 2],
+        to: *mut f32,
+        len: usize,
+    ) {
+        simd.enter(
+            #[inline(always)]
+            move || {
+                macro_rules! each {
+                    (|$x:pat_param, $y:pat_param| $value:expr) => {{
+                        let (whole, rest) = (len / S::LANES * S::LANES, len % S::LANES);
+                        // SAFETY: the whole vectors and the rest add up to `len`.
+                        unsafe {
+                            for at in (0..whole).step_by(S::LANES) {
+                                let ($x, $y) = (simd.load_f32(x.add(at)), simd.load_f32(y.add(at)));
+                                simd.store_f32(to.add(at), $value);
+                            }
+                            if rest > 0 {
+                                let ($x, $y) = (simd.load_f32_partial(x.add(whole), rest), simd.load_f32_partial(y.add(whole), rest));
+                                simd.store_f32_partial(to.add(whole), rest, $value);
+                            }
+                        }
+                    }};
+                }
+                let zero = simd.zero();
+                match self {
+                    Function::Activation(function) => specialized!(function, function => each!(|x, _| function.apply(simd, x))),
+                    Function::ActivationGradient(function) => specialized!(function, function => each!(|x, y| function.gradient(simd, x, y))),
+                    Function::Affine(scale, shift) => each!(|x, _| x.mul_add(simd.splat(scale), simd.splat(shift))),
+                    Function::Abs => each!(|x, _| math::abs(simd, x)),
+                    Function::AbsGradient => each!(|x, y| zero.if_less(x, y, x.if_less(zero, zero - y, zero))),
+                    Function::Exp => each!(|x, _| math::exp(simd, x)),
+                    Function::Ln => each!(|x, _| math::ln(simd, x)),
+                    Function::Sqrt => each!(|x, _| x.sqrt()),
+                    Function::Power(exponent) => each!(|x, _| power(simd, x, exponent)),
+                    Function::ExpGradient => each!(|x, y| y * math::exp(simd, x)),
+                    Function::ScaledPower(scale, exponent) => each!(|x, y| y * simd.splat(scale) * power(simd, x, exponent)),
+                    Function::Add => each!(|x, y| x + y),
+                    Function::Sub => each!(|x, y| x - y),
+                    Function::Mul => each!(|x, y| x * y),
+                    Function::Div => each!(|x, y| x / y),
+                    Function::Max => each!(|x, y| math::max(x, y)),
+                    Function::Min => each!(|x, y| math::min(x, y)),
+                    Function::Compare([less, equal, more]) => {
+                        each!(|x, y| x.if_less(y, simd.splat(less), x.if_equal(y, simd.splat(equal), simd.splat(more))))
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+fn power<S: Backend>(simd: S, x: S::V, exponent: f32) -> S::V {
+    let (one, halves) = (simd.splat(1.0), (2.0 * exponent.abs()) as u32);
+    if halves <= 32 && halves as f32 == 2.0 * exponent.abs() {
+        let (mut result, mut square, mut left) =
+            (if halves % 2 == 1 { x.sqrt() } else { one }, x, halves / 2);
+        while left > 0 {
+            (result, square, left) =
+                (if left % 2 == 1 { result * square } else { result }, square * square, left / 2);
+        }
+        return if exponent < 0.0 { one / result } else { result };
+    }
+    let size = math::exp(simd, math::ln(simd, math::abs(simd, x)) * simd.splat(exponent));
+    let whole = exponent as i64;
+    let sign = if whole as f32 != exponent { f32::NAN } else { 1.0 - 2.0 * (whole & 1) as f32 };
+    x.if_less(simd.zero(), size * simd.splat(sign), size)
+}

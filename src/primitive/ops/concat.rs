@@ -1,0 +1,154 @@
+//! Joining tensors along an axis.
+
+use crate::error::{Result, ensure, error};
+use crate::memory::{Layout, MemoryDesc, View, ViewMut};
+use crate::primitive::Reorder;
+
+/// Tensors of any layouts and types, joined along one axis.
+///
+/// ```
+/// use anydnn::memory::{DType, MemoryDesc, View, ViewMut};
+/// use anydnn::primitive::Concat;
+///
+/// let column = MemoryDesc::row_major([2, 1], DType::F32)?;
+/// let plan = Concat::new([&column, &column], 1).dst("ab").plan()?;
+/// let (sources, mut dst) = ([View::new(&column, &[1.0f32, 2.0])?, View::new(&column, &[3.0f32, 4.0])?], [0.0f32; 4]);
+/// plan.execute(&sources, ViewMut::new(plan.dst_desc(), &mut dst)?)?;
+/// assert_eq!(dst, [1.0, 3.0, 2.0, 4.0]);
+///
+/// // The gradient of a source is its part of the destination's gradient.
+/// let mut diff_src = [0.0f32; 2];
+/// plan.backward(1, View::new(plan.dst_desc(), &dst)?, ViewMut::new(&column, &mut diff_src)?)?;
+/// assert_eq!(diff_src, [3.0, 4.0]);
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Concat {
+    sources: Vec<MemoryDesc>,
+    axis: usize,
+    dst: Layout,
+}
+
+impl Concat {
+    /// Starts planning to join `sources` along `axis`.
+    pub fn new<'a>(sources: impl IntoIterator<Item = &'a MemoryDesc>, axis: usize) -> Concat {
+        Concat { sources: sources.into_iter().cloned().collect(), axis, dst: Layout::ANY }
+    }
+
+    /// The layout of the destination. The default, *any*, has the largest source's order of axes.
+    pub fn dst(self, layout: impl Into<Layout>) -> Concat {
+        Concat { dst: layout.into(), ..self }
+    }
+
+    /// Checks the problem, and resolves *any*.
+    pub fn plan(self) -> Result<ConcatPlan> {
+        self.lower().map_err(|error| error.during("concat"))
+    }
+
+    fn lower(&self) -> Result<ConcatPlan> {
+        let Concat { sources, axis, dst } = self;
+        let largest = sources.iter().rev().max_by_key(|desc| desc.element_count());
+        let largest = largest
+            .ok_or_else(|| error!(InvalidArgument, "sources", "one or more", "none"))?
+            .densified()?;
+        let (axis, mut dims) = (*axis, largest.dims().to_vec());
+        ensure!(axis < dims.len(), InvalidArgument, "axis", "one of {dims:?}", "{axis}");
+        dims[axis] = 0;
+        for own in sources.iter().map(MemoryDesc::dims) {
+            let (fits, other) = (
+                own.len() == dims.len()
+                    && (0..own.len()).all(|at| at == axis || own[at] == dims[at]),
+                largest.dims(),
+            );
+            ensure!(
+                fits,
+                ShapeMismatch,
+                "sources",
+                "dims that differ only along axis {axis}",
+                "{other:?} and {own:?}"
+            );
+            dims[axis] = dims[axis].saturating_add(own[axis]);
+        }
+        let dtype = dst.dtype().unwrap_or(sources[0].dtype());
+        let plain = MemoryDesc::ordered(&dims, dtype, largest.order(), &[])?;
+        let dst = dst.fixed("dst", &dims, dtype)?.unwrap_or_else(|| plain.clone());
+        dst.check_writable("dst")?;
+        let parts_of = |whole: &MemoryDesc| {
+            let mut start = vec![0; dims.len()];
+            let part = |source: &MemoryDesc| {
+                let part = whole.sub_view(&start, source.dims())?;
+                start[axis] += source.dims()[axis];
+                Reorder::new(source, &part)
+            };
+            sources.iter().map(part).collect::<Result<Vec<_>>>()
+        };
+        let (parts, staged) = match parts_of(&dst) {
+            Ok(parts) => (parts, None),
+            Err(_) => (parts_of(&plain)?, Some(Reorder::new(&plain, &dst)?)),
+        };
+        Ok(ConcatPlan { dst, parts, staged })
+    }
+}
+
+/// A [`Concat`], ready to execute. [`Concat`] has an example.
+#[derive(Clone, Debug)]
+pub struct ConcatPlan {
+    dst: MemoryDesc,
+    parts: Vec<Reorder>,
+    /// From a plain copy of the destination, if sources end inside its blocks.
+    staged: Option<Reorder>,
+}
+
+impl ConcatPlan {
+    /// The layout of the destination, or of its gradient.
+    pub fn dst_desc(&self) -> &MemoryDesc {
+        &self.dst
+    }
+
+    /// Computes `dst`.
+    pub fn execute(&self, sources: &[View<'_>], mut dst: ViewMut<'_>) -> Result<()> {
+        let mut checked = || {
+            let (needed, given) = (self.parts.len(), sources.len());
+            ensure!(needed == given, InvalidArgument, "sources", "{needed}", "{given}");
+            sources
+                .iter()
+                .zip(&self.parts)
+                .try_for_each(|(view, part)| view.desc.check_is(part.src_desc(), "sources"))?;
+            dst.desc.check_is(&self.dst, "dst")?;
+            let join = |mut whole: ViewMut<'_>| {
+                self.parts.iter().zip(sources).try_for_each(|(part, &view)| {
+                    part.execute(view, whole.view_mut().with_desc(part.dst_desc())?)
+                })
+            };
+            match &self.staged {
+                None => join(dst.view_mut()),
+                Some(staged) => Reorder::through(staged.src_desc(), |mut plain| {
+                    join(plain.view_mut())?;
+                    staged.execute(plain.view(), dst.view_mut())
+                }),
+            }
+        };
+        checked().map_err(|error| error.during("concat"))
+    }
+
+    /// Computes the gradient of source number `index`, in any layout.
+    pub fn backward(&self, index: usize, diff_dst: View<'_>, diff_src: ViewMut<'_>) -> Result<()> {
+        let checked = || {
+            let count = self.parts.len();
+            ensure!(index < count, InvalidArgument, "index", "less than {count}", "{index}");
+            diff_dst.desc.check_is(&self.dst, "diff_dst")?;
+            let split = |whole: View<'_>| {
+                crate::primitive::reorder(whole.with_desc(self.parts[index].dst_desc())?, diff_src)
+            };
+            match &self.staged {
+                None => split(diff_dst),
+                Some(staged) => Reorder::through(staged.src_desc(), |mut plain| {
+                    crate::primitive::reorder(diff_dst, plain.view_mut())?;
+                    split(plain.view())
+                }),
+            }
+        };
+        checked().map_err(|error| error.during("concat"))
+    }
+}
