@@ -51,11 +51,18 @@ pub enum ErrorKind {
     TooLarge,
     /// Memory could not be allocated.
     OutOfMemory,
+    /// A gradient was asked for that the graph cannot give.
+    NoGradient,
+    /// A file could not be read or written.
+    Io,
+    /// A file is damaged, or does not hold what is needed.
+    InvalidFile,
 }
 
 impl Error {
+    /// An error for an operation or a layer of your own to return.
     #[cold]
-    pub(crate) fn new(
+    pub fn new(
         kind: ErrorKind,
         argument: impl Into<Cow<'static, str>>,
         expected: impl Display,

@@ -30,6 +30,11 @@ impl Buffer {
         Ok(Buffer { desc: desc.clone(), storage })
     }
 
+    #[cfg(feature = "autograd")]
+    pub(crate) fn into_parts(self) -> (MemoryDesc, Storage) {
+        (self.desc, self.storage)
+    }
+
     /// The descriptor.
     pub fn desc(&self) -> &MemoryDesc {
         &self.desc

@@ -301,7 +301,8 @@ impl MemoryDesc {
     /// Whether the elements and their padding fill a run of memory, with no gap and no overlap.
     pub fn is_dense(&self) -> bool {
         self.span == 0
-            || !self.overlaps && self.span - self.offset() == self.padded_dims().iter().product()
+            || !self.overlaps
+                && self.span - self.offset() == self.padded_dims().iter().product::<usize>()
     }
 
     /// The offset of the element at `index`, which may lie in the padding.

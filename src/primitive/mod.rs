@@ -23,6 +23,8 @@ pub use conv::{Algorithm, Conv, ConvBuilder, ConvPlan, PreparedConv};
 pub use info::{Declined, InnerReorder, PlanInfo};
 pub(crate) use matmul::ProductShape;
 pub use matmul::{Linear, LinearBuilder, LinearPlan, Matmul, MatmulPlan, blas};
+#[cfg(feature = "autograd")]
+pub(crate) use ops::add_in_place;
 pub use ops::{
     Backward, Binary, BinaryOp, Concat, ConcatPlan, Eltwise, LayerNorm, Norm, OpBuilder, OpPlan,
     Operation, Pool, Reduce, ReduceOp, Softmax, Statistics, UnaryOp,

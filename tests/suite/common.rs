@@ -3,6 +3,7 @@
 use anydnn::Isa;
 use anydnn::memory::{DType, MemoryDesc, View, ViewMut};
 use anydnn::primitive::{PlanInfo, reorder};
+use anydnn_testing::{Fenced, Side};
 use proptest::test_runner::{Config, RngSeed};
 
 /// The instruction sets to test: those named in `ANYDNN_TEST_ISAS`, which must be there, or else
@@ -53,31 +54,52 @@ pub fn indices(dims: &[usize]) -> impl Iterator<Item = Vec<usize>> {
     })
 }
 
-/// Scratch in which every number is NaN.
-pub fn scratch(info: &PlanInfo) -> Vec<u8> {
-    vec![0xff; info.scratch_bytes()]
+/// The side on which tensors and scratch touch a guard page: the end, unless `ANYDNN_TEST_GUARD` is
+/// `start`.
+fn guarded_side() -> Side {
+    if std::env::var("ANYDNN_TEST_GUARD").is_ok_and(|side| side == "start") {
+        Side::Start
+    } else {
+        Side::End
+    }
 }
 
-/// NaNs on both sides of a tensor. Their number is odd, so the tensor is not aligned.
+/// Scratch in which every number is NaN.
+pub fn scratch(info: &PlanInfo) -> Fenced<u8> {
+    Fenced::new(0xff, info.scratch_bytes(), guarded_side())
+}
+
+/// NaNs on the side of a tensor that has no guard page.
 const MARGIN: usize = 19;
 
-/// A tensor between margins of NaN, which show stray reads in results and stray writes in `values`.
-#[derive(Clone)]
+/// A tensor between a guard page and a margin of NaN, which shows stray reads in results and stray
+/// writes in `values`. At the end of a page it is aligned only by chance.
 pub struct Guarded {
     pub desc: MemoryDesc,
-    f32s: Vec<f32>,
-    bf16s: Vec<u16>,
+    start: usize,
+    elements: Elements,
+}
+
+impl Clone for Guarded {
+    fn clone(&self) -> Self {
+        Guarded::new(&self.desc, &self.values())
+    }
+}
+
+enum Elements {
+    F32(Fenced<f32>),
+    Bf16(Fenced<u16>),
 }
 
 impl Guarded {
     /// All NaN, padding included.
     pub fn poisoned(desc: &MemoryDesc) -> Self {
-        let len = |dtype| if desc.dtype() == dtype { desc.required_len() + 2 * MARGIN } else { 0 };
-        Guarded {
-            desc: desc.clone(),
-            f32s: vec![f32::NAN; len(DType::F32)],
-            bf16s: vec![0x7fc0; len(DType::Bf16)],
-        }
+        let (len, side) = (desc.required_len() + MARGIN, guarded_side());
+        let elements = match desc.dtype() {
+            DType::F32 => Elements::F32(Fenced::new(f32::NAN, len, side)),
+            _ => Elements::Bf16(Fenced::new(0x7fc0, len, side)),
+        };
+        Guarded { desc: desc.clone(), start: if side == Side::End { MARGIN } else { 0 }, elements }
     }
 
     pub fn new(desc: &MemoryDesc, values: &[f32]) -> Self {
@@ -93,28 +115,29 @@ impl Guarded {
     }
 
     pub fn view(&self) -> View<'_> {
-        let inside = MARGIN..MARGIN + self.desc.required_len();
-        match self.desc.dtype() {
-            DType::F32 => View::new(&self.desc, &self.f32s[inside]).unwrap(),
-            _ => View::new(&self.desc, &self.bf16s[inside]).unwrap(),
+        let inside = self.start..self.start + self.desc.required_len();
+        match &self.elements {
+            Elements::F32(elements) => View::new(&self.desc, &elements[inside]).unwrap(),
+            Elements::Bf16(elements) => View::new(&self.desc, &elements[inside]).unwrap(),
         }
     }
 
     pub fn view_mut(&mut self) -> ViewMut<'_> {
-        let inside = MARGIN..MARGIN + self.desc.required_len();
-        match self.desc.dtype() {
-            DType::F32 => ViewMut::new(&self.desc, &mut self.f32s[inside]).unwrap(),
-            _ => ViewMut::new(&self.desc, &mut self.bf16s[inside]).unwrap(),
+        let inside = self.start..self.start + self.desc.required_len();
+        match &mut self.elements {
+            Elements::F32(elements) => ViewMut::new(&self.desc, &mut elements[inside]).unwrap(),
+            Elements::Bf16(elements) => ViewMut::new(&self.desc, &mut elements[inside]).unwrap(),
         }
     }
 
-    /// All the memory, margins included.
+    /// All the memory, the margin included.
     pub fn stored(&self) -> Vec<f32> {
-        self.f32s
-            .iter()
-            .copied()
-            .chain(self.bf16s.iter().map(|&bits| f32::from_bits(u32::from(bits) << 16)))
-            .collect()
+        match &self.elements {
+            Elements::F32(elements) => elements.to_vec(),
+            Elements::Bf16(elements) => {
+                elements.iter().map(|&bits| f32::from_bits(u32::from(bits) << 16)).collect()
+            }
+        }
     }
 
     pub fn is_untouched(&self) -> bool {
@@ -125,7 +148,7 @@ impl Guarded {
     /// is still NaN.
     pub fn values(&self) -> Vec<f32> {
         let (mut stored, mut values) = (self.stored(), Vec::new());
-        let mut places = vec![(MARGIN + self.desc.offset(), true)];
+        let mut places = vec![(self.start + self.desc.offset(), true)];
         for (axis, &padded) in self.desc.padded_dims().iter().enumerate() {
             let step = |at: usize| {
                 let mut index = vec![0; self.desc.rank()];
@@ -160,15 +183,20 @@ impl Guarded {
     /// and then rounded once.
     #[track_caller]
     pub fn assert_near(&self, expected: &[f64], tolerance: f64, context: &dyn std::fmt::Display) {
-        let slack =
-            tolerance * expected.iter().fold(1.0, |largest: f64, value| largest.max(value.abs()));
+        let slack = tolerance
+            * expected
+                .iter()
+                .filter(|value| value.is_finite())
+                .fold(1.0, |largest: f64, value| largest.max(value.abs()));
         let rounding = if self.desc.dtype() == DType::Bf16 { 1.0 / 256.0 } else { 0.0 };
         let actual = self.values();
         assert_eq!(actual.len(), expected.len());
         for (at, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
             let epsilon = slack + rounding * (expected.abs() + slack);
             assert!(
-                approx::abs_diff_eq!(f64::from(actual), expected, epsilon = epsilon),
+                approx::abs_diff_eq!(f64::from(actual), expected, epsilon = epsilon)
+                    || f64::from(actual) == expected
+                    || actual.is_nan() && expected.is_nan(),
                 "{context}: element {at} of {} is {actual}, not {expected}",
                 self.desc
             );

@@ -1,6 +1,8 @@
 //! The tests of the public API. They are one program, so that they link once, and boot the AVX-512
 //! emulator once.
 
+#[cfg(feature = "autograd")]
+mod autograd;
 mod common;
 mod conv;
 mod conv_cases;
@@ -8,6 +10,7 @@ mod conv_errors;
 mod descriptors;
 mod matmul;
 mod matmul_cases;
+mod ops;
 mod passes;
 mod reorder;
 mod strategies;

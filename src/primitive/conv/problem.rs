@@ -39,15 +39,15 @@ pub enum Algorithm {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Conv {
-    pub(super) transposed: bool,
-    pub(super) src: Vec<usize>,
-    pub(super) weights: Vec<usize>,
-    pub(super) groups: Option<usize>,
-    pub(super) stride: Option<Vec<usize>>,
-    pub(super) dilation: Option<Vec<usize>>,
-    pub(super) padding: Option<[Vec<usize>; 2]>,
-    pub(super) output_padding: Option<Vec<usize>>,
-    pub(super) algorithm: Algorithm,
+    pub(crate) transposed: bool,
+    pub(crate) src: Vec<usize>,
+    pub(crate) weights: Vec<usize>,
+    pub(crate) groups: Option<usize>,
+    pub(crate) stride: Option<Vec<usize>>,
+    pub(crate) dilation: Option<Vec<usize>>,
+    pub(crate) padding: Option<[Vec<usize>; 2]>,
+    pub(crate) output_padding: Option<Vec<usize>>,
+    pub(crate) algorithm: Algorithm,
 }
 
 impl Conv {

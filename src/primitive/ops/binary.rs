@@ -258,3 +258,25 @@ execute! {
     Binary, Backward, (lhs: View<'_>, rhs: View<'_>, diff_dst: View<'_>, diff_lhs: Option<ViewMut<'_>>, diff_rhs: Option<ViewMut<'_>>),
     |_| [Some(lhs), Some(rhs), Some(diff_dst)], [diff_lhs, diff_rhs]
 }
+
+/// Adds `term` to `total`, padding and all. They have one dense layout.
+#[cfg(feature = "autograd")]
+pub(crate) fn add_in_place(total: ViewMut<'_>, term: View<'_>) -> Result<()> {
+    use crate::primitive::{runtime, verbose};
+    let (cpu, flat) =
+        (crate::isa::cpu(None)?, MemoryDesc::row_major([total.desc.required_len()], DType::F32)?);
+    let (kernel, desc) = (map(Function::Add, &[&flat], &flat)?, total.desc);
+    let fields = || verbose::Fields {
+        primitive: "sum",
+        implementation: crate::primitive::PlanInfo::new("binary", cpu).to_string(),
+        pass: "undef",
+        tensors: vec![verbose::tensor("dst", Some(desc), false)],
+        problem: verbose::dims(desc.dims()),
+        ..Default::default()
+    };
+    runtime::with_resources(ScratchSize::default(), None, |resources| {
+        verbose::execution(fields, || {
+            kernel.run(cpu, &[None, Some(term.data)], total.data, resources)
+        })
+    })
+}

@@ -48,7 +48,8 @@ impl Concat {
 
     fn lower(&self) -> Result<ConcatPlan> {
         let Concat { sources, axis, dst } = self;
-        let largest = sources.iter().rev().max_by_key(|desc| desc.element_count());
+        let largest =
+            sources.iter().rev().max_by_key(|desc| (!desc.overlaps(), desc.element_count()));
         let largest = largest
             .ok_or_else(|| error!(InvalidArgument, "sources", "one or more", "none"))?
             .densified()?;

@@ -10,6 +10,8 @@ mod reduce;
 mod softmax;
 mod steps;
 
+#[cfg(feature = "autograd")]
+pub(crate) use binary::add_in_place;
 pub use binary::{Binary, BinaryOp};
 pub use concat::{Concat, ConcatPlan};
 pub use eltwise::{Eltwise, UnaryOp};

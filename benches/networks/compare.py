@@ -1,0 +1,100 @@
+"""Times whole networks beside PyTorch, in turns, after checking that both compute the same loss."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import chart
+
+INPUTS = {
+    "mobilenet_v2": "3x224x224",
+    "resnet18": "3x224x224",
+    "convnext_stage": "96x56x56",
+    "dcgan_generator": "100x1x1",
+    "headline": "960x7x7",
+}
+CASES = [
+    (network, task, batch)
+    for task, batch in [("train", 16), ("infer", 16), ("infer", 1)]
+    for network in list(INPUTS)[:4]
+] + [("headline", "train", 96)]
+
+# Long enough for the other side's idle threads to stop spinning.
+REST = 0.05
+
+
+class Worker:
+    def __init__(self, command: list[str], threads: int) -> None:
+        counts = {name: str(threads) for name in ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"]}
+        # These would hold PyTorch's BLAS to the kernels of some other CPU.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=inherited | counts)
+        self.loss = self.read()
+
+    def read(self) -> float:
+        return float(self.process.stdout.readline() or sys.exit(f"{self.process.args} failed"))
+
+    def ask(self, command: str) -> float:
+        time.sleep(REST)
+        print(command, file=self.process.stdin, flush=True)
+        return self.read()
+
+
+def run_case(options: argparse.Namespace, network: str, task: str, batch: int) -> float:
+    """Prints a row, and returns PyTorch's time over ours."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def start(program: list[str], dtype: str) -> Worker:
+            arguments = [network, task, dtype, f"{batch}x{INPUTS[network]}", f"{folder}/weights.safetensors"]
+            return Worker(program + arguments, options.threads)
+
+        theirs = start([sys.executable, str(Path(__file__).with_name("pytorch.py"))], "f32")
+        ours, ours_bf16 = start([options.worker], "f32"), start([options.worker], "bf16")
+    if not abs(ours.loss - theirs.loss) <= 1e-3 * abs(theirs.loss):
+        sys.exit(f"{network}: our loss is {ours.loss}, and PyTorch's is {theirs.loss}")
+    workers = [theirs, ours, ours_bf16]
+    rounds = [[worker.ask("turn") for worker in workers] for _ in range(options.rounds)]
+    their_ms, our_ms, bf16_ms = (statistics.median(times) * 1e3 for times in zip(*rounds))
+    ratio = statistics.median(times[0] / times[1] for times in rounds)
+    their_mb, our_mb = (worker.ask("memory") / 1e6 for worker in workers[:2])
+    print(
+        f"| {network} | {task} {batch} | {their_ms:.1f} | {our_ms:.1f} | {ratio:.2f} | {bf16_ms:.1f} "
+        f"| {their_mb:.0f} | {our_mb:.0f} |",
+        flush=True,
+    )
+    for worker in workers:
+        worker.process.communicate("profile\n" if options.profile and worker is ours else "")
+    return ratio
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("benches/networks/run", description=__doc__)
+    parser.add_argument("--worker", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batch", type=int, help="replaces each case's batch")
+    parser.add_argument("--only", default="", help="keeps the cases whose 'network task batch' has this text")
+    parser.add_argument("--profile", action="store_true", help="prints our profile of each case")
+    parser.add_argument("--chart", type=Path, help="draws the ratios into this SVG file")
+    options = parser.parse_args()
+    cases = [case for case in CASES if options.only in " ".join(map(str, case))]
+    if not cases:
+        parser.error(f"no case has {options.only!r}")
+    print("| Network | Task, batch | PyTorch ms | anydnn ms | Ratio | bf16 ms | PyTorch MB | anydnn MB |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    rows = []
+    for network, task, batch in cases:
+        batch = options.batch or batch
+        rows.append((f"{network}, {task}, batch {batch}", run_case(options, network, task, batch)))
+    if options.chart:
+        options.chart.write_text(chart.draw(f"Speed relative to PyTorch: f32, {options.threads} threads", rows))
+
+
+if __name__ == "__main__":
+    main()

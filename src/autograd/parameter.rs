@@ -1,0 +1,156 @@
+//! The tensors that training changes.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use anydnn_kernels::SliceMut;
+
+use super::Tensor;
+use super::graph::Node;
+use super::value::lock;
+use crate::error::{Result, ensure};
+use crate::memory::{DType, MemoryDesc};
+
+/// A shared slot for an f32 tensor that changes: a weight, or a buffer such as a running mean.
+///
+/// Its dims and layout never change, and its gradient has both. A graph keeps the tensor that it
+/// was given, so changing the parameter cannot make a gradient wrong. Clones share the slot.
+///
+/// ```
+/// use anydnn::{Tensor, autograd::Parameter};
+///
+/// let weight = Parameter::new(&Tensor::full([], 3.0)?)?;
+/// let square = weight.tensor().powf(2.0)?;
+/// weight.set(&Tensor::full([], 100.0)?)?;
+/// square.backward()?;
+/// assert_eq!(weight.grad().unwrap().item()?, 6.0);
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Parameter(Arc<Slot>);
+
+struct Slot {
+    current: Mutex<Tensor>,
+    leaf: Arc<Node>,
+    role: Role,
+    frozen: AtomicBool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Weight,
+    Buffer,
+    /// A buffer that checkpoints hold as an integer.
+    Counter,
+}
+
+impl Parameter {
+    /// A weight that starts as `value`, in f32 and in its layout.
+    pub fn new(value: &Tensor) -> Result<Parameter> {
+        Parameter::with_role(value, Role::Weight)
+    }
+
+    /// A buffer: it is saved with a model, but never has a gradient.
+    pub fn buffer(value: &Tensor) -> Result<Parameter> {
+        Parameter::with_role(value, Role::Buffer)
+    }
+
+    pub(crate) fn with_role(value: &Tensor, role: Role) -> Result<Parameter> {
+        let current =
+            value.in_layout(&value.desc().densified()?.with_dtype(DType::F32))?.evaluated()?;
+        Ok(Parameter(Arc::new(Slot {
+            leaf: Node::leaf(current.desc()),
+            current: current.into(),
+            role,
+            frozen: false.into(),
+        })))
+    }
+
+    /// The layout.
+    pub fn desc(&self) -> &MemoryDesc {
+        &self.0.leaf.desc
+    }
+
+    /// The current value. It needs a gradient if the parameter does.
+    pub fn tensor(&self) -> Tensor {
+        let mut tensor = lock(&self.0.current).clone();
+        tensor.node = self.requires_grad().then(|| self.0.leaf.clone());
+        tensor
+    }
+
+    /// Replaces the value with one of the same dims, in any layout and type.
+    pub fn set(&self, value: &Tensor) -> Result<()> {
+        self.conformed(value).map(|value| self.replace(value))
+    }
+
+    /// The gradient so far.
+    pub fn grad(&self) -> Option<Tensor> {
+        self.0.leaf.gradient()?.clone()
+    }
+
+    /// Replaces the gradient, for example with a clipped one.
+    pub fn set_grad(&self, gradient: &Tensor) -> Result<()> {
+        self.conformed(gradient).map(|gradient| self.replace_grad(Some(gradient)))
+    }
+
+    /// Forgets the gradient.
+    pub fn zero_grad(&self) {
+        self.replace_grad(None);
+    }
+
+    /// Whether it is a weight that is not frozen.
+    pub fn requires_grad(&self) -> bool {
+        self.0.role == Role::Weight && !self.0.frozen.load(Relaxed)
+    }
+
+    /// Freezes a weight, or thaws it. A frozen weight's gradient is not computed.
+    pub fn set_requires_grad(&self, requires_grad: bool) {
+        self.0.frozen.store(!requires_grad, Relaxed);
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.0.role
+    }
+
+    /// The same for all clones, and for no other parameter.
+    pub(crate) fn id(&self) -> u64 {
+        self.0.leaf.id
+    }
+
+    /// `value` as the parameter would hold it.
+    pub(crate) fn conformed(&self, value: &Tensor) -> Result<Tensor> {
+        let (dims, given) = (self.desc().dims(), value.dims());
+        ensure!(dims == given, ShapeMismatch, "parameter", "dims {dims:?}", "{given:?}");
+        value.in_layout(self.desc())?.evaluated()
+    }
+
+    /// `value` must be [`conformed`](Self::conformed).
+    pub(crate) fn replace(&self, value: Tensor) {
+        *lock(&self.0.current) = value;
+    }
+
+    fn replace_grad(&self, gradient: Option<Tensor>) {
+        self.0.leaf.gradient().into_iter().for_each(|mut slot| slot.clone_from(&gradient));
+    }
+
+    /// Changes the memory in place, or that of a copy if a tensor still has it. The slot is locked
+    /// meanwhile, so `change` must stay on this thread.
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
+        let mut current = lock(&self.0.current);
+        if current.exclusive().is_none() {
+            let old = current.memory()?;
+            *current = Tensor::filled(self.desc(), |copy| copy.copy_from_slice(old))?;
+        }
+        let Some(SliceMut::F32(memory)) = current.exclusive().map(|view| view.data) else {
+            unreachable!("it was just copied")
+        };
+        Ok(change(memory))
+    }
+}
+
+impl fmt::Debug for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Parameter({})", self.desc())
+    }
+}

@@ -1,0 +1,116 @@
+//! The linear layer.
+
+use super::{Module, Visitor};
+use crate::autograd::{Parameter, Rng};
+use crate::memory::MemoryDesc;
+use crate::{Result, Tensor, primitive};
+
+/// A weight and perhaps a bias.
+#[derive(Clone, Debug)]
+pub(super) struct Weights {
+    pub weight: Parameter,
+    pub bias: Option<Parameter>,
+}
+
+impl Weights {
+    /// PyTorch's start: both are uniform within the reciprocal root of the weight's later axes.
+    pub fn new(
+        dims: &[usize],
+        layout: Option<MemoryDesc>,
+        bias: Option<usize>,
+        rng: &Rng,
+    ) -> Result<Weights> {
+        let fan_in: f32 = dims[1..].iter().map(|&size| size as f32).product();
+        let bound = if fan_in > 0.0 { fan_in.sqrt().recip() } else { 0.0 };
+        let plain = rng.uniform(dims, -bound, bound)?;
+        Ok(Weights {
+            weight: Parameter::new(&plain.in_layout(layout.as_ref().unwrap_or(plain.desc()))?)?,
+            bias: bias
+                .map(|len| Parameter::new(&rng.uniform([len], -bound, bound)?))
+                .transpose()?,
+        })
+    }
+
+    pub fn tensors(&self) -> (Tensor, Option<Tensor>) {
+        (self.weight.tensor(), self.bias.as_ref().map(Parameter::tensor))
+    }
+
+    pub fn visit(&self, visitor: &mut Visitor) {
+        visitor.parameter("weight", &self.weight).parameter("bias", &self.bias);
+    }
+}
+
+/// `x weightᵀ + bias`, for inputs `[…, in]`. Clones share the parameters.
+///
+/// ```
+/// use anydnn::nn::{Linear, Module};
+/// use anydnn::{Tensor, autograd::Rng};
+///
+/// let layer = Linear::builder(20, 30).bias(false).build(&Rng::new(0))?;
+/// assert_eq!(layer.forward(&Tensor::ones([4, 5, 20])?)?.dims(), [4, 5, 30]);
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Linear(Weights);
+
+/// The options of a [`Linear`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LinearBuilder {
+    dims: [usize; 2],
+    bias: bool,
+    packed: bool,
+}
+
+impl Linear {
+    /// Starts a layer with these numbers of features.
+    pub fn builder(inputs: usize, outputs: usize) -> LinearBuilder {
+        LinearBuilder { dims: [outputs, inputs], bias: true, packed: true }
+    }
+
+    /// The weight, `[out, in]`.
+    pub fn weight(&self) -> &Parameter {
+        &self.0.weight
+    }
+
+    /// The bias, if there is one.
+    pub fn bias(&self) -> Option<&Parameter> {
+        self.0.bias.as_ref()
+    }
+}
+
+impl LinearBuilder {
+    /// Whether there is a bias. The default is yes.
+    pub fn bias(self, bias: bool) -> Self {
+        LinearBuilder { bias, ..self }
+    }
+
+    /// Whether the weight lives in the kernel's layout, which is the default, or is row-major and
+    /// repacked when it has changed.
+    pub fn packed(self, packed: bool) -> Self {
+        LinearBuilder { packed, ..self }
+    }
+
+    /// Draws the parameters from `rng`.
+    pub fn build(self, rng: &Rng) -> Result<Linear> {
+        let plan = primitive::Linear::new([self.dims[1]], self.dims).forward().plan()?;
+        Weights::new(
+            &self.dims,
+            self.packed.then(|| plan.weights_desc().clone()),
+            self.bias.then_some(self.dims[0]),
+            rng,
+        )
+        .map(Linear)
+    }
+}
+
+impl Module for Linear {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let (weight, bias) = self.0.tensors();
+        input.linear(&weight, bias.as_ref())
+    }
+
+    fn visit(&self, visitor: &mut Visitor) {
+        self.0.visit(visitor);
+    }
+}

@@ -1,0 +1,96 @@
+//! Layers with no parameters.
+
+use super::{Activation, Mode, Module, Visitor};
+use crate::autograd::Rng;
+use crate::{Result, Tensor};
+
+impl Module for Activation {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.activation(*self)
+    }
+
+    fn visit(&self, _: &mut Visitor) {}
+}
+
+/// Joins all the axes but the first.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Flatten;
+
+impl Flatten {
+    /// The layer. [`nn`](super) has an example.
+    pub fn new() -> Flatten {
+        Flatten
+    }
+}
+
+impl Module for Flatten {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.flatten(1)
+    }
+
+    fn visit(&self, _: &mut Visitor) {}
+}
+
+/// Zeroes elements at random while training, and scales the others to keep the mean.
+///
+/// ```
+/// use anydnn::nn::{Dropout, Module};
+/// use anydnn::{Tensor, autograd::Rng};
+///
+/// let dropout = Dropout::new(0.5, &Rng::new(0));
+/// assert!(dropout.forward(&Tensor::ones([9])?)?.to_values()?.iter().all(|&x| x == 0.0 || x == 2.0));
+/// dropout.eval();
+/// assert_eq!(dropout.forward(&Tensor::ones([9])?)?.sum()?.item()?, 9.0);
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Dropout {
+    probability: f32,
+    rng: Rng,
+    mode: Mode,
+}
+
+impl Dropout {
+    /// Drops each element with `probability`, drawing from `rng`'s stream.
+    pub fn new(probability: f32, rng: &Rng) -> Dropout {
+        Dropout { probability, rng: rng.clone(), mode: Mode::default() }
+    }
+}
+
+impl Module for Dropout {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        if self.mode.is_training() && self.probability != 0.0 {
+            input.dropout(self.probability, &self.rng)
+        } else {
+            Ok(input.clone())
+        }
+    }
+
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.mode(&self.mode);
+    }
+}
+
+/// A function with no parameters, as a layer.
+///
+/// ```
+/// use anydnn::{Tensor, nn::{Module, from_fn}};
+///
+/// let to_last = from_fn(|x| x.permute([0, 2, 3, 1]));
+/// assert_eq!(to_last.forward(&Tensor::ones([1, 3, 8, 8])?)?.dims(), [1, 8, 8, 3]);
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+pub fn from_fn(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync) -> impl Module {
+    struct FromFn<F>(F);
+
+    impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync> Module for FromFn<F> {
+        fn forward(&self, input: &Tensor) -> Result<Tensor> {
+            (self.0)(input)
+        }
+
+        fn visit(&self, _: &mut Visitor) {}
+    }
+
+    FromFn(function)
+}

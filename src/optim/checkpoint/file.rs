@@ -1,0 +1,60 @@
+//! Reading a file, and replacing one atomically.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::error::{Error, ErrorKind, Result};
+
+fn failure(path: &Path, expected: &str, error: io::Error) -> Error {
+    let kind = if error.kind() == io::ErrorKind::OutOfMemory {
+        ErrorKind::OutOfMemory
+    } else {
+        ErrorKind::Io
+    };
+    Error::new(kind, format!("{path:?}"), expected, error)
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
+    let read = || {
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        // A device has no end, and no length either.
+        let len = file.metadata()?.len();
+        bytes.try_reserve_exact(len.try_into().unwrap_or(usize::MAX))?;
+        file.take(len).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().map_err(|error| failure(path, "a file that can be read", error))
+}
+
+/// Writes a new file beside `path`, and renames it once it is on the disk.
+pub(super) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    static SAVES: AtomicUsize = AtomicUsize::new(0);
+    // A link stays a link, and what it points to is replaced.
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let temporary = target.with_file_name(format!(
+        ".anydnn-{}-{}.tmp",
+        std::process::id(),
+        SAVES.fetch_add(1, Relaxed)
+    ));
+    let write = || {
+        let old = fs::metadata(&target).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            return Err(io::Error::other("something that is not a file"));
+        }
+        let mut file = File::create(&temporary)?;
+        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&temporary, &target)
+    };
+    write().map_err(|error| {
+        fs::remove_file(&temporary).ok();
+        failure(path, "a file that can be written", error)
+    })?;
+    // Not every system can sync a folder, and the file is whole either way.
+    let folder =
+        target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    File::open(folder).and_then(|folder| folder.sync_all()).ok();
+    Ok(())
+}

@@ -1,0 +1,292 @@
+//! Saving and loading.
+
+mod elements;
+mod file;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+
+use super::Optimizer;
+use crate::Tensor;
+use crate::autograd::{Parameter, Rng, Role};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::nn::Module;
+
+/// The only entry of the metadata, so that equal checkpoints are equal files.
+const VERSION_KEY: &str = "anydnn_format";
+const VERSION: &str = "1";
+
+/// What the names of all tensors but the model's start with.
+const PREFIX: &str = "anydnn/";
+const OPTIMIZER: &str = "anydnn/optimizer/";
+const LEARNING_RATE: &str = "anydnn/learning_rate";
+const RNG: &str = "anydnn/rng";
+const STEP: &str = "anydnn/step";
+
+/// A model, and whatever else resuming needs, to be saved as a safetensors file or loaded from one.
+///
+/// Tensors are row-major under PyTorch's names, so a file with only a model is a `state_dict`.
+/// Loading takes any floating-point or integer type.
+///
+/// ```
+/// use anydnn::nn::{Linear, Module};
+/// use anydnn::optim::{AdamW, Checkpoint};
+/// use anydnn::autograd::Rng;
+///
+/// let (rng, path) = (Rng::new(0), std::env::temp_dir().join(format!("model-{}.safetensors", std::process::id())));
+/// let model = Linear::builder(4, 2).build(&rng)?;
+/// let mut optimizer = AdamW::builder(1e-3).build(model.parameters())?;
+/// Checkpoint::new(&model).optimizer(&mut optimizer).rng(&rng).step(500).save(&path)?;
+///
+/// let loaded = Checkpoint::new(&model).optimizer(&mut optimizer).rng(&rng).load(&path)?;
+/// assert_eq!(loaded.step(), Some(500));
+/// # std::fs::remove_file(path).unwrap();
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+#[must_use]
+pub struct Checkpoint<'a> {
+    model: &'a dyn Module,
+    optimizer: Option<&'a mut dyn Optimizer>,
+    rng: Option<&'a Rng>,
+    step: Option<u64>,
+}
+
+/// What a loaded file says besides its tensors.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    step: Option<u64>,
+}
+
+impl Loaded {
+    /// What was given to [`Checkpoint::step`].
+    pub fn step(&self) -> Option<u64> {
+        self.step
+    }
+}
+
+impl<'a> Checkpoint<'a> {
+    /// The weights and buffers of `model`.
+    pub fn new(model: &'a dyn Module) -> Self {
+        Checkpoint { model, optimizer: None, rng: None, step: None }
+    }
+
+    /// Adds the state and the learning rate of an optimizer of the model's parameters.
+    pub fn optimizer(self, optimizer: &'a mut dyn Optimizer) -> Self {
+        Checkpoint { optimizer: Some(optimizer), ..self }
+    }
+
+    /// Adds the place in a random stream.
+    pub fn rng(self, rng: &'a Rng) -> Self {
+        Checkpoint { rng: Some(rng), ..self }
+    }
+
+    /// Adds a number of yours that says how far training has come.
+    pub fn step(self, step: u64) -> Self {
+        Checkpoint { step: Some(step), ..self }
+    }
+
+    /// Writes the file. Whatever happens meanwhile, `path` holds the old file or the new, whole.
+    pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        self.encode()
+            .and_then(|bytes| file::replace(path, &bytes))
+            .map_err(|error| error.during("save"))
+    }
+
+    /// Reads the file. It must have each tensor of the model, with its dims, and no other. If it fails,
+    /// nothing has changed.
+    pub fn load(self, path: impl AsRef<Path>) -> Result<Loaded> {
+        let path = path.as_ref();
+        file::read(path)
+            .and_then(|bytes| self.decode(&bytes, &format!("{path:?}")))
+            .map_err(|error| error.during("load"))
+    }
+
+    /// Like [`load`](Self::load), for a file that is in memory.
+    pub fn load_bytes(self, bytes: &[u8]) -> Result<Loaded> {
+        self.decode(bytes, "the bytes").map_err(|error| error.during("load"))
+    }
+
+    /// Each parameter that the file has, by its name there.
+    fn parameters(&self) -> Result<BTreeMap<String, Parameter>> {
+        let (mut all, mut names) = (self.model.state(), HashMap::new());
+        for (name, parameter) in &all {
+            ensure!(
+                !name.starts_with(PREFIX) && name != "__metadata__",
+                InvalidArgument,
+                "model",
+                "names that are not reserved",
+                "{name:?}"
+            );
+            names.entry(parameter.id()).or_insert(name.clone());
+        }
+        for (owner, kind, buffer) in self.optimizer.iter().flat_map(|optimizer| optimizer.state()) {
+            let name = names.get(&owner.id()).ok_or_else(|| {
+                error!(
+                    InvalidArgument,
+                    "optimizer", "parameters of the model", "another, {owner:?}"
+                )
+            })?;
+            all.push((format!("{OPTIMIZER}{name}/{kind}"), buffer));
+        }
+        let mut parameters = BTreeMap::new();
+        for (name, parameter) in all {
+            ensure!(
+                !parameters.contains_key(&name),
+                InvalidArgument,
+                "model",
+                "a name of its own for each parameter",
+                "{name:?} twice"
+            );
+            parameters.insert(name, parameter);
+        }
+        Ok(parameters)
+    }
+
+    fn encode(&self) -> Result<Vec<u8>> {
+        let mut entries = Vec::new();
+        for (name, parameter) in self.parameters()? {
+            let (values, dims) =
+                (parameter.tensor().to_values()?, parameter.desc().dims().to_vec());
+            entries.push(match parameter.role() {
+                Role::Counter => (
+                    name,
+                    Dtype::I64,
+                    dims,
+                    values
+                        .iter()
+                        .flat_map(|&value| (value as i64).to_le_bytes())
+                        .collect::<Vec<u8>>(),
+                ),
+                _ => (
+                    name,
+                    Dtype::F32,
+                    dims,
+                    values.iter().flat_map(|value| value.to_le_bytes()).collect(),
+                ),
+            });
+        }
+        let scalars = [
+            (
+                LEARNING_RATE,
+                Dtype::F64,
+                self.optimizer.as_ref().map(|optimizer| optimizer.learning_rate().to_bits()),
+            ),
+            (RNG, Dtype::I64, self.rng.map(|rng| rng.0.load(Relaxed))),
+            (STEP, Dtype::I64, self.step),
+        ];
+        entries.extend(scalars.into_iter().filter_map(|(name, dtype, bits)| {
+            Some((name.into(), dtype, Vec::new(), bits?.to_le_bytes().into()))
+        }));
+        let views = entries.iter().map(|(name, dtype, dims, bytes)| {
+            Ok((name, TensorView::new(*dtype, dims.clone(), bytes)?))
+        });
+        let metadata = [(VERSION_KEY.into(), VERSION.into())].into_iter().collect();
+        let bytes = views
+            .collect::<Result<Vec<_>, _>>()
+            .and_then(|views| safetensors::serialize(views, Some(metadata)));
+        bytes.map_err(|error| {
+            Error::new(ErrorKind::TooLarge, "model", "one that safetensors can hold", error)
+        })
+    }
+
+    fn decode(self, bytes: &[u8], origin: &str) -> Result<Loaded> {
+        let invalid = |expected: &dyn fmt::Display, found: &dyn fmt::Display| {
+            Error::new(ErrorKind::InvalidFile, origin.to_owned(), expected, found)
+        };
+        let damaged = |error| {
+            invalid(
+                &"a whole safetensors file",
+                &format_args!("a truncated or damaged one ({})", format!("{error}").escape_debug()),
+            )
+        };
+        let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+        if let Some(version) = header
+            .metadata()
+            .as_ref()
+            .and_then(|metadata| metadata.get(VERSION_KEY))
+            .filter(|version| *version != VERSION)
+        {
+            return Err(invalid(
+                &format_args!("format version {VERSION}"),
+                &format_args!("{version:?}, which needs a newer anydnn"),
+            ));
+        }
+        let (file, parameters) =
+            (SafeTensors::deserialize(bytes).map_err(damaged)?, self.parameters()?);
+        let find = |name: &str| {
+            file.tensor(name).map_err(|_| invalid(&format_args!("a tensor {name:?}"), &"none"))
+        };
+
+        let mut values = Vec::new();
+        for (name, parameter) in &parameters {
+            let (view, dims) = (find(name)?, parameter.desc().dims());
+            if view.shape() != dims {
+                return Err(invalid(
+                    &format_args!("dims {dims:?} for {name:?}"),
+                    &format_args!("{:?}", view.shape()),
+                ));
+            }
+            let decode = elements::decoder(view.dtype()).ok_or_else(|| {
+                invalid(&format_args!("real numbers for {name:?}"), &view.dtype())
+            })?;
+            let plain = crate::memory::MemoryDesc::row_major(dims, crate::memory::DType::F32)?;
+            values.push(
+                parameter
+                    .conformed(&Tensor::filled(&plain, |memory| decode(view.data(), memory))?)?,
+            );
+        }
+        let is_wanted = |name: &str| {
+            !name.starts_with(PREFIX) || name.starts_with(OPTIMIZER) && self.optimizer.is_some()
+        };
+        if let Some(extra) = file
+            .names()
+            .into_iter()
+            .filter(|name| is_wanted(name) && !parameters.contains_key(*name))
+            .min()
+        {
+            return Err(invalid(
+                &"only the tensors that are being loaded",
+                &format_args!("an extra one, {extra:?}"),
+            ));
+        }
+        let scalar = |name: &str, dtype: Dtype| {
+            let view = find(name)?;
+            let bits = view
+                .data()
+                .try_into()
+                .ok()
+                .filter(|_| view.dtype() == dtype)
+                .map(u64::from_le_bytes);
+            bits.ok_or_else(|| {
+                invalid(
+                    &format_args!("one {dtype} for {name:?}"),
+                    &format_args!("{} {:?}", view.dtype(), view.shape()),
+                )
+            })
+        };
+        let rate =
+            self.optimizer.as_ref().map(|_| scalar(LEARNING_RATE, Dtype::F64)).transpose()?;
+        let place = self.rng.map(|_| scalar(RNG, Dtype::I64)).transpose()?;
+        let step = find(STEP).ok().map(|_| scalar(STEP, Dtype::I64)).transpose()?;
+
+        parameters.values().zip(values).for_each(|(parameter, value)| parameter.replace(value));
+        self.optimizer
+            .zip(rate)
+            .into_iter()
+            .for_each(|(optimizer, rate)| optimizer.set_learning_rate(f64::from_bits(rate)));
+        self.rng.zip(place).into_iter().for_each(|(rng, place)| rng.0.store(place, Relaxed));
+        Ok(Loaded { step })
+    }
+}
+
+impl fmt::Debug for Checkpoint<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpoint").field("step", &self.step).finish_non_exhaustive()
+    }
+}

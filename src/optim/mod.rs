@@ -1,0 +1,160 @@
+//! Optimizers with PyTorch's rules, and checkpoints. [`nn`](crate::nn) has a training loop.
+//!
+//! A step is one pass over each parameter and its state, which share its layout.
+
+mod adamw;
+#[cfg(feature = "safetensors")]
+mod checkpoint;
+mod sgd;
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use anydnn_kernels::{Cpu, Pool};
+
+use crate::autograd::Parameter;
+use crate::error::{Result, ensure};
+use crate::primitive::context::{Label, traced};
+use crate::primitive::runtime::Threads;
+use crate::{Tensor, isa};
+pub use adamw::{AdamW, AdamWBuilder};
+#[cfg(feature = "safetensors")]
+pub use checkpoint::{Checkpoint, Loaded};
+pub use sgd::{Sgd, SgdBuilder};
+
+/// Something that updates parameters from their gradients.
+pub trait Optimizer: Send + Sync {
+    /// Updates each parameter that has a gradient.
+    fn step(&mut self) -> Result<()>;
+
+    /// Forgets the gradients.
+    fn zero_grad(&self);
+
+    /// The learning rate.
+    fn learning_rate(&self) -> f64;
+
+    /// Sets the learning rate, as a schedule does.
+    fn set_learning_rate(&mut self, rate: f64);
+
+    /// What a checkpoint must hold: buffers, each after the parameter that it is for and its own name.
+    fn state(&self) -> Vec<(Parameter, &'static str, Parameter)>;
+}
+
+/// Parameters, each with its buffers.
+#[derive(Debug)]
+struct Slots {
+    /// The largest first, which shares them out evenly.
+    slots: Vec<(Parameter, Vec<Parameter>)>,
+    names: &'static [&'static str],
+}
+
+impl Slots {
+    /// Each parameter gets zeros for each of `names`: a scalar for a step, and else one for each element.
+    fn new(
+        parameters: impl IntoIterator<Item = Parameter>,
+        names: &'static [&'static str],
+    ) -> Result<Slots> {
+        let mut seen = HashSet::new();
+        let with_buffers = |parameter: Parameter| {
+            let zeros = |name| {
+                if name == "step" {
+                    Tensor::zeros([])
+                } else {
+                    Tensor::filled(parameter.desc(), |memory| memory.fill(0.0))
+                }
+            };
+            let buffers = names
+                .iter()
+                .map(|&name| Parameter::buffer(&zeros(name)?))
+                .collect::<Result<_>>()?;
+            Ok((parameter, buffers))
+        };
+        let mut slots = parameters
+            .into_iter()
+            .filter(|parameter| seen.insert(parameter.id()))
+            .map(with_buffers)
+            .collect::<Result<Vec<_>>>()?;
+        ensure!(!slots.is_empty(), InvalidArgument, "parameters", "one or more", "none");
+        slots.sort_by_key(|(parameter, _)| Reverse(parameter.desc().required_len()));
+        Ok(Slots { slots, names })
+    }
+
+    /// Calls `update` with the memory of each parameter that has a gradient, of that, and its buffers.
+    fn step(
+        &self,
+        name: &'static str,
+        update: impl Fn(Cpu, &mut [f32], &[f32], &[Parameter]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        /// Fewer elements than this are not worth waking a thread for.
+        const PER_WORKER: usize = 32 * 1024;
+        let (cpu, next, failure) = (isa::cpu(None)?, AtomicUsize::new(0), OnceLock::new());
+        let job = || {
+            while let Some((parameter, buffers)) = self.slots.get(next.fetch_add(1, Relaxed)) {
+                let Some(gradient) = parameter.grad() else { continue };
+                if let Err(error) = gradient.memory().and_then(|gradient| {
+                    parameter.update(|weights| update(cpu, weights, gradient, buffers))?
+                }) {
+                    failure.get_or_init(|| error.during(name));
+                }
+            }
+        };
+        let elements: usize =
+            self.slots.iter().map(|(parameter, _)| parameter.desc().required_len()).sum();
+        let workers = (elements / PER_WORKER).min(Threads.threads()).min(self.slots.len());
+        traced(
+            || Label { name: name.into(), shapes: vec![vec![elements]], kernel: None },
+            || Threads.fork(workers, &job),
+        );
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    fn zero_grad(&self) {
+        self.slots.iter().for_each(|(parameter, _)| parameter.zero_grad());
+    }
+
+    fn state(&self) -> Vec<(Parameter, &'static str, Parameter)> {
+        let of_slot = |(parameter, buffers): &(Parameter, Vec<Parameter>)| {
+            self.names
+                .iter()
+                .zip(buffers)
+                .map(|(&name, buffer)| (parameter.clone(), name, buffer.clone()))
+                .collect::<Vec<_>>()
+        };
+        self.slots.iter().flat_map(of_slot).collect()
+    }
+}
+
+fn check_not_negative(name: &'static str, value: f64) -> Result<()> {
+    ensure!(
+        value.is_finite() && value >= 0.0,
+        InvalidArgument,
+        name,
+        "a finite number from 0",
+        "{value}"
+    );
+    Ok(())
+}
+
+/// The methods of an optimizer with `slots`, and a `rate` among its `options`.
+macro_rules! optimizer_methods {
+    () => {
+        fn zero_grad(&self) {
+            self.slots.zero_grad();
+        }
+
+        fn learning_rate(&self) -> f64 {
+            self.options.rate
+        }
+
+        fn set_learning_rate(&mut self, rate: f64) {
+            self.options.rate = rate;
+        }
+
+        fn state(&self) -> Vec<(Parameter, &'static str, Parameter)> {
+            self.slots.state()
+        }
+    };
+}
+use optimizer_methods;

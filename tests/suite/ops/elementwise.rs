@@ -1,0 +1,220 @@
+use anydnn::memory::{DType, MemoryDesc};
+use anydnn::primitive::{Binary, BinaryOp, Concat, Conv, Eltwise, UnaryOp};
+use anydnn::{ErrorKind, reference};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::{any_tag, dims, position, run, sides, tensor};
+use crate::common::{Guarded, cases, desc, indices, isas, values};
+use crate::strategies::{ACTIVATIONS, dtype};
+
+fn unary_ops() -> Vec<UnaryOp> {
+    let powers = [0.0, 1.0, 2.0, 3.0, -1.0, 0.5, -1.5, 0.3, 21.0].map(UnaryOp::Power);
+    let others =
+        [UnaryOp::Affine(-2.0, 0.5), UnaryOp::Abs, UnaryOp::Exp, UnaryOp::Ln, UnaryOp::Sqrt];
+    ACTIVATIONS.map(UnaryOp::Activation).into_iter().chain(others).chain(powers).collect()
+}
+
+fn unary(op: UnaryOp, x: f64) -> f64 {
+    match op {
+        UnaryOp::Activation(function) => reference::activation(function, x),
+        UnaryOp::Affine(scale, shift) => x * f64::from(scale) + f64::from(shift),
+        UnaryOp::Abs => x.abs(),
+        UnaryOp::Exp => x.exp(),
+        UnaryOp::Ln => x.ln(),
+        UnaryOp::Sqrt => x.sqrt(),
+        UnaryOp::Power(exponent) => x.powf(exponent.into()),
+        _ => unreachable!(),
+    }
+}
+
+/// The value, and its slopes along both sides.
+fn binary(op: BinaryOp, a: f64, b: f64) -> [f64; 3] {
+    let above = if a == b { 0.5 } else { f64::from(a > b) };
+    match op {
+        BinaryOp::Add => [a + b, 1.0, 1.0],
+        BinaryOp::Sub => [a - b, 1.0, -1.0],
+        BinaryOp::Mul => [a * b, b, a],
+        BinaryOp::Div => [a / b, 1.0 / b, -a / (b * b)],
+        BinaryOp::Max => [a.max(b), above, 1.0 - above],
+        BinaryOp::Min => [a.min(b), 1.0 - above, above],
+        _ => unreachable!(),
+    }
+}
+
+/// Two tensors that broadcast, and the dims of their result.
+fn operands() -> impl Strategy<Value = (MemoryDesc, MemoryDesc, Vec<usize>)> {
+    (dims(0..=4), 0..81usize, 0..3usize, any::<bool>()).prop_flat_map(
+        |(dims, kinds, dropped, swapped)| {
+            let side =
+                |kind: usize| {
+                    (0..dims.len())
+                        .map(|axis| {
+                            if kinds / 3usize.pow(axis as u32) % 3 == kind { 1 } else { dims[axis] }
+                        })
+                        .collect::<Vec<_>>()
+                };
+            let (mut first, mut second) = (side(1), side(2));
+            for axis in 0..dropped.min(dims.len()) {
+                (first[axis], _) = (dims[axis], second.remove(0));
+            }
+            let (lhs, rhs) = if swapped { (second, first) } else { (first, second) };
+            (tensor(lhs), tensor(rhs), Just(dims))
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(cases(300))]
+
+    #[test]
+    fn eltwise(op in select(unary_ops()), (src, dst) in sides(0..=4), output in dtype()) {
+        // Odd multiples of 1/16 are exact in bf16, and are at no function's corner.
+        let x: Vec<f32> = values(src.element_count(), 1).iter().map(|x| (x * 28.0).floor() / 8.0 + 0.0625).collect();
+        let (input, problem) = (Guarded::new(&src, &x), Eltwise::new(op, &src));
+        for isa in isas() {
+            let plan = problem.forward().dst(dst.clone()).output_dtype(output).max_isa(isa).plan().unwrap();
+            let mut result = Guarded::poisoned(plan.dst_desc());
+            run!(plan(input.view(), result.view_mut()));
+            result.assert_near(&x.iter().map(|&x| unary(op, x.into())).collect::<Vec<_>>(), 1e-5, plan.info());
+
+            let plan = problem.backward().dst(plan.dst_desc()).max_isa(isa).plan().unwrap();
+            let ((diff_dst, dy), mut diff_src) = (Guarded::random(plan.dst_desc(), 2), Guarded::poisoned(plan.diff_src_desc()));
+            run!(plan(input.view(), diff_dst.view(), diff_src.view_mut()));
+            let slope = |x: f64| (unary(op, x + 1e-6) - unary(op, x - 1e-6)) / 2e-6;
+            let slope = |x: f64| if op == UnaryOp::Ln { 1.0 / x } else { slope(x) };
+            diff_src.assert_near(&x.iter().zip(dy).map(|(&x, dy)| slope(x.into()) * f64::from(dy)).collect::<Vec<_>>(), 1e-5, plan.info());
+        }
+    }
+
+    #[test]
+    fn binaries(op in select(&[BinaryOp::Add, BinaryOp::Sub, BinaryOp::Mul, BinaryOp::Div, BinaryOp::Max, BinaryOp::Min][..]), (lhs, rhs, dims) in operands()) {
+        let ((left, a), (right, b), dy) = (Guarded::random(&lhs, 1), Guarded::random(&rhs, 2), values(dims.iter().product(), 3));
+        let mut expected = [vec![], vec![0.0; a.len()], vec![0.0; b.len()]];
+        for (index, &dy) in indices(&dims).zip(&dy) {
+            let (i, j) = (position(&index, lhs.dims()), position(&index, rhs.dims()));
+            let [value, along_a, along_b] = binary(op, a[i].into(), b[j].into());
+            expected[0].push(value);
+            expected[1][i] += along_a * f64::from(dy);
+            expected[2][j] += along_b * f64::from(dy);
+        }
+        for isa in isas() {
+            let problem = Binary::new(op, &lhs, &rhs);
+            let (forward, backward) = (problem.forward().max_isa(isa).plan().unwrap(), problem.backward().max_isa(isa).plan().unwrap());
+            let [mut dst, mut diff_lhs, mut diff_rhs] = [forward.dst_desc(), backward.diff_src_desc(), backward.diff_rhs_desc()].map(Guarded::poisoned);
+            run!(forward(left.view(), right.view(), dst.view_mut()));
+            run!(backward(left.view(), right.view(), Guarded::new(backward.dst_desc(), &dy).view(), Some(diff_lhs.view_mut()), Some(diff_rhs.view_mut())));
+            for (actual, expected) in [dst, diff_lhs, diff_rhs].iter().zip(&expected) {
+                actual.assert_near(expected, 3e-5, forward.info());
+            }
+        }
+    }
+
+    #[test]
+    fn concat((parts, axis, tag) in (dims(1..=4), 0..4usize, prop::collection::vec(0..20usize, 1..4)).prop_flat_map(|(dims, axis, sizes)| {
+        let axis = axis % dims.len();
+        let part = |size| tensor([&dims[..axis], &[size], &dims[axis + 1..]].concat());
+        (sizes.into_iter().map(part).collect::<Vec<_>>(), Just(axis), prop::option::of(any_tag(dims.len())))
+    })) {
+        let plan = Concat::new(&parts, axis).dst(tag.as_deref().unwrap_or("any")).plan().unwrap();
+        let (sources, mut dst): (Vec<_>, _) = (parts.iter().zip(1..).map(|(part, seed)| Guarded::random(part, seed)).collect(), Guarded::poisoned(plan.dst_desc()));
+        plan.execute(&sources.iter().map(|source| source.0.view()).collect::<Vec<_>>(), dst.view_mut()).unwrap();
+        let outer: usize = parts[0].dims()[..axis].iter().product();
+        let expected: Vec<f32> = (0..outer).flat_map(|row| sources.iter().flat_map(move |(_, all)| all[row * all.len() / outer..][..all.len() / outer].to_vec())).collect();
+        prop_assert_eq!(dst.values(), expected);
+        for (index, (source, expected)) in sources.iter().enumerate() {
+            let mut diff_src = Guarded::poisoned(&source.desc);
+            plan.backward(index, dst.view(), diff_src.view_mut()).unwrap();
+            prop_assert_eq!(&diff_src.values(), expected);
+        }
+    }
+}
+
+#[test]
+fn extreme_inputs() {
+    let x = [
+        0.0,
+        1e-42,
+        1e-30,
+        0.999_999_9,
+        1.0,
+        88.0,
+        1e30,
+        f32::MAX,
+        f32::INFINITY,
+        -1.0,
+        -80.0,
+        f32::NEG_INFINITY,
+        f32::NAN,
+    ];
+    for (isa, op) in isas().into_iter().flat_map(|isa| {
+        [UnaryOp::Ln, UnaryOp::Exp, UnaryOp::Sqrt, UnaryOp::Abs].map(|op| (isa, op))
+    }) {
+        let (src, mut dst) =
+            (Guarded::new(&desc(&[13], "a"), &x), Guarded::poisoned(&desc(&[13], "a")));
+        Eltwise::new(op, &src.desc)
+            .forward()
+            .max_isa(isa)
+            .plan()
+            .unwrap()
+            .execute(src.view(), dst.view_mut())
+            .unwrap();
+        for (x, actual) in x.into_iter().zip(dst.values()) {
+            let right = unary(op, x.into()) as f32;
+            assert!(
+                approx::relative_eq!(actual, right, epsilon = 0.0, max_relative = 1e-6)
+                    || actual.is_nan() && right.is_nan(),
+                "{op:?} of {x} is {actual} on {isa}"
+            );
+        }
+    }
+}
+
+#[test]
+fn blocked_padding_stays_clean_for_a_convolution() {
+    let blocked = desc(&[1, 1, 3, 3], "aBcd16b");
+    let (zeros, [mut ones, mut quotient]) =
+        (Guarded::new(&blocked, &[0.0; 9]), [&blocked; 2].map(Guarded::poisoned));
+    Eltwise::new(UnaryOp::Exp, &blocked)
+        .forward()
+        .plan()
+        .unwrap()
+        .execute(zeros.view(), ones.view_mut())
+        .unwrap();
+    Binary::new(BinaryOp::Div, &blocked, &blocked)
+        .forward()
+        .plan()
+        .unwrap()
+        .execute(ones.view(), ones.view(), quotient.view_mut())
+        .unwrap();
+    assert_eq!((ones.values(), quotient.values()), (vec![1.0; 9], vec![1.0; 9]));
+    let plan = Conv::new([1, 1, 3, 3], [1, 1, 3, 3]).forward().src(&blocked).plan().unwrap();
+    let mut dst = Guarded::poisoned(plan.dst_desc());
+    plan.execute(
+        quotient.view(),
+        Guarded::new(plan.weights_desc(), &[1.0; 9]).view(),
+        None,
+        dst.view_mut(),
+    )
+    .unwrap();
+    assert_eq!(dst.values(), [9.0]);
+}
+
+#[test]
+fn mistakes_are_named_and_nothing_is_written() {
+    let (a, b) = (desc(&[2, 3], "ab"), desc(&[4, 5], "ab"));
+    let error = Binary::new(BinaryOp::Add, &a, &b).forward().plan().unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "binary: operands: expected dims that broadcast, got [2, 3] and [4, 5]"
+    );
+    assert_eq!(Concat::new([&a, &b], 0).plan().unwrap_err().kind(), ErrorKind::ShapeMismatch);
+    let (plan, mut dst) =
+        (Eltwise::new(UnaryOp::Exp, &a).forward().plan().unwrap(), Guarded::poisoned(&a));
+    let error = plan
+        .execute(Guarded::random(&a.with_dtype(DType::Bf16), 1).0.view(), dst.view_mut())
+        .unwrap_err();
+    assert!(
+        (error.kind(), error.argument()) == (ErrorKind::TypeMismatch, "src") && dst.is_untouched()
+    );
+}

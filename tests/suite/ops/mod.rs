@@ -1,0 +1,72 @@
+//! The primitives without weights, in random layouts, against plain f64 loops.
+
+mod elementwise;
+mod norm;
+mod pool;
+mod reduce;
+
+use anydnn::memory::{DType, Layout, MemoryDesc};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::strategies::{dtype, tag};
+
+/// Dims of up to a few thousand elements, around the sizes of vectors.
+fn dims(ranks: std::ops::RangeInclusive<usize>) -> impl Strategy<Value = Vec<usize>> {
+    let size = prop_oneof![4 => 1..=5usize, 2 => select(&[7, 8, 9, 15, 16, 17, 32, 33][..]), 1 => 34..=150usize];
+    prop::collection::vec(size, ranks)
+        .prop_filter("small", |dims| dims.iter().product::<usize>() < 6000)
+}
+
+fn any_tag(rank: usize) -> BoxedStrategy<String> {
+    match rank {
+        0 => Just(String::new()).boxed(),
+        1 => tag(1).boxed(),
+        _ => prop_oneof![Just("abx".to_owned()), Just("axb".to_owned()), tag(rank)].boxed(),
+    }
+}
+
+/// A tensor of `dims`, which is sometimes a slice of a larger one.
+fn tensor(dims: Vec<usize>) -> impl Strategy<Value = MemoryDesc> {
+    (any_tag(dims.len()), dtype(), prop::bool::weighted(0.2)).prop_map(
+        move |(tag, dtype, sliced)| {
+            let larger =
+                MemoryDesc::new(dims.iter().map(|size| size + 1).collect::<Vec<_>>(), dtype, &tag)
+                    .unwrap();
+            let slice = larger.sub_view(vec![1; dims.len()], &dims).ok().filter(|_| sliced);
+            slice.unwrap_or_else(|| MemoryDesc::new(&dims, dtype, &tag).unwrap())
+        },
+    )
+}
+
+/// A source, and a request for a destination of the same rank.
+fn sides(ranks: std::ops::RangeInclusive<usize>) -> impl Strategy<Value = (MemoryDesc, Layout)> {
+    dims(ranks)
+        .prop_flat_map(|dims| (prop::option::weighted(0.3, any_tag(dims.len())), tensor(dims)))
+        .prop_map(|(tag, src)| (src, tag.as_deref().unwrap_or("any").into()))
+}
+
+/// The row-major position in `dims` of `index`, which is broadcast to it from the right.
+fn position(index: &[usize], dims: &[usize]) -> usize {
+    index[index.len() - dims.len()..]
+        .iter()
+        .zip(dims)
+        .fold(0, |position, (at, size)| position * size + at % size)
+}
+
+fn wide(values: &[f32]) -> Vec<f64> {
+    values.iter().copied().map(f64::from).collect()
+}
+
+/// For gradients that pass through rounded intermediate values.
+fn tolerance(dtype: DType) -> f64 {
+    if dtype == DType::F32 { 1e-5 } else { 1e-2 }
+}
+
+/// Runs `$plan` with poisoned scratch.
+macro_rules! run {
+    ($plan:ident($($argument:expr),*)) => {
+        $plan.execute_with($($argument,)* anydnn::primitive::Extras::new().scratch(&mut crate::common::scratch($plan.info()))).unwrap()
+    };
+}
+use run;

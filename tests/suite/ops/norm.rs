@@ -1,0 +1,237 @@
+use anydnn::memory::{Layout, MemoryDesc};
+use anydnn::primitive::{Activation, Extras, LayerNorm, Norm};
+use anydnn::{Isa, reference};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::{position, run, sides, wide};
+use crate::common::{Guarded, cases, desc, indices, isas, scratch};
+use crate::threads::assert_same_bits;
+
+const EPSILON: f32 = 0.01;
+
+/// A normalization by its definition. Each element has a set, and a place in the scale and the shift.
+struct Definition {
+    places: Vec<[usize; 2]>,
+    x: Vec<f64>,
+    affine: [Vec<f64>; 2],
+    activation: Option<Activation>,
+}
+
+impl Definition {
+    fn mean_by_set(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
+        let mut sums = vec![0.0; self.places.iter().map(|place| place[0] + 1).max().unwrap_or(0)];
+        let share = sums.len() as f64 / self.x.len() as f64;
+        self.places.iter().enumerate().for_each(|(at, place)| sums[place[0]] += value(at) * share);
+        sums
+    }
+
+    fn statistics(&self) -> [Vec<f64>; 2] {
+        let mean = self.mean_by_set(|at| self.x[at]);
+        let variance = self.mean_by_set(|at| (self.x[at] - mean[self.places[at][0]]).powi(2));
+        [mean, variance]
+    }
+
+    /// The result with `residual`, and the gradients of the source, scale and shift without it.
+    fn results(&self, residual: &[f64], dy: &[f64], fixed: bool) -> [Vec<f64>; 4] {
+        let (Definition { places, x, affine: [scale, shift], activation }, [mean, variance], all) =
+            (self, self.statistics(), 0..self.x.len());
+        let inverse = |at: usize| (variance[places[at][0]] + f64::from(EPSILON)).sqrt().recip();
+        let normal = |at: usize| (x[at] - mean[places[at][0]]) * inverse(at);
+        let (linear, activate) = (
+            |at: usize| normal(at) * scale[places[at][1]] + shift[places[at][1]],
+            |z| activation.map_or(z, |function| reference::activation(function, z)),
+        );
+        let g: Vec<f64> = all
+            .clone()
+            .map(|at| dy[at] * (activate(linear(at) + 1e-7) - activate(linear(at) - 1e-7)) / 2e-7)
+            .collect();
+        let scaled = |at: usize| g[at] * scale[places[at][1]];
+        let (offset, slope) =
+            (self.mean_by_set(scaled), self.mean_by_set(|at| scaled(at) * normal(at)));
+        let through_statistics = |at: usize| {
+            if fixed { 0.0 } else { offset[places[at][0]] + normal(at) * slope[places[at][0]] }
+        };
+        let (mut diff_scale, mut diff_shift) = (vec![0.0; scale.len()], vec![0.0; scale.len()]);
+        for at in all.clone() {
+            diff_scale[places[at][1]] += g[at] * normal(at);
+            diff_shift[places[at][1]] += g[at];
+        }
+        let y =
+            all.clone().map(|at| activate(linear(at) + residual.get(at).unwrap_or(&0.0))).collect();
+        [
+            y,
+            all.map(|at| (scaled(at) - through_statistics(at)) * inverse(at)).collect(),
+            diff_scale,
+            diff_shift,
+        ]
+    }
+}
+
+/// The scale and the shift, those of `mask` random and the others absent.
+fn affine(dims: &[usize], mask: usize) -> ([Option<Guarded>; 2], [Vec<f64>; 2]) {
+    let tensors = [0, 1].map(|index| {
+        (mask >> index & 1 == 1).then(|| Guarded::random(&desc(dims, "abx"), 7 + index as u64).0)
+    });
+    let values = [0, 1].map(|index| {
+        tensors[index].as_ref().map_or(vec![1.0 - index as f64; dims.iter().product()], |tensor| {
+            wide(&tensor.values())
+        })
+    });
+    (tensors, values)
+}
+
+fn check_all(outputs: [Guarded; 4], expected: [Vec<f64>; 4], isa: Isa) -> Vec<f32> {
+    outputs
+        .iter()
+        .zip(&expected)
+        .for_each(|(actual, expected)| actual.assert_near(expected, 3e-5, &isa));
+    outputs.iter().flat_map(Guarded::values).collect()
+}
+
+fn check_norm(
+    src: &MemoryDesc,
+    groups: Option<usize>,
+    activation: Option<Activation>,
+    mask: usize,
+    dst: Layout,
+    isa: Isa,
+) -> Vec<f32> {
+    let (channels, (input, x), fixed) = (src.dims()[1], Guarded::random(src, 1), mask & 4 > 0);
+    let set = |index: &[usize]| {
+        groups.map_or(index[1], |groups| index[0] * groups + index[1] / (channels / groups))
+    };
+    let (tensors, values) = affine(&[channels], mask);
+    let definition = Definition {
+        places: indices(src.dims()).map(|index| [set(&index), index[1]]).collect(),
+        x: wide(&x),
+        affine: values,
+        activation,
+    };
+    let problem = groups
+        .map_or(Norm::batch(src), |groups| Norm::group(src, groups))
+        .epsilon(EPSILON)
+        .fixed_statistics(fixed);
+    let problem = activation.into_iter().fold(problem, Norm::activation);
+
+    let plan = problem.statistics().max_isa(isa).plan().unwrap();
+    let [mut mean, mut variance] = [plan.dst_desc(); 2].map(Guarded::poisoned);
+    run!(plan(input.view(), mean.view_mut(), variance.view_mut()));
+    [&mean, &variance]
+        .iter()
+        .zip(definition.statistics())
+        .for_each(|(actual, expected)| actual.assert_near(&expected, 1e-5, &isa));
+
+    let residual = (mask & 8 > 0).then(|| Guarded::random(src, 3));
+    let forward = residual
+        .iter()
+        .fold(problem.clone(), |problem, _| problem.residual(src))
+        .forward()
+        .dst(dst.clone())
+        .max_isa(isa)
+        .plan()
+        .unwrap();
+    let (backward, vector) =
+        (problem.backward().dst(dst).max_isa(isa).plan().unwrap(), desc(&[channels], "a"));
+    let (mut outputs, (diff_dst, dy)) = (
+        [forward.dst_desc(), backward.diff_src_desc(), &vector, &vector].map(Guarded::poisoned),
+        Guarded::random(backward.dst_desc(), 2),
+    );
+    let [result, gradients @ ..] = outputs.each_mut().map(Guarded::view_mut);
+    let (statistics, affine) = (
+        [mean.view(), variance.view()],
+        tensors.each_ref().map(|tensor| tensor.as_ref().map(Guarded::view)),
+    );
+    let (operand, mut bytes) =
+        (residual.as_ref().map(|residual| residual.0.view()), scratch(forward.info()));
+    forward
+        .execute_with(
+            input.view(),
+            statistics,
+            affine,
+            result,
+            Extras::new().operands(operand.as_slice()).scratch(&mut bytes),
+        )
+        .unwrap();
+    run!(backward(input.view(), diff_dst.view(), statistics, affine, gradients.map(Some)));
+    check_all(
+        outputs,
+        definition.results(
+            &residual.as_ref().map_or(vec![], |residual| wide(&residual.1)),
+            &wide(&dy),
+            fixed,
+        ),
+        isa,
+    )
+}
+
+fn check_layer_norm(src: &MemoryDesc, axes: usize, mask: usize, dst: Layout, isa: Isa) -> Vec<f32> {
+    let ((outer, inner), (input, x)) =
+        (src.dims().split_at(src.rank() - axes), Guarded::random(src, 1));
+    let (tensors, values) = affine(inner, mask);
+    let places = indices(src.dims())
+        .map(|index| [position(&index[..outer.len()], outer), position(&index, inner)])
+        .collect();
+    let (definition, problem) = (
+        Definition { places, x: wide(&x), affine: values, activation: None },
+        LayerNorm::new(src, axes).epsilon(EPSILON),
+    );
+    let (forward, backward) = (
+        problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap(),
+        problem.backward().dst(dst).max_isa(isa).plan().unwrap(),
+    );
+    let (vector, (diff_dst, dy)) = (desc(inner, "abx"), Guarded::random(backward.dst_desc(), 2));
+    let mut outputs =
+        [forward.dst_desc(), backward.diff_src_desc(), &vector, &vector].map(Guarded::poisoned);
+    let ([result, gradients @ ..], affine) = (
+        outputs.each_mut().map(Guarded::view_mut),
+        tensors.each_ref().map(|tensor| tensor.as_ref().map(Guarded::view)),
+    );
+    run!(forward(input.view(), affine, result));
+    run!(backward(input.view(), diff_dst.view(), affine[0], gradients.map(Some)));
+    check_all(outputs, definition.results(&[], &wide(&dy), false), isa)
+}
+
+proptest! {
+    #![proptest_config(cases(200))]
+
+    #[test]
+    fn batch_and_group_norm(
+        (src, dst) in sides(2..=5),
+        groups in prop::option::of(1..=8usize),
+        activation in prop::option::of(select(&[Activation::Clip(-0.51, 0.77), Activation::Silu, Activation::GeluErf][..])),
+        mask in 0..16usize,
+    ) {
+        let groups = groups.map(|most| (1..=most).rev().find(|groups| src.dims()[1] % groups == 0).unwrap());
+        for isa in isas() {
+            check_norm(&src, groups, activation, mask, dst.clone(), isa);
+        }
+    }
+
+    #[test]
+    fn layer_norm((src, dst) in sides(1..=4), axes in 1..=4usize, mask in 0..4usize) {
+        for isa in isas() {
+            check_layer_norm(&src, axes.min(src.rank()), mask, dst.clone(), isa);
+        }
+    }
+}
+
+#[test]
+fn large_norms_give_the_same_bits() {
+    let (src, isa) = (desc(&[3, 40, 41, 37], "acdb"), *isas().last().unwrap());
+    assert_same_bits(|| check_norm(&src, None, Some(Activation::Silu), 11, Layout::ANY, isa));
+    assert_same_bits(|| check_norm(&src, Some(4), None, 3, Layout::ANY, isa));
+    assert_same_bits(|| check_layer_norm(&src, 1, 3, Layout::ANY, isa));
+}
+
+#[test]
+fn a_large_mean_does_not_drown_the_variance() {
+    let x: Vec<f32> = (0..4000).map(|at| 10_000.0 + (at % 2) as f32).collect();
+    for isa in isas() {
+        let src = Guarded::new(&desc(&[4000, 1], "ab"), &x);
+        let plan = Norm::batch(&src.desc).statistics().max_isa(isa).plan().unwrap();
+        let [mut mean, mut variance] = [plan.dst_desc(); 2].map(Guarded::poisoned);
+        run!(plan(src.view(), mean.view_mut(), variance.view_mut()));
+        assert_eq!((mean.values(), variance.values()), (vec![10_000.5], vec![0.25]));
+    }
+}

@@ -1,0 +1,143 @@
+use anydnn::Isa;
+use anydnn::memory::{DType, Layout, MemoryDesc};
+use anydnn::primitive::{Reduce, ReduceOp, Softmax};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::{position, run, sides, tolerance, wide};
+use crate::common::{Guarded, cases, desc, indices, isas};
+use crate::threads::assert_same_bits;
+
+const OPS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Mean, ReduceOp::Max, ReduceOp::Min];
+
+/// For each element of the result, the positions of those that it is made of.
+fn members(dims: &[usize], axes: &[usize]) -> Vec<Vec<usize>> {
+    let kept: Vec<usize> =
+        (0..dims.len()).map(|axis| if axes.contains(&axis) { 1 } else { dims[axis] }).collect();
+    let mut members = vec![Vec::new(); kept.iter().product()];
+    indices(dims).enumerate().for_each(|(at, index)| members[position(&index, &kept)].push(at));
+    members
+}
+
+fn check_reduce(op: ReduceOp, src: &MemoryDesc, axes: &[usize], dst: Layout, isa: Isa) -> Vec<f32> {
+    let (problem, (input, x)) = (Reduce::new(op, src, axes), Guarded::random(src, 1));
+    let (forward, backward) = (
+        problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap(),
+        problem.backward().dst(dst).max_isa(isa).plan().unwrap(),
+    );
+    let ([mut result, mut diff_src], (diff_dst, dy)) = (
+        [forward.dst_desc(), backward.diff_src_desc()].map(Guarded::poisoned),
+        Guarded::random(backward.dst_desc(), 2),
+    );
+    run!(forward(input.view(), result.view_mut()));
+    run!(backward(Some(input.view()), diff_dst.view(), diff_src.view_mut()));
+    let (x, mut y, mut dx) = (wide(&x), Vec::new(), vec![0.0; x.len()]);
+    for (members, dy) in members(src.dims(), axes).iter().zip(wide(&dy)) {
+        let (terms, count) = (members.iter().map(|&at| x[at]), members.len() as f64);
+        let value = match op {
+            ReduceOp::Sum => terms.clone().sum(),
+            ReduceOp::Mean => terms.clone().sum::<f64>() / count,
+            ReduceOp::Max => terms.clone().fold(f64::MIN, f64::max),
+            _ => terms.clone().fold(f64::MAX, f64::min),
+        };
+        let ties = terms.filter(|&term| term == value).count() as f64;
+        for &at in members {
+            dx[at] = match op {
+                ReduceOp::Sum => dy,
+                ReduceOp::Mean => dy / count,
+                _ => f64::from(x[at] == value) * dy / ties,
+            };
+        }
+        y.push(value);
+    }
+    result.assert_near(&y, 1e-5, forward.info());
+    diff_src.assert_near(&dx, 1e-5, backward.info());
+    result.values()
+}
+
+proptest! {
+    #![proptest_config(cases(250))]
+
+    #[test]
+    fn reduce(op in select(&OPS[..]), (src, dst) in sides(0..=4), mask in 0..16usize) {
+        let axes: Vec<usize> = (0..src.rank()).filter(|axis| mask >> axis & 1 == 1).collect();
+        for isa in isas() {
+            check_reduce(op, &src, &axes, dst.clone(), isa);
+        }
+    }
+
+    #[test]
+    fn softmax((src, dst) in sides(1..=4), axis in 0..4usize, log: bool) {
+        let (axis, (input, x)) = (axis % src.rank(), Guarded::random(&src, 1));
+        let problem = if log { Softmax::log(&src, axis) } else { Softmax::new(&src, axis) };
+        for isa in isas() {
+            let (forward, backward) = (problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap(), problem.backward().dst(dst.clone()).max_isa(isa).plan().unwrap());
+            let ([mut result, mut diff_src], (diff_dst, dy)) = ([forward.dst_desc(), backward.diff_src_desc()].map(Guarded::poisoned), Guarded::random(backward.dst_desc(), 2));
+            run!(forward(input.view(), result.view_mut()));
+            run!(backward(result.view(), diff_dst.view(), diff_src.view_mut()));
+            let (dy, mut y, mut dx) = (wide(&dy), wide(&x), wide(&x));
+            for row in members(src.dims(), &[axis]) {
+                let total: f64 = row.iter().map(|&at| y[at].exp()).sum();
+                let pull: f64 = row.iter().map(|&at| dy[at] * if log { 1.0 } else { y[at].exp() / total }).sum();
+                for at in row {
+                    let share = y[at].exp() / total;
+                    (y[at], dx[at]) = if log { (share.ln(), dy[at] - share * pull) } else { (share, share * (dy[at] - pull)) };
+                }
+            }
+            result.assert_near(&y, 1e-5, forward.info());
+            diff_src.assert_near(&dx, tolerance(src.dtype()), backward.info());
+        }
+    }
+}
+
+#[test]
+fn large_reductions_give_the_same_bits() {
+    for (dims, axes) in [
+        (&[100_003][..], &[0][..]),
+        (&[3, 20_000, 3], &[1]),
+        (&[600, 700], &[0]),
+        (&[40, 50, 60], &[0, 2]),
+    ] {
+        for op in [ReduceOp::Mean, ReduceOp::Max] {
+            assert_same_bits(|| {
+                check_reduce(op, &desc(dims, "abx"), axes, Layout::ANY, *isas().last().unwrap())
+            });
+        }
+    }
+}
+
+#[test]
+fn nan_and_empty_and_long_inputs() {
+    for isa in isas() {
+        let reduce = |op, dtype, x: &[f32]| {
+            let src = Guarded::new(&desc(&[x.len()], "a").with_dtype(dtype), x);
+            let plan = Reduce::new(op, &src.desc, [0]).forward().max_isa(isa).plan()?;
+            let mut dst = Guarded::poisoned(plan.dst_desc());
+            plan.execute(src.view(), dst.view_mut()).map(|()| dst.values()[0])
+        };
+        for (op, place) in OPS.into_iter().flat_map(|op| [0, 17, 299].map(|place| (op, place))) {
+            let x: Vec<f32> =
+                (0..300).map(|at| if at == place { f32::NAN } else { at as f32 }).collect();
+            assert!(reduce(op, DType::F32, &x).unwrap().is_nan(), "{op:?} {place}");
+        }
+        assert_eq!(reduce(ReduceOp::Sum, DType::Bf16, &[1.0; 4096]), Ok(4096.0));
+        assert_eq!(reduce(ReduceOp::Sum, DType::F32, &[]), Ok(0.0));
+        assert!(
+            reduce(ReduceOp::Mean, DType::F32, &[]).unwrap().is_nan()
+                && reduce(ReduceOp::Max, DType::F32, &[]).is_err()
+        );
+
+        let (src, mut dst) = (
+            Guarded::new(&desc(&[3], "a"), &[1000.0, f32::NEG_INFINITY, 1000.0]),
+            Guarded::poisoned(&desc(&[3], "a")),
+        );
+        Softmax::new(&src.desc, 0)
+            .forward()
+            .max_isa(isa)
+            .plan()
+            .unwrap()
+            .execute(src.view(), dst.view_mut())
+            .unwrap();
+        assert_eq!(dst.values(), [0.5, 0.0, 0.5]);
+    }
+}
