@@ -1,4 +1,32 @@
-#![doc = include_str!("../README.md")]
+//! oneDNN-style deep-learning kernels for the CPU in pure Rust, with no JIT and no C.
+//!
+//! | Module | For |
+//! |---|---|
+//! | [`memory`] | Describing layouts, and viewing slices through them |
+//! | [`primitive`] | Convolution, matrix products and the rest, planned once and executed on views |
+//! | `autograd`, `nn`, `optim` | Tensors with gradients, layers, optimizers and checkpoints |
+//! | [`mod@reference`] | Slow f64 definitions to check results against |
+//!
+//! ```
+//! use anydnn::primitive::blas::gemm;
+//!
+//! let (a, b, mut c) = ([1.0f32, 2.0, 3.0, 4.0], [1.0f32, 1.0], [0.0f32; 2]);
+//! gemm([2, 1, 2], 1.0, (&a, [2, 1]), (&b, [1, 1]), 0.0, (&mut c, [1, 1]))?;
+//! assert_eq!(c, [3.0, 7.0]);
+//! # Ok::<(), anydnn::Error>(())
+//! ```
+//!
+//! The features `rayon` (threads), `half` (`half::bf16` slices), `buffer` (owned buffers) and
+//! `autograd` are on by default, and `safetensors` adds checkpoints. Without any, the crate has no
+//! dependency but its own kernels.
+//!
+//! Unoptimized kernels are a hundred times slower. To have fast ones in a debug build, put this in
+//! your workspace's `Cargo.toml`:
+//!
+//! ```toml
+//! [profile.dev.package.anydnn-kernels]
+//! opt-level = 3
+//! ```
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "autograd")]
@@ -17,3 +45,11 @@ pub mod reference;
 pub use autograd::Tensor;
 pub use error::{Error, ErrorKind, Result};
 pub use isa::{Isa, set_max_isa};
+
+/// The examples of the README and the manual are tests.
+#[cfg(all(doctest, feature = "safetensors"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/layouts.md")]
+#[doc = include_str!("../docs/primitives.md")]
+#[doc = include_str!("../docs/training.md")]
+struct Manual;

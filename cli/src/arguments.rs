@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::case::{Case, Driver};
+use crate::log_line;
 
 const MAX_BATCH_BYTES: u64 = 16 << 20;
 const MAX_NESTING: usize = 16;
@@ -54,7 +55,16 @@ impl Arguments {
     /// Reads the arguments, and the batch files that they name.
     pub fn parse<S: AsRef<str>>(words: &[S]) -> Result<Arguments> {
         let mut reader = Reader::default();
-        words.iter().try_for_each(|word| reader.word(word.as_ref(), None))?;
+        let mut words = words.iter().map(AsRef::as_ref);
+        while let Some(mut word) = words.next().map(str::to_owned) {
+            while log_line::is_start(&word)
+                && log_line::is_cut_short(&word)
+                && let Some(next) = words.next()
+            {
+                word = format!("{word} {next}");
+            }
+            reader.word(&word, None)?;
+        }
         Ok(reader.arguments)
     }
 }
@@ -95,6 +105,25 @@ impl Reader {
     /// Adds a case for every combination of the flags' values.
     fn problem(&mut self, descriptor: &str, origin: Option<&str>) -> Result<()> {
         let origin = origin.map(str::to_owned);
+        if log_line::is_start(descriptor) {
+            ensure!(
+                self.arguments.cases.len() < MAX_CASES,
+                "there are more than {MAX_CASES} problems"
+            );
+            let batch = self
+                .flags
+                .iter()
+                .find(|flag| flag.0 == "mb")
+                .and_then(|flag| flag.1.parse().ok())
+                .unwrap_or(0);
+            self.arguments.cases.extend(log_line::parse(descriptor)?.map(|case| Case {
+                origin,
+                batch,
+                ..case
+            }));
+            self.arguments.selects_problems = true;
+            return Ok(());
+        }
         let mut cases = vec![Case {
             driver: self.driver,
             descriptor: descriptor.into(),
@@ -173,11 +202,16 @@ fn read_text(path: &Path) -> Result<String> {
     })
 }
 
-/// The words of a batch file, each with the number of the line that it ends on.
+/// The words of a batch file, each with the number of the line that it ends on. A line of a verbose
+/// log is one word.
 pub fn words(text: &str) -> Vec<(usize, String)> {
     let text = text.replace('\u{feff}', "").replace("\r\n", "\n");
     let (mut words, mut glued, mut last_line) = (Vec::new(), String::new(), 0);
     for (line, text) in (1..).zip(text.split(['\n', '\r'])) {
+        if log_line::is_start(text.trim()) {
+            words.push((line, text.trim().into()));
+            continue;
+        }
         for word in text.split_whitespace().take_while(|word| !word.starts_with('#')) {
             glued += word.strip_suffix('\\').unwrap_or(word);
             last_line = line;

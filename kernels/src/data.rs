@@ -108,6 +108,11 @@ impl<'a> Slice<'a> {
         }
     }
 
+    /// The elements if they are f32, and else none.
+    pub fn f32s(self) -> &'a [f32] {
+        if let Slice::F32(data) = self { data } else { &[] }
+    }
+
     /// The value at `index`.
     #[inline]
     pub fn get(self, index: usize) -> f32 {
@@ -132,6 +137,11 @@ impl<'a> SliceMut<'a> {
             SliceMut::F32(data) => Slice::F32(data),
             SliceMut::Bf16(data) => Slice::Bf16(data),
         }
+    }
+
+    /// The elements if they are f32, and else none.
+    pub fn f32s(self) -> &'a mut [f32] {
+        if let SliceMut::F32(data) = self { data } else { &mut [] }
     }
 
     /// The same elements, to read from now on.

@@ -21,6 +21,7 @@ mod parallel;
 mod partials;
 pub mod pool;
 pub mod reduce;
+mod region;
 mod scratch;
 mod simd;
 pub mod softmax;
@@ -28,6 +29,7 @@ pub mod softmax;
 pub use cpu::{Cpu, Isa};
 pub use data::{Kind, Slice, SliceMut};
 pub use parallel::{Pool, Resources, Serial};
+pub use region::Region;
 pub use scratch::{Scratch, ScratchSize};
 pub use simd::LINE;
 

@@ -223,7 +223,7 @@ impl Reduction {
         let (mut len, whole) = (abreast * width, rows / abreast);
         totals[..len].fill(self.fold.start());
         self.fold.rows(cpu, data, whole, abreast * self.pitch, &mut totals[..len]);
-        if rows % abreast > 0 {
+        if !rows.is_multiple_of(abreast) {
             self.fold.rows(
                 cpu,
                 data.skip(whole * len),

@@ -4,8 +4,6 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use anydnn_kernels::SliceMut;
-
 use super::Tensor;
 use super::graph::Node;
 use super::value::lock;
@@ -142,10 +140,7 @@ impl Parameter {
             let old = current.memory()?;
             *current = Tensor::filled(self.desc(), |copy| copy.copy_from_slice(old))?;
         }
-        let Some(SliceMut::F32(memory)) = current.exclusive().map(|view| view.data) else {
-            unreachable!("it was just copied")
-        };
-        Ok(change(memory))
+        Ok(change(current.exclusive().expect("it was just copied").data.f32s()))
     }
 }
 

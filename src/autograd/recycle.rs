@@ -1,126 +1,130 @@
 //! Keeps the memory of dropped tensors for the next ones. Fresh pages cost more than most passes
 //! over them.
+//!
+//! Tensors are cut from a few large allocations, each at the first place where it fits. So memory
+//! that many small tensors had can serve a large one, and later pages stay untouched.
 
-use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-use crate::Result;
+use anydnn_kernels::{Kind, Region, Slice, SliceMut};
+
+use super::value::{lock, next_id};
 use crate::memory::{DType, Storage};
+use crate::{Error, Result};
 
 /// The allocator itself reuses smaller blocks well.
 const SMALLEST_BYTES: usize = 32 << 10;
 
-/// The most blocks that wait, which bounds the search.
-const MOST_BLOCKS: usize = 2048;
+/// A new allocation doubles the pool, within these bounds, unless one tensor needs more.
+const GROWTH_BYTES: [usize; 2] = [16 << 20, 1 << 30];
 
-struct Bin {
-    /// The oldest first.
-    free: VecDeque<Storage>,
-    free_bytes: usize,
-    used_bytes: usize,
-    most_used_bytes: usize,
+struct Pool {
+    /// Each with the number of its allocation, the oldest first, and then by offset.
+    free: Vec<(u64, Region)>,
+    total_bytes: usize,
     capacity: usize,
 }
 
-static BIN: Mutex<Bin> = Mutex::new(Bin {
-    free: VecDeque::new(),
-    free_bytes: 0,
-    used_bytes: 0,
-    most_used_bytes: 0,
-    capacity: usize::MAX,
-});
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { free: Vec::new(), total_bytes: 0, capacity: u32::MAX as usize });
 
-/// Caps the bytes of dropped tensors that are kept for reuse, and frees the rest; 0 frees them all.
+/// Caps the bytes that are kept, after tensors are dropped, for the next ones. The default is 4 GiB.
 ///
-/// Whatever the cap, kept and live tensors together stay within 1.5 times the most that were ever
-/// live at once. At first that is the only limit.
+/// Memory goes back to the system in large pieces, each once no live tensor is in it.
 ///
 /// ```
 /// anydnn::autograd::set_buffer_pool_capacity(256 << 20);
 /// ```
 pub fn set_buffer_pool_capacity(bytes: usize) {
-    let mut bin = lock();
-    bin.capacity = bytes;
-    bin.trim();
+    let mut pool = lock(&POOL);
+    pool.capacity = bytes;
+    pool.release_above(bytes);
 }
 
-fn lock() -> MutexGuard<'static, Bin> {
-    BIN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn bytes(storage: &Storage) -> usize {
-    storage.slice().len() * storage.slice().kind().bytes()
-}
-
-impl Bin {
-    fn trim(&mut self) {
-        let limit = self
-            .capacity
-            .min(self.most_used_bytes / 2 * 3 - self.used_bytes.min(self.most_used_bytes));
-        while self.free_bytes > limit || self.free.len() > MOST_BLOCKS {
-            self.free_bytes -= self.free.pop_front().as_ref().map_or(0, bytes);
+impl Pool {
+    fn release_above(&mut self, limit: usize) {
+        let mut kept: usize = self.free.iter().map(|(_, region)| region.bytes()).sum();
+        while kept > limit
+            && let Some(index) = self.free.iter().rposition(|(_, region)| region.is_whole())
+        {
+            let bytes = self.free.remove(index).1.bytes();
+            (kept, self.total_bytes) = (kept - bytes, self.total_bytes - bytes);
         }
     }
 
-    /// The smallest block that is not much too large, and of those the one likeliest to be in cache.
-    fn take(&mut self, dtype: DType, len: usize) -> Option<Storage> {
-        let fits = |storage: &Storage| {
-            storage.slice().kind() == dtype.kind()
-                && (len..=len + len / 8).contains(&storage.slice().len())
-        };
-        let (index, _) = self
+    fn take(&mut self, bytes: usize) -> Option<(u64, Region)> {
+        let index = self
             .free
             .iter()
-            .enumerate()
-            .rev()
-            .filter(|entry| fits(entry.1))
-            .min_by_key(|entry| bytes(entry.1))?;
-        let storage = self.free.remove(index)?;
-        self.free_bytes -= bytes(&storage);
-        Some(storage)
+            .position(|(_, region)| region.bytes() >= bytes)
+            .or_else(|| self.grow(bytes))?;
+        let (number, region) = &mut self.free[index];
+        let taken = (*number, region.split_front(bytes));
+        self.free.retain(|(_, region)| region.bytes() > 0);
+        Some(taken)
+    }
+
+    /// Adds an allocation, in place of those that are unused and have proved too small.
+    fn grow(&mut self, bytes: usize) -> Option<usize> {
+        let generous =
+            self.total_bytes.clamp(GROWTH_BYTES[0], GROWTH_BYTES[1]).min(self.capacity).max(bytes);
+        self.release_above(0);
+        let region = Region::allocate(generous).or_else(|| Region::allocate(bytes))?;
+        self.total_bytes += region.bytes();
+        self.free.push((next_id(), region));
+        Some(self.free.len() - 1)
+    }
+
+    fn give_back(&mut self, number: u64, region: Region) {
+        let index = self
+            .free
+            .partition_point(|(other, free)| (*other, free.offset()) < (number, region.offset()));
+        self.free.insert(index, (number, region));
+        self.free.dedup_by(|(_, next), (_, region)| {
+            region.absorb(next);
+            next.bytes() == 0
+        });
+        self.release_above(self.capacity);
     }
 }
 
-/// Elements that go back to the bin when they are dropped.
-pub(super) struct Block(pub Storage);
+/// The elements of a tensor.
+pub(super) enum Block {
+    Own(Storage),
+    Pooled { kind: Kind, allocation: u64, region: Region },
+}
 
 impl Block {
     /// At least `len` elements, with any values.
     pub fn new(dtype: DType, len: usize) -> Result<Block> {
-        let recycled =
-            (len * dtype.size_bytes() >= SMALLEST_BYTES).then(|| lock().take(dtype, len)).flatten();
-        let fresh = || {
-            Storage::zeros(dtype, len).or_else(|_| {
-                let mut bin = lock();
-                (bin.free, bin.free_bytes) = Default::default();
-                drop(bin);
-                Storage::zeros(dtype, len)
-            })
-        };
-        recycled.map_or_else(fresh, Ok).map(Block::adopt)
+        let bytes = len * dtype.size_bytes();
+        if bytes < SMALLEST_BYTES {
+            return Storage::zeros(dtype, len).map(Block::Own);
+        }
+        let (allocation, region) =
+            lock(&POOL).take(bytes).ok_or_else(|| Error::out_of_memory("tensor", bytes))?;
+        Ok(Block::Pooled { kind: dtype.kind(), allocation, region })
     }
 
-    pub fn adopt(storage: Storage) -> Block {
-        if bytes(&storage) >= SMALLEST_BYTES {
-            let mut bin = lock();
-            bin.used_bytes += bytes(&storage);
-            bin.most_used_bytes = bin.most_used_bytes.max(bin.used_bytes);
-            bin.trim();
+    pub fn slice(&self) -> Slice<'_> {
+        match self {
+            Block::Own(storage) => storage.slice(),
+            Block::Pooled { kind, region, .. } => region.slice(*kind),
         }
-        Block(storage)
+    }
+
+    pub fn slice_mut(&mut self) -> SliceMut<'_> {
+        match self {
+            Block::Own(storage) => storage.slice_mut(),
+            Block::Pooled { kind, region, .. } => region.slice_mut(*kind),
+        }
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let size = bytes(&self.0);
-        if size >= SMALLEST_BYTES
-            && let Ok(empty) = Storage::zeros(DType::F32, 0)
-        {
-            let mut bin = lock();
-            (bin.used_bytes, bin.free_bytes) = (bin.used_bytes - size, bin.free_bytes + size);
-            bin.free.push_back(std::mem::replace(&mut self.0, empty));
-            bin.trim();
+        if let Block::Pooled { allocation, region, .. } = self {
+            lock(&POOL).give_back(*allocation, region.split_front(region.bytes()));
         }
     }
 }

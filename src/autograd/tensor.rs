@@ -50,7 +50,7 @@ impl Tensor {
         write: impl FnOnce(ViewMut<'_>) -> Result<()>,
     ) -> Result<Block> {
         let mut block = Block::new(desc.dtype(), desc.required_len())?;
-        write(ViewMut { desc, data: block.0.slice_mut().head(desc.required_len()) })?;
+        write(ViewMut { desc, data: block.slice_mut().head(desc.required_len()) })?;
         Ok(block)
     }
 
@@ -65,7 +65,7 @@ impl Tensor {
     /// An f32 tensor whose memory `fill` fills.
     pub(crate) fn filled(desc: &MemoryDesc, fill: impl FnOnce(&mut [f32])) -> Result<Tensor> {
         let mut block = Block::new(DType::F32, desc.required_len())?;
-        fill(&mut block.0.f32s_mut()[..desc.required_len()]);
+        fill(&mut block.slice_mut().f32s()[..desc.required_len()]);
         Ok(Tensor::of(desc.with_dtype(DType::F32), Arc::new(Value::ready(block))))
     }
 
@@ -149,7 +149,10 @@ impl Tensor {
 
     /// The elements, for a primitive to read.
     pub fn view(&self) -> Result<View<'_>> {
-        Ok(View { desc: self.desc(), data: self.value().storage()?.slice() })
+        Ok(View {
+            desc: self.desc(),
+            data: self.value().elements()?.head(self.desc().required_len()),
+        })
     }
 
     /// The elements as f32, in row-major order.
@@ -225,16 +228,13 @@ impl Tensor {
 
     /// The memory of a dense f32 tensor.
     pub(crate) fn memory(&self) -> Result<&[f32]> {
-        Ok(&self.value().storage()?.f32s()[self.desc().offset()..self.desc().required_len()])
+        Ok(&self.value().elements()?.f32s()[self.desc().offset()..self.desc().required_len()])
     }
 
     /// The elements to write, if no one else can see them.
     pub(super) fn exclusive(&mut self) -> Option<ViewMut<'_>> {
         let Data { desc, value } = Arc::get_mut(&mut self.data)?;
-        Some(ViewMut {
-            desc,
-            data: Arc::get_mut(value)?.storage_mut()?.slice_mut().head(desc.required_len()),
-        })
+        Some(ViewMut { desc, data: Arc::get_mut(value)?.elements_mut()?.head(desc.required_len()) })
     }
 }
 
@@ -242,7 +242,7 @@ impl Tensor {
 impl From<Buffer> for Tensor {
     fn from(buffer: Buffer) -> Tensor {
         let (desc, storage) = buffer.into_parts();
-        Tensor::of(desc, Arc::new(Value::ready(Block::adopt(storage))))
+        Tensor::of(desc, Arc::new(Value::ready(Block::Own(storage))))
     }
 }
 

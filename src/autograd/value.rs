@@ -6,11 +6,13 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use anydnn_kernels::{Slice, SliceMut};
+
 use super::Tensor;
 use super::ops::Recipe;
 use super::recycle::Block;
 use crate::Result;
-use crate::memory::{MemoryDesc, Storage};
+use crate::memory::MemoryDesc;
 
 /// Enough for the layouts of two passes in two types, and a folded copy.
 const MOST_DERIVED: usize = 6;
@@ -70,7 +72,7 @@ impl Value {
             .map(|pending| pending.0.clone())
     }
 
-    pub fn storage(&self) -> Result<&Storage> {
+    pub fn elements(&self) -> Result<Slice<'_>> {
         if self.block.get().is_none() {
             let pending = lock(&self.recipe).clone();
             if let Some((recipe, desc)) = pending.as_deref() {
@@ -78,14 +80,14 @@ impl Value {
                 lock(&self.recipe).take();
             }
         }
-        Ok(&self.block.get().expect("a recipe is dropped only once its block is set").0)
+        Ok(self.block.get().expect("a recipe is dropped only once its block is set").slice())
     }
 
     /// The elements, if they have been computed, as new contents.
-    pub fn storage_mut(&mut self) -> Option<&mut Storage> {
+    pub fn elements_mut(&mut self) -> Option<SliceMut<'_>> {
         self.id = next_id();
         lock(&self.derived).clear();
-        self.block.get_mut().map(|block| &mut block.0)
+        self.block.get_mut().map(Block::slice_mut)
     }
 
     /// The copy for `key`, which `make` makes the first time.

@@ -49,14 +49,4 @@ impl Storage {
             Storage::Bf16(data) => SliceMut::Bf16(data),
         }
     }
-
-    /// The elements if they are f32, and else none.
-    pub fn f32s(&self) -> &[f32] {
-        if let Storage::F32(data) = self { data } else { &[] }
-    }
-
-    /// Like [`f32s`](Self::f32s), to write.
-    pub fn f32s_mut(&mut self) -> &mut [f32] {
-        if let Storage::F32(data) = self { data } else { &mut [] }
-    }
 }

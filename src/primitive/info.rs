@@ -13,7 +13,7 @@ use crate::memory::MemoryDesc;
 /// ```
 /// use anydnn::primitive::Conv;
 ///
-/// let conv = Conv::new([8, 32, 14, 14], [32, 1, 7, 7]).groups(32);
+/// let conv = Conv::new([8, 32, 14, 14], [32, 1, 9, 9]).groups(32);
 /// let plan = conv.forward().src("nchw").dst("nhwc").plan()?;
 /// assert_eq!(plan.info().kernel(), "depthwise_packed");
 /// assert_eq!(plan.info().reorders()[0].tensor(), "src");

@@ -157,6 +157,8 @@ fn large_dense_layers_are_cut_into_stages_blocks_and_splits() {
         Conv::new([1, 6, 1100], [5, 6, 1000]).padding([200]),
         Conv::new([1, 40, 600], [2, 40, 500]),
         winograd(Conv::new([1, 530, 5, 4], [70, 530, 3, 3])),
+        winograd(Conv::new([2, 8 * 10, 9, 7], [8 * 16, 10, 3, 3]).groups(8)),
+        winograd(Conv::transposed([2, 6 * 16, 5, 9], [6 * 32, 16, 3, 3]).groups(6)),
         winograd(Conv::new([3, 6, 30, 34], [9, 6, 3, 3])),
     ] {
         check(&conv, &Setup::of(DType::F32), None);

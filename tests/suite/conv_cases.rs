@@ -298,3 +298,25 @@ fn nan_reaches_only_the_windows_that_hold_it() {
         assert!(nans.eq(18 * 9 + 8 - kernel / 2..19 * 9));
     }
 }
+
+#[test]
+fn large_batches_that_are_broadcast() {
+    let conv = Conv::new([7, 16, 120, 120], [16, 1, 1, 2]).groups(16);
+    let (image, dy) = Guarded::random(&desc(&[1, 16, 120, 119], "abcd"), 1);
+    let expanded = image.desc.broadcast([7, 16, 120, 119]).unwrap();
+    let plan = conv.backward_weights().src("abcd").dst(&expanded).plan().unwrap();
+    let ((src, x), mut diff_weights) =
+        (Guarded::random(plan.src_desc(), 2), Guarded::poisoned(plan.weights_desc()));
+    plan.execute(
+        src.view(),
+        image.view().with_desc(&expanded).unwrap(),
+        diff_weights.view_mut(),
+        None,
+    )
+    .unwrap();
+    diff_weights.assert_near(
+        &anydnn::reference::conv_backward_weights(&conv, &x, &dy.repeat(7)).unwrap(),
+        1e-5,
+        plan.info(),
+    );
+}

@@ -44,11 +44,11 @@ fn main() -> Result<()> {
             let mut child = Command::new(std::env::current_exe()?);
             child.args(&words).envs(variables.map(|name| (name, count)));
             // Whatever the environment or its table of CPUs says, OpenBLAS gets its best kernels.
-child.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
-if matches!(anydnn::Isa::current()?, anydnn::Isa::Avx512 | anydnn::Isa::Avx512Bf16) {
-    child.env("OPENBLAS_CORETYPE", "SkylakeX");
-}
-ensure!(child.status()?.success(), "the run on {count} thread(s) failed");
+            child.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
+            if matches!(anydnn::Isa::current()?, anydnn::Isa::Avx512 | anydnn::Isa::Avx512Bf16) {
+                child.env("OPENBLAS_CORETYPE", "SkylakeX");
+            }
+            ensure!(child.status()?.success(), "the run on {count} thread(s) failed");
         }
         return Ok(());
     }

@@ -44,6 +44,8 @@ pub(super) fn split_shape(
         (problem.geometry.groups, Direction::Forward.sides(&problem.geometry).written.pixels());
     let blocks = groups * rows.div_ceil(SMALLEST[0]) * matrix.columns.div_ceil(SMALLEST[1]);
     let splits = (pixels / SPLIT_PIXELS).clamp(1, WANTED_TASKS.div_ceil(blocks));
+    // With very few blocks, idle cores would cost more than shorter splits do.
+    let splits = splits.max((3 * pixels / SPLIT_PIXELS).min(12 / blocks));
     // An even number lets two threads share the work without cutting the blocks.
     let splits = if splits > 1 { splits / 2 * 2 } else { 1 };
     SplitShape { layout: matrix.layout, len: matrix.start(groups, 0), splits, scratch }
@@ -71,7 +73,12 @@ impl Blocks {
                 blocks.size[1] >= blocks.size[0] && blocks.size[1] > units[1]
                     || blocks.size[0] == units[0],
             );
-            if tasks % workers == 0 || tasks >= 8 * workers || blocks.size[axis] == units[axis] {
+            if tasks.is_multiple_of(workers) || tasks >= 8 * workers {
+                return blocks;
+            } else if blocks.size[axis] == units[axis] {
+                // Narrow tiles are slower, but not as slow as idle cores.
+                let halvings = (workers / tasks).max(1).ilog2().min(2);
+                blocks.size[1] >>= if row_unit < whole[0] { halvings } else { 0 };
                 return blocks;
             }
             blocks.size[axis] =

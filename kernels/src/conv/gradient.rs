@@ -91,6 +91,23 @@ impl Splits<'_> {
         add_rows(self.cpu, data, pixels.len(), image.channels, sums);
     }
 
+    pub fn bias_source(&self) -> Option<BiasSource> {
+        self.bias.as_ref().map(|bias| bias.1)
+    }
+
+    /// Some `channels` of a split's bias gradient, if that is the output's, for a kernel that sums
+    /// them itself.
+    ///
+    /// # Safety
+    /// Nothing else may access them while the result lives.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn output_bias(&self, split: usize, channels: Range<usize>) -> Option<&mut [f32]> {
+        let Some((sums, BiasSource::Output)) = &self.bias else { return None };
+        let at = split * self.sides.written.channels;
+        // SAFETY: the caller's promise.
+        Some(unsafe { sums.f32_part(at + channels.start..at + channels.end) })
+    }
+
     /// The elements `range` of a split's copy of the weights, which has `len` in all.
     ///
     /// # Safety

@@ -60,6 +60,9 @@ pub struct Problem {
     pub kind: Kind,
     /// The kernels that may take it.
     pub algorithm: Algorithm,
+    /// How many calls go through the tensor that is read, and the one that is written. It tells how
+    /// far from the caches they are, and changes no result.
+    pub calls: [usize; 2],
 }
 
 impl Problem {
@@ -69,6 +72,12 @@ impl Problem {
             Direction::Forward => (self.geometry.inputs, self.geometry.outputs),
             Direction::Backward => (self.geometry.outputs, self.geometry.inputs),
         }
+    }
+
+    /// The elements of the whole tensors that are read and written.
+    fn whole_lens(&self) -> [usize; 2] {
+        let Sides { read, written } = self.direction.sides(&self.geometry);
+        [read.len().saturating_mul(self.calls[0]), written.len().saturating_mul(self.calls[1])]
     }
 
     /// The geometry of a call with `batch` images.

@@ -2,7 +2,7 @@
 
 use super::Loop;
 use crate::data::{Shared, typed};
-use crate::simd::{Backend, Element, Simd, Transpose, dispatch};
+use crate::simd::{Backend, Element, Simd, Transpose, dispatch, prefetch};
 use crate::{Cpu, Kind, LINE, Slice, SliceMut, reach};
 
 /// Layers of rows of columns. It is fast when the columns are adjacent in the destination, and
@@ -162,8 +162,32 @@ impl Plane {
     ) {
         let Plane { rows, columns, .. } = self;
         let (height, width) = (rows.count.min(S::LANES), columns.count.min(S::LANES));
+        // The hardware cannot foresee strided lines, so those of a later layer or band are fetched.
+        let [from_ahead, to_ahead] =
+            match self.layers.count > 1 && rows.count * columns.count <= 4096 {
+                true => [self.layers.from, self.layers.to].map(|stride| stride.wrapping_mul(2)),
+                false => [4 * LINE, rows.to.wrapping_mul(2 * LINE)],
+            };
         for band in (0..rows.count).step_by(LINE) {
             for column in (0..columns.count).step_by(S::LANES) {
+                for index in 0..S::LANES {
+                    let row = band + column % LINE + index;
+                    prefetch(
+                        from.wrapping_add(
+                            (column + index)
+                                .wrapping_mul(columns.from)
+                                .wrapping_add(band)
+                                .wrapping_add(from_ahead),
+                        ),
+                    );
+                    prefetch(
+                        to.wrapping_add(
+                            row.wrapping_mul(rows.to)
+                                .wrapping_add(column / LINE * LINE)
+                                .wrapping_add(to_ahead),
+                        ),
+                    );
+                }
                 for row in (band..rows.count.min(band + LINE)).step_by(S::LANES) {
                     // The last square overlaps its neighbour instead of being partial.
                     let (row, column) =

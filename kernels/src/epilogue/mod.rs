@@ -179,6 +179,14 @@ impl<'a> Sink<'a> {
         Sink { cpu, output: Shared::new(output), epilogue }
     }
 
+    /// Whether `len` f32 values, in rows of `pitch`, are aligned and too many to stay in cache.
+    #[inline]
+    pub fn can_stream(&self, pitch: usize, len: usize) -> bool {
+        self.output.address(0).addr().is_multiple_of(64)
+            && pitch.is_multiple_of(LINE)
+            && len >= crate::STREAMING_BYTES / 4
+    }
+
     /// Runs the epilogue on `sums` and stores the result in `columns` of `rows`. The rows of `sums`
     /// are as long as `columns` rounded up to whole lines.
     ///

@@ -25,5 +25,5 @@ use crate::{Cpu, Kind};
 /// Whether weights of `kind` whose inner dimension comes in runs of `depth` are best stored with
 /// each two neighbours along it side by side, as `vdpbf16ps` takes them.
 pub fn prefers_pairs(cpu: Cpu, kind: Kind, depth: usize) -> bool {
-    kind == Kind::Bf16 && depth % 2 == 0 && Tiles::of(cpu).bf16_pairs
+    kind == Kind::Bf16 && depth.is_multiple_of(2) && Tiles::of(cpu).bf16_pairs
 }

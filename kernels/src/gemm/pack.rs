@@ -73,7 +73,7 @@ fn widen(
                         );
                     };
                 if let Weights::TransposedPanels { panel_stride } = layout {
-                    assert!(depth.start % LINE == 0);
+                    assert!(depth.start.is_multiple_of(LINE));
                     let (whole, strides) = (depth.len() / LINE, Strides { row: 1, column: LINE });
                     let start = depth.start / LINE * panel_stride + columns.start * LINE;
                     copy(

@@ -286,7 +286,7 @@ impl<'a> Product<'a> {
             Product::new(cpu, rhs, segments, columns, Fetch::Weights(ahead)),
             Self::lone_row_width(cpu),
         );
-        assert!(columns % width == 0);
+        assert!(columns.is_multiple_of(width));
         let kernel = Some(product.kernel(1, LONE_ROW_VECTORS));
         product.bands[0] =
             Band { columns: [0, columns], vectors: LONE_ROW_VECTORS, tallest: 1, kernel };
@@ -381,7 +381,7 @@ impl<'a> Product<'a> {
             while row.first_row < count {
                 // The last two passes share their rows evenly, as a low tile waits on its few sums.
                 let left = count - row.first_row;
-                let rows = if left == band.tallest || left <= band.tallest.min(STRIP / 2) {
+                let rows = if left <= band.tallest && !matches!(left, 7 | 9..=11) {
                     left
                 } else {
                     left.div_ceil(2).min(band.tallest)

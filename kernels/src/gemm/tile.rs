@@ -45,7 +45,7 @@ pub(super) type TileFn = unsafe fn(Cpu, &TileRow<'_>);
 pub(super) const UNIT_STEPS: u8 = 0;
 /// The same, with prefetching.
 pub(super) const UNIT_STEPS_FETCHING: u8 = 1;
-/// `b` is packed.
+/// `b` is packed, with prefetching.
 pub(super) const PACKED_B: u8 = 2;
 /// Anything goes, and what is prefetched has the shape of `b`.
 pub(super) const ANY_STEPS: u8 = 3;
@@ -138,7 +138,7 @@ pub(super) fn select<S: Backend, O: Operands>(
             }
         };
     }
-    tiles! { 1: 1 2 3 4 5 6 12; 2: 1 2 3 4 5 6; 3: 1 2 3 4 5 6; 4: 1 2 3 4 5 6; }
+    tiles! { 1: 1 2 3 4 5 6 8 12; 2: 1 2 3 4 5 6; 3: 1 2 3 4 5 6; 4: 1 2 3 4 5 6; }
 }
 
 #[allow(clippy::needless_range_loop)]
@@ -198,7 +198,7 @@ unsafe fn run<S: Backend, O: Operands, const STEPS: u8, const ROWS: usize, const
                         }};
                     }
                     while STEPS != ANY_STEPS && left >= 4 {
-                        if STEPS == UNIT_STEPS_FETCHING {
+                        if STEPS == UNIT_STEPS_FETCHING || STEPS == PACKED_B {
                             prefetch(ahead);
                             prefetch(ahead.wrapping_byte_add(64));
                             ahead = ahead.wrapping_byte_add(4 * ahead_step);

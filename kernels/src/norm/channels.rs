@@ -32,6 +32,9 @@ pub struct ChannelNorm {
     pub activation: Option<Activation>,
 }
 
+/// Adds some elements of a set to three rows of sums.
+type Summation<'a> = dyn Fn(usize, Range<usize>, [&mut [f32]; 3]) + Sync + 'a;
+
 /// The five kinds of [`Coefficients`] for every set.
 struct Table<'a>([&'a mut [f32]; 5]);
 
@@ -88,11 +91,7 @@ impl ChannelNorm {
     }
 
     /// Lets `sum` fill three zeroed rows of sums for the elements of each split of each set.
-    fn sums<'a>(
-        &self,
-        resources: &mut Resources<'a>,
-        sum: &(dyn Fn(usize, Range<usize>, [&mut [f32]; 3]) + Sync),
-    ) -> &'a [f32] {
+    fn sums<'a>(&self, resources: &mut Resources<'a>, sum: &Summation<'_>) -> &'a [f32] {
         let (splits, channels) = (self.splits(), self.channels);
         let sums = resources.scratch.take::<f32>(3 * splits * self.sets * channels);
         resources.for_each_run(

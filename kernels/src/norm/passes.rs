@@ -91,7 +91,7 @@ impl Coefficients<'_> {
     }
 
     fn can_stream<T>(&self, to: &[T]) -> bool {
-        to.as_ptr().addr() % 64 == 0 && self.centre.len() % LINE == 0
+        to.as_ptr().addr().is_multiple_of(64) && self.centre.len().is_multiple_of(LINE)
     }
 
     /// Adds each channel's `Σ (x - centre)` and `Σ (x - centre)²` to `sums`.

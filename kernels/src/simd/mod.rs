@@ -176,6 +176,9 @@ pub(crate) struct Tiles {
     pub gemm_vectors: usize,
     /// The most rows of a GEMM tile that is 1, 2, 3 or 4 vectors wide; 0 if there is no such tile.
     pub gemm_rows: [usize; 4],
+    /// For one row times unpacked weights, and for a few: how many rows of the weights are read side by
+    /// side, and how many bytes ahead they are fetched.
+    pub streams: [(usize, usize); 2],
     /// The rows and columns of the dot-product tile.
     pub dot_tile: (usize, usize),
     /// Whether [`Backend::dot_pairs`] exists.
@@ -191,6 +194,7 @@ impl Tiles {
         line_sums: 7,
         gemm_vectors: 2,
         gemm_rows: [6, 6, 4, 0],
+        streams: [(8, 512), (16, 192)],
         dot_tile: (4, 3),
         bf16_pairs: false,
     };
@@ -203,6 +207,7 @@ impl Tiles {
         line_sums: 14,
         gemm_vectors: 4,
         gemm_rows: [12, 6, 6, 6],
+        streams: [(32, 512), (16, 1024)],
         dot_tile: (6, 4),
         bf16_pairs: false,
     };

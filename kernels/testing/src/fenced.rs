@@ -57,11 +57,10 @@ impl<T> Fenced<T> {
             }
             const READ_WRITE: i32 = 3;
             // SAFETY: the guards are whole pages of this allocation, and hold nothing.
-            assert!(
-                unsafe {
-                    mprotect(self.memory.add(offset), GUARD, if allowed { READ_WRITE } else { 0 })
-                } == 0
-            );
+            let status = unsafe {
+                mprotect(self.memory.add(offset), GUARD, if allowed { READ_WRITE } else { 0 })
+            };
+            assert!(status == 0);
         }
         let _ = allowed;
     }

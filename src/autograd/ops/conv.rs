@@ -111,7 +111,7 @@ impl ConvPasses {
                 "{weight:?}"
             );
             ensure!(
-                groups > 0 && weight[0] % groups == 0,
+                groups > 0 && weight[0].is_multiple_of(groups),
                 InvalidArgument,
                 "groups",
                 "a divisor of the channels of {input:?}",

@@ -35,11 +35,8 @@ impl Tensor {
                 -places.iter().map(|&place| f64::from(memory[place])).sum::<f64>() / count as f64;
             let derivative = Derivative::new(move |gradient, _| {
                 let mut diff = logs.exp()?;
-                if let Some(anydnn_kernels::SliceMut::F32(memory)) =
-                    diff.exclusive().map(|view| view.data)
-                {
-                    places.iter().for_each(|&place| memory[place] -= 1.0);
-                }
+                let memory = diff.exclusive().expect("it was just computed").data.f32s();
+                places.iter().for_each(|&place| memory[place] -= 1.0);
                 (diff * (gradient.item()? / count as f32))?.to_dtype(dtype)
             });
             Ok((Tensor::full([], loss as f32)?, derivative))

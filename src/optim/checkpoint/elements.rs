@@ -2,8 +2,10 @@
 
 use safetensors::Dtype;
 
-/// A function that turns little-endian bytes of `dtype` into as many f32 values.
-pub(super) fn decoder(dtype: Dtype) -> Option<fn(&[u8], &mut [f32])> {
+/// Turns little-endian bytes into as many f32 values.
+type Decoder = fn(&[u8], &mut [f32]);
+
+pub(super) fn decoder(dtype: Dtype) -> Option<Decoder> {
     macro_rules! each {
         ($type:ty, $widen:expr) => {
             |bytes, values| {

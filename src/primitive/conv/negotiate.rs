@@ -51,7 +51,18 @@ pub(super) fn negotiate(conv: &Conv, request: &LayerRequest, cpu: Cpu) -> Result
     let chunk = images_per_chunk(&shape, &src, &dst);
     let backward =
         pass != PassKind::BackwardWeights && (pass == PassKind::BackwardData) != shape.transposed;
+    let mut calls = [&src, &dst].map(|side| {
+        if Staging::is_needed(&side.given, &side.native) {
+            1
+        } else {
+            shape.geometry.batch.div_ceil(chunk)
+        }
+    });
+    if backward != shape.transposed {
+        calls.reverse();
+    }
     let problem = Problem {
+        calls,
         cpu,
         geometry: Geometry { batch: chunk.min(shape.geometry.batch), ..shape.geometry },
         direction: if backward { Direction::Backward } else { Direction::Forward },

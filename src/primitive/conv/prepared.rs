@@ -42,7 +42,7 @@ impl ConvPlan<Forward> {
                 .map_err(|error| error.about("weights"))?;
             let mut transformed =
                 Storage::zeros(crate::memory::DType::F32, engine.kernel.prepared_len())?;
-            engine.kernel.prepare(packed.slice(), transformed.f32s_mut());
+            engine.kernel.prepare(packed.slice(), transformed.slice_mut().f32s());
             Ok(PreparedConv { plan: self.clone(), weights: packed, transformed })
         };
         prepare().map_err(|error| error.during(self.plan.name()))
@@ -74,7 +74,8 @@ impl PreparedConv {
             bias.map(|bias| bias.desc),
             extras,
             |resources| {
-                let weights = Weights::Prepared(self.weights.slice(), self.transformed.f32s());
+                let weights =
+                    Weights::Prepared(self.weights.slice(), self.transformed.slice().f32s());
                 plan.data_engine().run(
                     src.data,
                     weights,

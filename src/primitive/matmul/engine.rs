@@ -65,7 +65,7 @@ fn weights_layout(cpu: Cpu, desc: &MemoryDesc) -> Option<Weights> {
     let has_blocks = |blocks: &[(usize, usize)]| desc.inner_blocks().eq(blocks.iter().copied());
     let steps =
         |axis: usize, block: usize, stride: usize| dims[axis] <= block || strides[axis] == stride;
-    let whole_panels = desc.padded_dims()[n] % LINE == 0 && steps(n, LINE, dims[k] * LINE);
+    let whole_panels = desc.padded_dims()[n].is_multiple_of(LINE) && steps(n, LINE, dims[k] * LINE);
     if has_blocks(&[(n, LINE)]) && whole_panels && steps(k, 1, LINE) {
         Some(Weights::Panels { pairs: false })
     } else if has_blocks(&[(n, LINE), (k, 2)]) && whole_panels && steps(k, 2, 2 * LINE) {

@@ -49,17 +49,13 @@ pub struct Norm {
 
 operation!(Norm, "normalization");
 
-fn f32s(slice: Slice<'_>) -> &[f32] {
-    if let Slice::F32(values) = slice { values } else { &[] }
-}
-
-fn f32s_mut<'a>(slice: &'a mut SliceMut<'_>) -> &'a mut [f32] {
-    if let SliceMut::F32(values) = slice { values } else { &mut [] }
-}
-
 fn gradients<'a>(outputs: &'a mut [SliceMut<'_>]) -> Gradients<'a> {
     let [src, scale, shift] = outputs else { unreachable!("a backward pass has three outputs") };
-    Gradients { src: src.reborrow(), scale: f32s_mut(scale), shift: f32s_mut(shift) }
+    Gradients {
+        src: src.reborrow(),
+        scale: scale.reborrow().f32s(),
+        shift: shift.reborrow().f32s(),
+    }
 }
 
 fn declare_gradients(setup: &mut Setup<'_>, [src, native, affine]: [&MemoryDesc; 3]) -> Result<()> {
@@ -167,7 +163,12 @@ impl Norm {
             )?;
             return setup.finish(kernel.scratch(), move |inputs, outputs, resources| {
                 let [mean, variance] = outputs else { unreachable!("two outputs were declared") };
-                kernel.statistics(cpu, inputs[0], [f32s_mut(mean), f32s_mut(variance)], resources)
+                kernel.statistics(
+                    cpu,
+                    inputs[0],
+                    [mean.reborrow().f32s(), variance.reborrow().f32s()],
+                    resources,
+                )
             });
         }
 
@@ -188,8 +189,8 @@ impl Norm {
             .optional(true);
         fn shared<'a>(inputs: &[Slice<'a>]) -> ([&'a [f32]; 2], Affine<'a>) {
             (
-                [f32s(inputs[1]), f32s(inputs[2])],
-                Affine { scale: f32s(inputs[3]), shift: f32s(inputs[4]) },
+                [inputs[1].f32s(), inputs[2].f32s()],
+                Affine { scale: inputs[3].f32s(), shift: inputs[4].f32s() },
             )
         }
         if setup.stage() == Stage::Forward {
@@ -324,7 +325,7 @@ impl LayerNorm {
                 kernel.forward(
                     cpu,
                     inputs[0],
-                    Affine { scale: f32s(inputs[1]), shift: f32s(inputs[2]) },
+                    Affine { scale: inputs[1].f32s(), shift: inputs[2].f32s() },
                     outputs[0].reborrow(),
                     resources,
                 )
@@ -335,7 +336,7 @@ impl LayerNorm {
             kernel.backward(
                 cpu,
                 [inputs[0], inputs[2]],
-                f32s(inputs[1]),
+                inputs[1].f32s(),
                 gradients(outputs),
                 resources,
             )

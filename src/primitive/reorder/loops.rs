@@ -52,7 +52,7 @@ fn axis_pieces(from: &[Digit], to: &[Digit], len: usize) -> Vec<Piece> {
     if len <= unit {
         return runs(from, to, 0, len);
     }
-    let nests = |digits: &[Digit]| digits.len() == 1 || digits[0].radix % unit == 0;
+    let nests = |digits: &[Digit]| digits.len() == 1 || digits[0].radix.is_multiple_of(unit);
     let (mut pieces, repeated, period) = if nests(from) && nests(to) {
         let pieces = axis_pieces(&in_units(from, unit), &in_units(to, unit), len / unit);
         (pieces, Loop { count: unit, from: from[0].stride, to: to[0].stride }, unit)

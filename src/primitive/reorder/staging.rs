@@ -199,6 +199,14 @@ impl BatchStaging {
         resources: &mut Resources<'a>,
     ) -> Slice<'a> {
         match self.select(images) {
+            // A broadcast batch makes every chunk the same, and scratch is dealt out alike for each.
+            (Some(Staging { inward: Some(inward), .. }), _)
+                if self.given.strides()[0] == 0
+                    && images.start > 0
+                    && images.end < self.given.dims()[0] =>
+            {
+                take(inward.dst_desc(), resources).into_slice()
+            }
             (Some(staging), skipped) => staging.read(data.skip(skipped), resources),
             (None, skipped) => data.skip(skipped),
         }

@@ -206,8 +206,8 @@ fn tasks_in_a_pool_keep_their_own_mode_and_share_a_model() {
     let layer = Conv2d::builder(16, 16, 3).packed(false).build(&Rng::new(0)).unwrap();
     let task = |index: usize| {
         let forward = || layer.forward(&Tensor::ones([2, 16, 22, 22])?)?.sum();
-        let loss = if index % 2 == 0 { forward() } else { no_grad(forward) }?;
-        assert_eq!(loss.requires_grad(), index % 2 == 0);
+        let loss = if index.is_multiple_of(2) { forward() } else { no_grad(forward) }?;
+        assert_eq!(loss.requires_grad(), index.is_multiple_of(2));
         if loss.requires_grad() { loss.backward() } else { Ok(()) }
     };
     crate::common::on_threads(8, || (0..200).into_par_iter().with_max_len(1).try_for_each(task))

@@ -1,6 +1,7 @@
 //! The weight gradient: for a run of pixels at a time, a few values of each window times the
 //! output's gradient, both copied to where the first-level cache can hold them.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::Matrix;
@@ -73,6 +74,12 @@ impl DenseGradient {
         let start = block.split * matrix.start(geometry.groups, 0)
             + matrix.start(block.group, block.columns.start);
         let rhs = Rhs { data: Slice::F32(panels), panel_stride: count * LINE, pairs: false };
+        // The strips share out the fetching of the next pixels' gradients, if those are adjacent.
+        let size = splits.output.kind().bytes();
+        let share = (count * pitch * size).div_ceil(block.rows.len().div_ceil(STRIP));
+        let is_far = columns == pitch && splits.sides.written.len() * size >= cpu.l2_bytes();
+        let fetch = if is_far { Fetch::Run(share) } else { Fetch::Nothing };
+        let ahead = Cell::new(splits.output.address(pixels.end * pitch));
         // Multiplies the rows of `data` that `product`'s segments describe.
         let add_rows = |product: &Product<'_>, data: Slice<'_>, all: Range<usize>| {
             for rows in blocks(all.clone(), STRIP) {
@@ -90,7 +97,7 @@ impl DenseGradient {
                     }
                     product.multiply(
                         Lhs::even(data.skip(rows.start - all.start), rows.len(), 1),
-                        std::ptr::null(),
+                        ahead.replace(ahead.get().wrapping_add(share)),
                         &target,
                     );
                 }
@@ -107,7 +114,7 @@ impl DenseGradient {
                     LINE,
                 );
                 add_rows(
-                    &Product::new(cpu, rhs, segments, columns, Fetch::Nothing),
+                    &Product::new(cpu, rhs, segments, columns, fetch),
                     splits.input.skip(rows.start % matrix.reads),
                     rows,
                 );
@@ -118,13 +125,7 @@ impl DenseGradient {
             windows.copy(pixels.clone(), chunk.clone(), values);
             if !matrix.is_narrow() {
                 add_rows(
-                    &Product::new(
-                        cpu,
-                        rhs,
-                        Segments::new(segment, CHUNK, LINE),
-                        columns,
-                        Fetch::Nothing,
-                    ),
+                    &Product::new(cpu, rhs, Segments::new(segment, CHUNK, LINE), columns, fetch),
                     Slice::F32(values),
                     chunk,
                 );

@@ -3,6 +3,7 @@
 
 mod data;
 mod gradient;
+mod task;
 mod windows;
 
 use super::{Problem, WeightsLayout};

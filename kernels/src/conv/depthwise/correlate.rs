@@ -41,6 +41,8 @@ pub(super) struct Target<'a> {
     /// What every sum starts from. If `None`, the results are added to the target.
     pub bias: Option<&'a [f32; LINE]>,
     pub clip: Clip,
+    /// Whether the sums go past the caches. They must then be aligned, and a fence must follow.
+    pub streams: bool,
 }
 
 /// Lines to prefetch while the arithmetic runs.
@@ -48,7 +50,24 @@ pub(super) struct Target<'a> {
 pub(super) struct ReadAhead {
     pub next: *const u8,
     pub pitch: usize,
+    /// The lines in a row, those that are left of this one, and the further distance to the next.
+    pub row: usize,
+    pub left: usize,
+    pub row_gap: usize,
     pub count: usize,
+}
+
+impl ReadAhead {
+    #[inline(always)]
+    fn fetch_share(&mut self) {
+        for _ in 0..self.count {
+            prefetch_far(self.next);
+            (self.next, self.left) = match self.left {
+                0 | 1 => (self.next.wrapping_add(self.pitch).wrapping_add(self.row_gap), self.row),
+                left => (self.next.wrapping_add(self.pitch), left - 1),
+            };
+        }
+    }
 }
 
 impl<'a> Correlation<'a> {
@@ -115,14 +134,11 @@ impl<'a> Correlation<'a> {
         simd.enter(
             #[inline(always)]
             move || {
-                let (mut next, offsets) = (ahead.next, self.offsets.as_ptr());
+                let (mut own_ahead, offsets) = (*ahead, self.offsets.as_ptr());
                 for strip in self.strips {
                     for tile in 0..tiles {
-                        for _ in 0..ahead.count {
-                            prefetch_far(next);
-                            next = next.wrapping_add(ahead.pitch);
-                        }
-                        // SAFETY: `new` checked the terms, `run` the patch and the factors, and its
+own_ahead.fetch_share();
+// SAFETY: `new` checked the terms, `run` the patch and the factors, and its
                         // caller owns the outputs.
                         unsafe {
                             let mut sums = [line.read(target.bias.unwrap_or(&[0.0; LINE])); SUMS];
@@ -138,11 +154,14 @@ impl<'a> Correlation<'a> {
                                 unrolled!(j < SUMS => { sums[j % SUMS] = sums[j % SUMS] + line.load_f32(to.add(j * target.pitch)) });
                             }
                             target.clip.apply(line, &mut sums);
-                            unrolled!(j < SUMS => { line.store_f32(to.add(j * target.pitch), sums[j % SUMS]) });
+                            match target.streams {
+                                true => unrolled!(j < SUMS => { line.stream_f32(to.add(j * target.pitch), sums[j % SUMS]) }),
+                                false => unrolled!(j < SUMS => { line.store_f32(to.add(j * target.pitch), sums[j % SUMS]) }),
+                            }
                         }
                     }
                 }
-                ahead.next = next;
+                *ahead = own_ahead;
             },
         );
     }

@@ -9,7 +9,7 @@ use crate::conv::grid::{Cell, Grid};
 use crate::conv::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::epilogue::{Clip, Row, Sink};
 use crate::parallel::part;
-use crate::simd::{Backend, dispatch};
+use crate::simd::{Backend, dispatch, fence};
 use crate::{Kind, LINE, Resources, Scratch, ScratchSize, Slice};
 
 #[derive(Debug)]
@@ -159,13 +159,27 @@ impl Packed {
                         sink.output.address(channels.start).cast(),
                         width.written.step * written.channels,
                     );
-                    direct.run(simd, patch, factors, Target { start, pitch, bias, clip }, ahead);
+                    direct.run(
+                        simd,
+                        patch,
+                        factors,
+                        Target {
+                            start,
+                            pitch,
+                            bias,
+                            clip,
+                            streams: sink
+                                .can_stream(written.channels, self.problem.whole_lens()[1]),
+                        },
+                        ahead,
+                    );
                 } else {
                     let target = Target {
                         start: waiting.as_mut_ptr(),
                         pitch: LINE,
                         bias,
                         clip: Clip::default(),
+                        streams: false,
                     };
                     to_waiting.run(simd, patch, factors, target, ahead);
                     sink.finish(waiting, rows, channels);
@@ -221,6 +235,7 @@ impl DataKernel for Packed {
                     self.run_cell(simd, &call, phases, &grid.get(rest), lines, scratch.reborrow())
                 });
             }
+            fence();
         });
     }
 }

@@ -45,7 +45,11 @@ impl PackedGradient {
         let splits =
             WANTED_TASKS.div_ceil(slabs).min(pixels / 256).min(kernel.units(geometry.batch)).max(1);
         kernel.slabs = slabs
-            .max(WANTED_TASKS.div_ceil(splits).min(channels.lines() / 4))
+            .max(
+                WANTED_TASKS
+                    .div_ceil(splits)
+                    .min(channels.lines() / if splits < 16 { 2 } else { 4 }),
+            )
             .min(channels.lines());
         let shape = SplitShape {
             layout: channels.layout(),
@@ -167,8 +171,13 @@ impl PackedGradient {
         for (line, sums) in lines.zip(sums.chunks_exact_mut(self.line_sums())) {
             inputs.planes(simd, splits.input, &self.channels, line, patch);
             gradients.adjacent(simd, splits.output, self.channels.line(line), factors);
-            let target =
-                Target { start: sums.as_mut_ptr(), pitch: LINE, bias: None, clip: Clip::default() };
+            let target = Target {
+                start: sums.as_mut_ptr(),
+                pitch: LINE,
+                bias: None,
+                clip: Clip::default(),
+                streams: false,
+            };
             // SAFETY: `sums` has a line for each tap of each strip.
             unsafe {
                 correlation.run(

@@ -17,6 +17,9 @@ use crate::{LINE, Slice, reach};
 /// A patch has about this many lines, if the window allows: 24 KiB.
 const PATCH_LINES: usize = 384;
 
+/// Groups that read more channels are faster as dense layers.
+const MOST_PLANES: usize = 8;
+
 /// How the channels of a problem map to lines and planes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Channels {
@@ -33,10 +36,11 @@ impl Channels {
     pub fn of(problem: &Problem) -> Offer<Channels> {
         let (planes, per_group) = problem.group_channels();
         let groups = problem.geometry.groups;
-        let small_groups = groups > 1 && planes <= 8 && per_group <= 8;
+        let small_groups = groups > 1 && planes <= MOST_PLANES && per_group <= 8;
         if planes > 1 && !small_groups || per_group >= 2 * LINE {
             return Err("the groups are large enough to be dense layers");
         }
+        super::check_steps(problem)?;
         Ok(Channels {
             planes,
             per_group,
@@ -185,10 +189,28 @@ impl Source<'_> {
         });
         let (pixels, needed) =
             (last - first + 1, (0..3).map(|axis| self.extent(axis)).product::<usize>());
+        // After the last line comes the first of the next box, which is likely the same one further on.
+        let (first, line) =
+            match (line < channels.lines(), self.outputs[2].end < self.phases[2].written.count) {
+                (true, _) => (first, line),
+                (false, true) => (first + self.outputs[2].len() * self.phases[2].per_output, 0),
+                (false, false) => (last + 1, 0),
+            };
+        let pitch = self.shape.channels * self.data.kind().bytes();
+        let (row, rows) = if pixels <= 2 * needed {
+            (pixels, 1)
+        } else {
+            (self.extent(2) * self.phases[2].per_tap, self.extent(1))
+        };
         ReadAhead {
             next: self.data.address(first * self.shape.channels + channels.source(line * LINE)),
-            pitch: self.shape.channels * self.data.kind().bytes(),
-            count: if line < channels.lines() && pixels <= 2 * needed { pixels } else { 0 },
+            pitch,
+            row,
+            row_gap: (self.shape.size[2] * self.phases[1].per_tap)
+                .wrapping_sub(row)
+                .wrapping_mul(pitch),
+            left: row,
+            count: if row * rows <= 2 * needed { row * rows } else { 0 },
         }
     }
 
@@ -330,41 +352,44 @@ impl Gather<'_> {
                     let sources = &sources[lane..lane + S::LANES];
                     let from = &from[sources[0]..];
                     let parts = (sources[S::LANES - 1] + planes - sources[0]).div_ceil(S::LANES);
-                    for plane in 0..planes {
-                        let place = |i: usize| sources[i % S::LANES] - sources[0] + plane;
-                        let places: [u32; LINE] =
-                            std::array::from_fn(|i| (place(i) % S::LANES) as u32);
-                        let own_part = simd.read(&std::array::from_fn::<_, LINE, _>(|i| {
-                            (place(i) / S::LANES) as f32
-                        }));
-                        for span in spans {
-                            let from = &from[span.from..];
-                            let to = to[plane * plane_pitch + span.to..][..span.count * LINE]
-                                .chunks_exact_mut(LINE)
-                                .enumerate();
-                            if parts == 1 && reach(span.count, pitch, S::LANES) <= from.len() {
-                                for (pixel, to) in to {
-                                    // SAFETY: the condition above leaves a vector at each pixel.
-                                    let near =
-                                        unsafe { T::load(simd, from.as_ptr().add(pixel * pitch)) };
-                                    simd.write(
-                                        &mut to[lane..][..S::LANES],
-                                        simd.permute(near, &places),
-                                    );
+                    // For each plane, the vector that each lane comes from, and its place there.
+                    let (mut owners, mut places) = ([[0.0; LINE]; MOST_PLANES], [[0; LINE]; MOST_PLANES]);
+                    for (plane, (owners, places)) in owners.iter_mut().zip(&mut places).enumerate().take(planes) {
+                        for (lane, source) in sources.iter().map(|source| source - sources[0] + plane).enumerate() {
+                            (owners[lane], places[lane]) = ((source / S::LANES) as f32, (source % S::LANES) as u32);
+                        }
+                    }
+                    for span in spans {
+                        let from = &from[span.from..];
+                        let to = to[span.to + lane..][..reach(planes, plane_pitch, reach(span.count, LINE, S::LANES))].as_mut_ptr();
+                        macro_rules! within_one_vector {
+                            ($($planes:literal)*) => {$(
+                                if planes == $planes && parts == 1 && reach(span.count, pitch, S::LANES) <= from.len() {
+                                    for pixel in 0..span.count {
+                                        // SAFETY: the condition leaves a vector at each pixel, and `to` is as below.
+                                        unsafe {
+                                            let near = T::load(simd, from.as_ptr().add(pixel * pitch));
+                                            for plane in 0..$planes {
+                                                simd.store_f32(to.add(plane * plane_pitch + pixel * LINE), simd.permute(near, &places[plane]));
+                                            }
+                                        }
+                                    }
+                                    continue;
                                 }
-                                continue;
-                            }
-                            for (pixel, to) in to {
-                                let mut value = simd.zero();
-                                for part in 0..parts {
-                                    let near = simd.read(&from[pixel * pitch + part * S::LANES..]);
-                                    value = own_part.if_less(
-                                        simd.splat(part as f32),
-                                        value,
-                                        simd.permute(near, &places),
-                                    );
+                            )*};
+                        }
+                        within_one_vector!(1 2 4 8);
+                        for pixel in 0..span.count {
+                            let from = &from[pixel * pitch..];
+                            let first = simd.read(from);
+                            for (plane, (owners, places)) in owners.iter().zip(&places).enumerate().take(planes) {
+                                let mut value = simd.permute(first, places);
+                                for part in 1..parts {
+                                    let later = simd.permute(simd.read(&from[part * S::LANES..]), places);
+                                    value = simd.read(owners).if_less(simd.splat(part as f32), value, later);
                                 }
-                                simd.write(&mut to[lane..][..S::LANES], value);
+                                // SAFETY: `to` was cut to a vector for each pixel of each plane.
+                                unsafe { simd.store_f32(to.add(plane * plane_pitch + pixel * LINE), value) };
                             }
                         }
                     }

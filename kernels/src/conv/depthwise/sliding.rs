@@ -9,7 +9,7 @@ use crate::conv::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::copy::{Loop, Plane};
 use crate::epilogue::{Clip, Row, Sink};
 use crate::simd::fence;
-use crate::{Kind, LINE, Resources, STREAMING_BYTES, ScratchSize, Slice, SliceMut};
+use crate::{Kind, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 /// The most channels that a task takes, which bounds its copy of the weights.
 const SLAB: usize = 1024;
@@ -162,9 +162,8 @@ impl DataKernel for Sliding {
         let (geometry, sides @ Sides { written, .. }) = self.0.problem.check(&call);
         let (bias, epilogue) = call.epilogue.split_bias();
         let sink = Sink::new(self.0.problem.cpu, call.output, epilogue);
-        let aligned = sink.output.address(0).addr() % 64 == 0 && written.channels % LINE == 0;
         let store = match (call.input.kind(), sink.output.kind()) {
-            (_, Kind::F32) if aligned && written.len() * 4 >= STREAMING_BYTES => {
+            (_, Kind::F32) if sink.can_stream(written.channels, self.0.problem.whole_lens()[1]) => {
                 Some(Store::Streaming)
             }
             (_, Kind::F32) => Some(Store::F32),

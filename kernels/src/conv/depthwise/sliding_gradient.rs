@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::sliding_tile::{Pass, Store};
-use super::sweep::{Operands, Sweep, Walk, slab};
+use super::sweep::{CELL_ROWS, Operands, Sweep, Walk, slab};
 use crate::conv::geometry::{Direction, Sides};
 use crate::conv::gradient::{Share, SplitKernel, SplitShape, Splits, WANTED_TASKS};
-use crate::conv::{GradientKernel, Offer, Problem, WeightsLayout};
+use crate::conv::grid::Grid;
+use crate::conv::{BiasSource, GradientKernel, Offer, Problem, WeightsLayout};
 use crate::epilogue::Clip;
-use crate::parallel::part;
+use crate::parallel::{blocks, part};
 use crate::{LINE, Resources, ScratchSize};
 
 /// The most channels that a task takes. Whole pixels stream from memory best.
@@ -20,32 +21,79 @@ const SPLIT_PIXELS: usize = 192;
 /// The most splits. Each has a copy of the gradient, so more would take much scratch.
 const MOST_SPLITS: usize = 32;
 
-/// Elements in a cell. The bias is summed after each, while they are still in cache.
-const CELL_ELEMENTS: usize = 96 * 1024;
-
 #[derive(Debug)]
 pub(in crate::conv) struct SlidingGradient(Sweep);
 
 impl SlidingGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
         let kernel = SlidingGradient(Sweep::new(problem, Pass::Gradient)?);
-        let pixels = Direction::Forward.sides(&problem.geometry).written.pixels();
+
         let most = if kernel.len() <= 4096 { WANTED_TASKS } else { MOST_SPLITS };
-        let splits = (pixels / SPLIT_PIXELS).clamp(1, most);
+        let sides = Direction::Forward.sides(&problem.geometry);
+        let splits =
+            (sides.written.pixels() / SPLIT_PIXELS).min(kernel.grid(&sides).len()).clamp(1, most);
         let shape = SplitShape {
             layout: WeightsLayout::GroupLines,
             len: kernel.len(),
             splits,
-            scratch: ScratchSize::default(),
+            scratch: kernel.scratch(),
         };
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
 
     fn len(&self) -> usize {
-        self.0.problem.geometry.groups.div_ceil(LINE) * self.0.line_pitch()
+        self.0.problem.geometry.groups.next_multiple_of(LINE) * self.0.problem.geometry.taps()
     }
 
-    /// Adds the walk's products to `sums`, which has a line's taps for each line of `channels`.
+    /// Splits are made of whole cells, so a small batch has low ones.
+    fn grid(&self, sides: &Sides) -> Grid {
+        self.0.grid(sides, (self.0.grid(sides, 1).len() / 8).clamp(1, CELL_ROWS))
+    }
+
+    fn sums_len(&self) -> usize {
+        self.0.problem.geometry.groups.min(SLAB + LINE).div_ceil(LINE) * self.0.line_pitch()
+    }
+
+    fn scratch(&self) -> ScratchSize {
+        ScratchSize::default().and_each::<f32>(self.sums_len())
+    }
+
+    /// Copies the `sums` of `channels` to a split's gradients.
+    ///
+    /// # Safety
+    /// Nothing else may access those channels of the split.
+    unsafe fn deliver(
+        &self,
+        splits: &Splits<'_>,
+        split: usize,
+        channels: Range<usize>,
+        sums: &[f32],
+    ) {
+        let taps = self.0.problem.geometry.taps();
+        for (own, sums) in blocks(channels, LINE).zip(sums.chunks_exact(self.0.line_pitch())) {
+            // The last line was moved back to end with the channels, so its own are its last lanes.
+            let mut lines = sums.chunks_exact(LINE).map(|line| &line[LINE - own.len()..]);
+            // SAFETY: the caller's promise.
+            let (bias, weights) = unsafe {
+                (
+                    splits.output_bias(split, own.clone()),
+                    splits.copy(split, self.len(), own.start * taps..(own.start + LINE) * taps),
+                )
+            };
+            bias.zip(lines.next()).into_iter().for_each(|(to, from)| to.copy_from_slice(from));
+            if own.len() == LINE {
+                weights.copy_from_slice(&sums[LINE..]);
+                continue;
+            }
+            weights.fill(0.0);
+            weights
+                .chunks_exact_mut(LINE)
+                .zip(lines)
+                .for_each(|(to, from)| to[..from.len()].copy_from_slice(from));
+        }
+    }
+
+    /// Adds the walk's products to `sums`, which has a bias and taps for each line of `channels`.
     fn sweep(&self, splits: &Splits<'_>, walk: &Walk, channels: &Range<usize>, sums: &mut [f32]) {
         let (sides, pitch) = (&splits.sides, splits.sides.written.channels);
         let weights = sums[..channels.len().div_ceil(LINE) * self.0.line_pitch()].as_mut_ptr();
@@ -72,55 +120,54 @@ impl SlidingGradient {
 impl SplitKernel for SlidingGradient {
     fn run(&self, splits: &Splits<'_>, resources: &mut Resources<'_>) {
         let (sides @ Sides { written, .. }, problem) = (splits.sides, &self.0.problem);
-        let grid = self.0.grid(&sides, CELL_ELEMENTS / (written.size[2] * written.channels));
+        let grid = self.grid(&sides);
         let workers = resources.workers_for(problem.with_batch(written.batch).cycles());
         // Channels are summed apart anyway, so cutting them finer for more threads changes no bit.
         let wanted = if workers > 1 { (2 * workers).div_ceil(splits.count) } else { 1 };
         let slabs = wanted.min(written.channels / LINE).max(written.channels.div_ceil(SLAB));
-        resources.share(workers, splits.count * slabs, 0, &|tasks, _| {
-            let (mut walk, taps) = (Walk::new(), problem.geometry.taps());
-            for task in tasks {
-                let (split, channels) =
-                    (task / slabs, slab(&(0..written.channels), slabs, task % slabs));
-                let padded_end = channels.end.next_multiple_of(LINE);
-                // SAFETY: each task has a split and a slab of its own.
-                let sums = unsafe {
-                    splits.copy(split, self.len(), channels.start * taps..padded_end * taps)
-                };
-                let sum_bias = |cells: Range<usize>, first: bool| {
-                    let columns = Share { part: channels.clone(), whole: written.channels };
-                    // SAFETY: as above.
-                    unsafe {
-                        splits.sum_bias(
-                            split,
-                            Share { part: cells, whole: grid.len() },
-                            columns,
-                            first,
-                        )
-                    };
-                };
-                sums.fill(0.0);
-                sum_bias(0..0, true);
-                for cell in part(grid.len(), splits.count, split) {
-                    self.0.prepare(&sides, grid.get(cell), &mut walk);
+        resources.share(
+            workers,
+            splits.count * slabs,
+            self.scratch().per_worker(),
+            &|tasks, mut scratch| {
+                let (mut walk, all_sums, pitch) =
+                    (Walk::new(), scratch.take::<f32>(self.sums_len()), self.0.line_pitch());
+                for task in tasks {
+                    let (split, channels) =
+                        (task / slabs, slab(&(0..written.channels), slabs, task % slabs));
+                    let (sums, cells) = (
+                        &mut all_sums[..channels.len().div_ceil(LINE) * pitch],
+                        part(grid.len(), splits.count, split),
+                    );
                     let parts = channels.len().div_ceil(self.0.swept_channels());
-                    for swept in (0..parts).map(|part| slab(&channels, parts, part)) {
-                        self.sweep(
-                            splits,
-                            &walk,
-                            &swept,
-                            &mut sums[(swept.start - channels.start) * taps..],
+                    let sum_bias = |cells: Range<usize>, first: bool| {
+                        let (pixels, columns) = (
+                            Share { part: cells, whole: grid.len() },
+                            Share { part: channels.clone(), whole: written.channels },
                         );
+                        if splits.bias_source() == Some(BiasSource::Input) {
+                            // SAFETY: each task has a split and a slab of its own.
+                            unsafe { splits.sum_bias(split, pixels, columns, first) };
+                        }
+                    };
+                    sums.fill(0.0);
+                    sum_bias(0..0, true);
+                    for cell in cells {
+                        self.0.prepare(&sides, grid.get(cell), &mut walk);
+                        for swept in (0..parts).map(|part| slab(&channels, parts, part)) {
+                            self.sweep(
+                                splits,
+                                &walk,
+                                &swept,
+                                &mut sums[(swept.start - channels.start) / LINE * pitch..],
+                            );
+                        }
+                        sum_bias(cell..cell + 1, false);
                     }
-                    sum_bias(cell..cell + 1, false);
+                    // SAFETY: as above.
+                    unsafe { self.deliver(splits, split, channels, sums) };
                 }
-                // Move the last line's own channels to its front, and zero the padding.
-                let repeated = padded_end - channels.end;
-                for tap in sums.rchunks_exact_mut(LINE).take(if repeated > 0 { taps } else { 0 }) {
-                    tap.copy_within(repeated.., 0);
-                    tap[LINE - repeated..].fill(0.0);
-                }
-            }
-        });
+            },
+        );
     }
 }

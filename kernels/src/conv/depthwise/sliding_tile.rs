@@ -22,7 +22,7 @@ pub(super) enum Store {
 pub(super) struct Places<P> {
     /// The first column of the window's first row. That column may be padding.
     pub input: P,
-    /// The line's weights, which start with its bias in a data pass, or their gradient.
+    /// The line's bias and then its weights, or their gradients.
     pub weights: P,
     /// The first output pixel, which a gradient only reads.
     pub output: P,
@@ -169,6 +169,13 @@ unsafe fn run<
                     let mut pixels = [line.zero(); PIXELS];
                     for index in 0..PIXELS {
                         pixels[index] = if GRADIENT { T::load(line, pixel(index).cast()) } else { line.load_f32(at.weights.cast()) };
+                    }
+                    if GRADIENT {
+                        let mut sum = pixels[0];
+                        for index in 1..PIXELS {
+                            sum = sum + pixels[index];
+                        }
+                        line.store_f32(at.weights.cast(), line.load_f32(at.weights.cast()) + sum);
                     }
                     for _ in 0..tiles.rows {
                         let mut taps = [line.zero(); TAPS];

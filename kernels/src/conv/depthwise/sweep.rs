@@ -8,7 +8,7 @@ use crate::conv::grid::{Cell, Grid};
 use crate::conv::{Offer, Problem};
 use crate::epilogue::Clip;
 use crate::parallel::{even_block, part};
-use crate::{LINE, PREFETCH_BYTES};
+use crate::{Kind, LINE, PREFETCH_BYTES};
 
 /// The most rows that a window has.
 const WINDOW_ROWS: usize = 9;
@@ -32,6 +32,7 @@ pub(super) fn slab(channels: &Range<usize>, parts: usize, index: usize) -> Range
 pub(super) struct Sweep {
     pub problem: Problem,
     pass: Pass,
+    prefetches: bool,
     depth: Vec<Phase>,
     height: Vec<Phase>,
     /// Undilated.
@@ -115,6 +116,7 @@ impl Sweep {
         if geometry.groups < LINE {
             return Err("there are fewer than 16 channels");
         }
+        super::check_steps(problem)?;
         let [depth, height, width] = geometry.axes.map(|axis| problem.direction.phases(axis));
         let taps = |phases: &[Phase]| phases.iter().map(|phase| phase.taps).max().unwrap_or(0);
         if taps(&width) > crate::simd::Tiles::of(problem.cpu).sliding_taps
@@ -132,24 +134,27 @@ impl Sweep {
         }) {
             return Err("no tile has this width and stride");
         }
-        Ok(Sweep { problem: *problem, pass, depth, height, width, slots })
+        let prefetches = problem.whole_lens()[..1 + usize::from(pass == Pass::Gradient)]
+            .iter()
+            .any(|&len| len >= PREFETCH_BYTES / problem.kind.bytes());
+        Ok(Sweep { problem: *problem, pass, prefetches, depth, height, width, slots })
     }
 
-    /// The elements of a line's weights: the taps, after the bias in a data pass.
+    /// The elements of a line's weights: the bias, and then the taps.
     pub fn line_pitch(&self) -> usize {
-        (self.problem.geometry.taps() + self.first_tap()) * LINE
-    }
-
-    fn first_tap(&self) -> usize {
-        usize::from(self.pass == Pass::Data)
+        (self.problem.geometry.taps() + 1) * LINE
     }
 
     /// The most channels to sweep through a cell at a time. With few, a row of the input is still in
     /// the first-level cache for each window that needs it, which gains up to 50%.
     pub fn swept_channels(&self) -> usize {
         let [_, height, width] = self.problem.geometry.axes;
+        let is_far = self.problem.whole_lens()[0] >= PREFETCH_BYTES / 2;
         match height.kernel * width.input {
-            _ if height.dilation > 1 || height.input == 1 => usize::MAX,
+            _ if height.dilation > 1 || height.input == 1 || height.stride > 1 && is_far => {
+                usize::MAX
+            }
+            _ if self.problem.kind == Kind::Bf16 && height.kernel <= 3 => 32 * LINE,
             0..=48 => 8 * LINE,
             _ => 4 * LINE,
         }
@@ -190,7 +195,7 @@ impl Sweep {
                     images.start,
                     [depth.position(d, 0) as usize, height.position(h, taps.start) as usize, 0],
                 );
-                row.first_tap = self.first_tap()
+                row.first_tap = 1
                     + (depth.first_tap * kernel_height + height.weight(taps.start)) * kernel_width;
             }
         }
@@ -281,7 +286,6 @@ impl Sweep {
         let row_pixels = |image: Image, rows: usize| {
             if image.size[1] == 1 { LINE } else { image.size[2].wrapping_mul(rows) }
         };
-        let far = sides.read.len() * size >= PREFETCH_BYTES;
         let next_input = row_pixels(sides.read, height.per_tap * row.rows_to_end)
             .wrapping_add(phase.taps / 2 * phase.per_tap);
         let start = Places {
@@ -307,7 +311,7 @@ impl Sweep {
             columns: run.columns,
             column_pitch: phase.per_tap.wrapping_mul(pixel_pitch),
             output_pitch: operands.output_pitch * output_size,
-            ahead: far.then(|| {
+            ahead: self.prefetches.then(|| {
                 [next_input, row_pixels(sides.written, 1)]
                     .map(|pixels| pixels.wrapping_mul(pixel_pitch))
             }),

@@ -54,7 +54,7 @@ impl Filters<'_> {
         pitch: usize,
     ) {
         let (tap_pitch, flipped, factors) = (self.matrix.reads * LINE, self.flipped, FILTER[row]);
-        assert!(depth.end <= self.matrix.reads && (!PAIRS || self.matrix.reads % 2 == 0));
+        assert!(depth.end <= self.matrix.reads && (!PAIRS || self.matrix.reads.is_multiple_of(2)));
         for (panel, data) in
             data[..self.panels * 9 * tap_pitch].chunks_exact(9 * tap_pitch).enumerate()
         {

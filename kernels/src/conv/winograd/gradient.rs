@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::filters::add_gradients;
 use super::tiles::{Source, Spacing, Tiling};
-use super::{BLOCK_COLUMNS, suits};
+use super::{BLOCK_COLUMNS, bundle, suits};
 use crate::conv::blocks::{Block, Blocks, split_shape};
 use crate::conv::dense::Matrix;
 use crate::conv::gradient::{Share, SplitKernel, Splits};
@@ -26,20 +26,27 @@ const ROWS: usize = 24;
 pub(in crate::conv) struct WinogradGradient {
     problem: Problem,
     matrix: Matrix,
+    /// The groups in a bundle. With more than one, a block is a whole bundle.
+    bundle: usize,
 }
 
 impl WinogradGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
-        let kernel = WinogradGradient { problem: *problem, matrix: suits(problem, true)? };
+        let matrix = suits(problem, true)?;
+        let kernel = WinogradGradient {
+            problem: *problem,
+            matrix,
+            bundle: if matrix.reads <= BLOCK_COLUMNS { bundle(problem) } else { 1 },
+        };
         let shape = split_shape(problem, &kernel.matrix, 4 * kernel.matrix.reads, kernel.scratch());
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
 
     /// Of the inputs, the output's gradients, and their products.
     fn spacings(&self, tiles: usize) -> [Spacing; 3] {
-        let columns = self.matrix.columns.min(BLOCK_COLUMNS);
+        let columns = (self.bundle * self.matrix.columns).min(BLOCK_COLUMNS);
         [
-            Spacing::panels(tiles, self.matrix.reads.min(LARGEST[0])),
+            Spacing::panels(tiles, (self.bundle * self.matrix.reads).min(LARGEST[0])),
             Spacing::panels(tiles, columns),
             Spacing::panels(ROWS, columns),
         ]
@@ -64,34 +71,39 @@ impl WinogradGradient {
         first: bool,
         buffers: &mut [&mut [f32]; 3],
     ) {
-        let (WinogradGradient { problem: Problem { cpu, geometry, .. }, matrix }, sides) =
-            (self, splits.sides);
-        let (cpu, tiling, [inputs, gradients, products]) =
-            (*cpu, Tiling { covered: sides.written }, buffers);
-        let [left, right, to] = self.spacings(tiles.len());
-        let in_group = |range: &Range<usize>, size: usize| {
-            block.group * size + range.start..block.group * size + range.end
+        let (Problem { cpu, geometry, .. }, Matrix { reads, columns: writes, .. }, sides) =
+            (self.problem, self.matrix, splits.sides);
+        let (tiling, [inputs, gradients, products]) = (Tiling { covered: sides.written }, buffers);
+        let ([left, right, to], first_group) =
+            (self.spacings(tiles.len()), block.group * self.bundle);
+        let in_bundle = |range: &Range<usize>, size: usize| {
+            first_group * size + range.start..(first_group + self.bundle - 1) * size + range.end
         };
         let origin = [1, 2].map(|axis| -(geometry.axes[axis].padding as isize));
         let source = Source {
             data: splits.input,
             shape: sides.read,
-            channels: in_group(&block.rows, matrix.reads),
+            channels: in_bundle(&block.rows, reads),
             origin,
         };
         tiling.inputs(cpu, &source, tiles.clone(), left, inputs);
-        let segment = &[Segment { a: 0, b: 0, len: tiles.len() }][..tiles.len().min(1)];
+        let segment = [Segment { a: 0, b: 0, len: tiles.len() }];
+        let segments = Segments::new(&segment[..tiles.len().min(1)], LINE, LINE);
         for columns in blocks(block.columns.clone(), BLOCK_COLUMNS) {
             let source = Source {
                 data: splits.output,
                 shape: sides.written,
-                channels: in_group(&columns, matrix.columns),
+                channels: in_bundle(&columns, writes),
                 origin: [0, 0],
             };
             tiling.output_gradients(cpu, &source, tiles.clone(), right, gradients);
-            for rows in blocks(0..block.rows.len(), ROWS) {
+            for (group, rows) in (0..self.bundle)
+                .flat_map(|group| blocks(block.rows.clone(), ROWS).map(move |rows| (group, rows)))
+            {
                 let mut tables = [RowTable::default(); ROWS / STRIP];
-                for (index, row) in rows.clone().enumerate() {
+                for (index, row) in
+                    rows.clone().map(|row| group * reads + row - block.rows.start).enumerate()
+                {
                     tables[index / STRIP].extend(
                         row / LINE * left.line.max(LINE) + row % LINE,
                         0,
@@ -99,15 +111,14 @@ impl WinogradGradient {
                     );
                 }
                 for point in 0..36 {
-                    let rhs = Rhs {
-                        data: Slice::F32(&gradients[point * right.point..]),
-                        panel_stride: right.line,
-                        pairs: false,
-                    };
+                    let data = Slice::F32(
+                        &gradients[point * right.point + group * writes / LINE * right.line..],
+                    );
+                    let rhs = Rhs { data, panel_stride: right.line, pairs: false };
                     let product = Product::new(
                         cpu,
                         rhs,
-                        Segments::new(segment, LINE, LINE),
+                        segments,
                         columns.len().next_multiple_of(LINE),
                         Fetch::Nothing,
                     );
@@ -127,16 +138,16 @@ impl WinogradGradient {
                     }
                 }
                 for (index, panel) in blocks(columns.clone(), LINE).enumerate() {
-                    let start = matrix.start(block.group, panel.start)
-                        + (block.rows.start + rows.start) * LINE;
+                    let start =
+                        self.matrix.start(first_group + group, panel.start) + rows.start * LINE;
                     let taps = || {
                         std::array::from_fn(|tap| {
-                            let start = start + tap * matrix.reads * LINE;
+                            let start = start + tap * reads * LINE;
                             // SAFETY: these are the block's, and each tap has a range of its own.
                             unsafe {
                                 splits.copy(
                                     block.split,
-                                    matrix.start(geometry.groups, 0),
+                                    self.matrix.start(geometry.groups, 0),
                                     start..start + rows.len() * LINE,
                                 )
                             }
@@ -166,13 +177,12 @@ impl SplitKernel for WinogradGradient {
             Tiling { covered: written }.len(),
             resources.workers_for(self.problem.with_batch(written.batch).cycles() / 4),
         );
-        let cut = Blocks::new(
-            self.problem.geometry.groups,
-            [reads, columns],
-            LARGEST,
-            2 * LINE,
-            [splits.count, workers],
+        let (bundles, row_unit) = (
+            self.problem.geometry.groups / self.bundle,
+            if self.bundle > 1 { reads } else { 2 * LINE },
         );
+        let cut =
+            Blocks::new(bundles, [reads, columns], LARGEST, row_unit, [splits.count, workers]);
         resources.share(
             workers,
             splits.count * cut.len(),

@@ -25,6 +25,15 @@ const BLOCK_TILES: usize = 48;
 /// The written channels that are multiplied together.
 const BLOCK_COLUMNS: usize = 4 * LINE;
 
+/// The groups that are transformed together, because each has only a line or two of channels.
+fn bundle(problem: &Problem) -> usize {
+    let (groups, (_, columns)) = (problem.geometry.groups, problem.group_channels());
+    let fits = |bundle: &usize| {
+        groups % bundle == 0 && columns % LINE == 0 && bundle * columns <= BLOCK_COLUMNS
+    };
+    (2..=BLOCK_COLUMNS / LINE).rfind(fits).unwrap_or(1)
+}
+
 /// The weights' matrix, if Winograd suits `problem`.
 fn suits(problem: &Problem, is_gradient: bool) -> Offer<Matrix> {
     let [depth, height, width] = problem.geometry.axes;
@@ -51,6 +60,7 @@ fn suits(problem: &Problem, is_gradient: bool) -> Offer<Matrix> {
             * reads
             * columns
             * if pairs { 0.55 } else { 1.0 };
+        let direct = direct * if bundle(problem) > 1 { 1.6 } else { 1.0 };
         if matrix.is_narrow() || matrix.reads < LINE || winograd > 0.9 * direct {
             return Err("the direct algorithm is faster");
         }

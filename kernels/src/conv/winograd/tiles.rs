@@ -29,7 +29,7 @@ impl Spacing {
     pub fn rows(tiles: usize, channels: usize) -> Spacing {
         // Odd numbers of lines keep the rows, and the points, in different sets of the cache.
         let tile = (channels.div_ceil(LINE) | 1) * LINE;
-        Spacing { point: ((tiles * tile) / LINE | 1) * LINE, tile, line: LINE }
+        Spacing { point: (((tiles * tile) / LINE) | 1) * LINE, tile, line: LINE }
     }
 
     /// Each 16 channels are a panel of all the tiles.

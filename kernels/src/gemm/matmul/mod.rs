@@ -8,7 +8,7 @@ use super::{Output, STRIP, prefers_pairs};
 use crate::epilogue::{Epilogue, Row, Sink};
 use crate::parallel::{CYCLES_PER_WORKER, blocks, even_block, part};
 use crate::partials::add_rows;
-use crate::simd::fence;
+use crate::simd::{Tiles, fence};
 use crate::{Cpu, Kind, LINE, Resources, ScratchSize, Slice, SliceMut, reach};
 use routes::Task;
 
@@ -147,9 +147,10 @@ impl Matmul {
         let width = match route {
             Route::Blocked if n <= 4 * LINE => n.next_multiple_of(LINE),
             Route::Blocked => {
-                (cpu.l2_bytes() / 2 / (4 * depth)).clamp(4 * LINE, 1024) / (4 * LINE) * (4 * LINE)
+                (cpu.l2_bytes() * 4 / 8 / (4 * depth)).clamp(4 * LINE, 1024) / (4 * LINE)
+                    * (4 * LINE)
             }
-            Route::FewRows => 2048,
+            Route::FewRows => 256 * Tiles::of(cpu).lanes,
             Route::Dot => 3 * LINE,
         };
         Matmul {
@@ -379,12 +380,15 @@ impl Matmul {
             strips.div_ceil(row_limit / STRIP)
         };
         let mut columns = if n <= self.width { 1 } else { panels.div_ceil(self.width / LINE) };
-        while workers > 1 {
+        loop {
             // Spare tasks even out the threads, but each task packs its own weights and reads its
             // own rows, so only large ones are cut for that.
             let (tasks, height, width) = (products * rows * columns, m / rows, n / columns);
             let even = tasks % workers == 0;
-            if tasks >= 8 * workers || even && (tasks >= 4 * workers || height < 512) {
+            if workers == 1
+                || tasks >= 8 * workers
+                || even && (tasks >= 4 * workers || height < 512)
+            {
                 break;
             }
             if rows < strips && (height > 2 * width || width < 4 * LINE) {

@@ -14,9 +14,6 @@ use crate::parallel::blocks;
 use crate::simd::Tiles;
 use crate::{Kind, LINE, Scratch, Slice, SliceMut};
 
-/// Rows of unpacked weights that the few-rows route reads side by side.
-const STREAMS: usize = 16;
-
 /// A block of one product's output.
 pub(super) struct Task<'a> {
     pub matmul: &'a Matmul,
@@ -56,28 +53,25 @@ impl Task<'_> {
                 (Route::Dot, Weights::Strided(b)) => self.dot(b, waiting),
                 (Route::FewRows, Weights::Strided(b)) => {
                     let whole = start + (end - start) / LINE * LINE;
-                    self.for_each_term(
-                        if self.rows.len() == 1 { STREAMS / 2 } else { STREAMS },
-                        |term| {
-                            for columns in self.by_tile_width(start..whole) {
-                                let rhs = Rhs {
-                                    data: term.b.skip(b.at(term.depth.start, columns.start)),
-                                    panel_stride: LINE,
-                                    pairs: false,
-                                };
-                                let ahead = if self.rows.len() == 1 { 512 } else { 192 };
-                                self.multiply(
-                                    term,
-                                    rhs,
-                                    b.row,
-                                    Some(ahead),
-                                    columns.clone(),
-                                    &mut waiting[columns.start - start..],
-                                    gathered,
-                                );
-                            }
-                        },
-                    );
+                    let (streams, ahead) = Tiles::of(cpu).streams[usize::from(self.rows.len() > 1)];
+                    self.for_each_term(streams, |term| {
+                        for columns in self.by_tile_width(start..whole) {
+                            let rhs = Rhs {
+                                data: term.b.skip(b.at(term.depth.start, columns.start)),
+                                panel_stride: LINE,
+                                pairs: false,
+                            };
+                            self.multiply(
+                                term,
+                                rhs,
+                                b.row,
+                                Some(ahead),
+                                columns.clone(),
+                                &mut waiting[columns.start - start..],
+                                gathered,
+                            );
+                        }
+                    });
                     self.packed(whole..end, waiting, gathered, packed.reborrow());
                 }
                 (Route::FewRows, Weights::Panels { .. }) => {
@@ -209,10 +203,12 @@ impl Task<'_> {
             [a.row, len].map(|elements| elements.wrapping_mul(term.a.kind().bytes()));
         let fetch = match stream {
             Some(bytes) => Fetch::Weights(bytes),
-            // Wide blocks wait for a strip's rows too rarely to pay for the instructions.
-            None if a.column != 1
-                || self.rows.len().saturating_mul(pitch) < 1 << 19
-                || columns.len() >= 8 * LINE =>
+            None if a.column != 1 || self.rows.len().saturating_mul(pitch) < 1 << 19 => {
+                Fetch::Nothing
+            }
+            // Wide blocks wait for rows in the last cache too rarely to pay for the instructions.
+            None if columns.len() >= 8 * LINE
+                && self.rows.len().saturating_mul(pitch) < 2 * crate::PREFETCH_BYTES =>
             {
                 Fetch::Nothing
             }
@@ -222,7 +218,8 @@ impl Task<'_> {
         let segments = Segments::new(&segment[..len.min(1)], 1, rhs_step);
         let product = match stream {
             Some(ahead)
-                if self.rows.len() == 1 && columns.len() % Product::lone_row_width(cpu) == 0 =>
+                if self.rows.len() == 1
+                    && columns.len().is_multiple_of(Product::lone_row_width(cpu)) =>
             {
                 Product::for_lone_row(cpu, rhs, segments, columns.len(), ahead)
             }

@@ -1,0 +1,125 @@
+//! Owned pieces of a large allocation, which can be split and joined.
+
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::{Kind, Slice, SliceMut};
+
+/// Regions start on a cache line, and are whole lines long.
+const UNIT: usize = 64;
+
+struct Allocation {
+    memory: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: it only frees its memory; regions do all the reading and writing.
+unsafe impl Send for Allocation {}
+// SAFETY: as above.
+unsafe impl Sync for Allocation {}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: `Region::allocate` got the memory with this layout, and no region is left.
+        unsafe { dealloc(self.memory.as_ptr(), self.layout) }
+    }
+}
+
+/// Initialized bytes that no other region has.
+pub struct Region {
+    allocation: Arc<Allocation>,
+    start: usize,
+    len: usize,
+}
+
+impl Region {
+    /// At least `bytes` of new zeros. The system provides large ones only as they are touched.
+    pub fn allocate(bytes: usize) -> Option<Region> {
+        // Asking for the alignment instead would make the allocator write the zeros itself.
+        let len = bytes.checked_next_multiple_of(UNIT)?;
+        let layout = Layout::from_size_align(len.checked_add(UNIT)?, 1).ok()?;
+        // SAFETY: the layout is not empty.
+        let memory = NonNull::new(unsafe { alloc_zeroed(layout) })?;
+        Some(Region {
+            allocation: Arc::new(Allocation { memory, layout }),
+            start: memory.addr().get().wrapping_neg() % UNIT,
+            len,
+        })
+    }
+
+    /// Its length.
+    pub fn bytes(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it is all of its allocation, so that dropping it frees that.
+    pub fn is_whole(&self) -> bool {
+        self.len + UNIT == self.allocation.layout.size()
+    }
+
+    /// Where it starts in its allocation.
+    pub fn offset(&self) -> usize {
+        self.start
+    }
+
+    /// Takes at least `bytes` from its start.
+    pub fn split_front(&mut self, bytes: usize) -> Region {
+        assert!(bytes <= self.len);
+        let front = Region {
+            allocation: self.allocation.clone(),
+            start: self.start,
+            len: bytes.next_multiple_of(UNIT),
+        };
+        (self.start, self.len) = (self.start + front.len, self.len - front.len);
+        front
+    }
+
+    /// Moves the bytes of `next` to its end, if that is where they are.
+    pub fn absorb(&mut self, next: &mut Region) {
+        if Arc::ptr_eq(&self.allocation, &next.allocation) && self.start + self.len == next.start {
+            (self.len, next.start, next.len) = (self.len + next.len, next.start + next.len, 0);
+        }
+    }
+
+    fn pointer<T>(&self) -> *mut T {
+        self.allocation.memory.as_ptr().wrapping_add(self.start).cast()
+    }
+
+    /// The bytes as elements.
+    pub fn slice(&self, kind: Kind) -> Slice<'_> {
+        use std::slice::from_raw_parts as slice;
+        // SAFETY: the bytes are aligned, initialized and this region's, and any bits are a number.
+        unsafe {
+            match kind {
+                Kind::F32 => Slice::F32(slice(self.pointer(), self.len / 4)),
+                Kind::Bf16 => Slice::Bf16(slice(self.pointer(), self.len / 2)),
+            }
+        }
+    }
+
+    /// The bytes as elements to write.
+    pub fn slice_mut(&mut self, kind: Kind) -> SliceMut<'_> {
+        use std::slice::from_raw_parts_mut as slice;
+        // SAFETY: as in `slice`, and the region is borrowed exclusively.
+        unsafe {
+            match kind {
+                Kind::F32 => SliceMut::F32(slice(self.pointer(), self.len / 4)),
+                Kind::Bf16 => SliceMut::Bf16(slice(self.pointer(), self.len / 2)),
+            }
+        }
+    }
+}
+
+#[test]
+fn only_neighbours_join() {
+    let (mut rest, mut other) = (Region::allocate(250).unwrap(), Region::allocate(256).unwrap());
+    let (mut first, mut second) = (rest.split_front(1), rest.split_front(65));
+    other.split_front(64);
+    first.absorb(&mut rest);
+    first.absorb(&mut other);
+    assert_eq!([&first, &second, &rest, &other].map(Region::bytes), [64, 128, 64, 192]);
+    first.absorb(&mut second);
+    first.absorb(&mut rest);
+    assert!(first.is_whole() && rest.bytes() == 0 && first.slice(Kind::F32).get(63) == 0.0);
+}
