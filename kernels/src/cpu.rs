@@ -29,7 +29,7 @@ impl Cpu {
         self.0
     }
 
-    /// The size of one core's second-level cache. It sizes blocks, and never changes a result.
+    /// The size of one core's second-level cache. It sizes blocks.
     pub(crate) fn l2_bytes(self) -> usize {
         static DETECTED: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
         *DETECTED.get_or_init(|| detect_l2_kib().unwrap_or(512).clamp(256, 2048) * 1024)

@@ -76,6 +76,10 @@ impl Resources<'_> {
         bytes: usize,
         job: &(dyn Fn(Tasks<'_>, Scratch<'_>) + Sync),
     ) {
+        let job = |tasks: Tasks<'_>, scratch: Scratch<'_>| {
+            let _fence = crate::simd::Fence;
+            job(tasks, scratch);
+        };
         let bytes = room::<u8>(bytes);
         let fitting = self.scratch.len().checked_div(bytes).unwrap_or(usize::MAX);
         let workers = workers.min(tasks).min(fitting);
@@ -116,7 +120,6 @@ impl Resources<'_> {
                 // SAFETY: each task has a run of its own.
                 job(task, unsafe { output.part(block(len, size, task)) }, scratch.reborrow());
             }
-            crate::simd::fence();
         });
     }
 }

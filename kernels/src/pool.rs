@@ -7,6 +7,7 @@ use crate::conv::geometry::inside;
 use crate::copy::convert;
 use crate::data::of_kind;
 use crate::parallel::block;
+use crate::simd::math::LongSum;
 use crate::simd::{Backend, Element, Vector, dispatch, math};
 use crate::{Cpu, Resources, ScratchSize, Slice, SliceMut};
 
@@ -39,6 +40,12 @@ impl Window {
     fn taps(self) -> impl Iterator<Item = usize> {
         (0..self.count).map(move |tap| self.first + tap * self.step)
     }
+}
+
+/// What an average multiplies its sum by.
+#[inline(always)]
+fn share([depths, heights, columns]: [Window; 3]) -> f32 {
+    (depths.size as f32 * heights.size as f32 * columns.size as f32).recip()
 }
 
 impl PoolAxis {
@@ -172,26 +179,24 @@ impl Pooling {
                     let image = &src[row / output[1] / output[0] * input[0] * input[1] * in_row..];
                     for (w, dst) in dst.chunks_exact_mut(channels).enumerate() {
                         let columns = self.axes[2].window(w);
-                        let scale =
-                            simd.splat(1.0 / (depths.size * heights.size * columns.size) as f32);
+                        let scale = simd.splat(share([depths, heights, columns]));
                         for (index, dst) in dst.chunks_mut(S::LANES).enumerate() {
-                            let mut total =
-                                simd.splat(if self.max { f32::NEG_INFINITY } else { 0.0 });
+                            let mut total = simd.splat(f32::NEG_INFINITY);
+                            let mut sum = LongSum::new(simd);
                             for d in depths.taps() {
                                 for h in heights.taps() {
                                     let row =
                                         &image[(d * input[1] + h) * in_row + index * S::LANES..];
                                     for w in columns.taps() {
                                         let value = simd.read(&row[w * channels..]);
-                                        total = if self.max {
-                                            math::max(total, value)
-                                        } else {
-                                            total + value
-                                        };
+                                        match self.max {
+                                            true => total = math::max(total, value),
+                                            false => sum.add(value),
+                                        }
                                     }
                                 }
                             }
-                            simd.write(dst, if self.max { total } else { total * scale });
+                            simd.write(dst, if self.max { total } else { sum.total() * scale });
                         }
                     }
                 }
@@ -223,8 +228,7 @@ impl Pooling {
                     || {
                         for (ow, diff_dst) in diff_dst.chunks_exact(channels).enumerate() {
                             let (columns, one) = (self.axes[2].window(ow), simd.splat(1.0));
-                            let scale = simd
-                                .splat(1.0 / (depths.size * heights.size * columns.size) as f32);
+                            let scale = simd.splat(share([depths, heights, columns]));
                             for (index, dy) in diff_dst.chunks(S::LANES).enumerate() {
                                 let (at, lanes, dy) = (index * S::LANES, dy.len(), simd.read(dy));
                                 // Taps are numbered in f32, which counts exactly to 2^24.
@@ -256,12 +260,12 @@ impl Pooling {
                                         let sums = &mut sums
                                             [(h - rows.start) * in_row + w * channels + at..]
                                             [..lanes];
-                                        let share = if self.max {
+                                        let part = if self.max {
                                             winner.if_equal(number, dy, simd.zero())
                                         } else {
                                             dy * scale
                                         };
-                                        simd.write(sums, simd.read(sums) + share);
+                                        simd.write(sums, simd.read(sums) + part);
                                         number = number + one;
                                     }
                                 }

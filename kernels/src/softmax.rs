@@ -1,6 +1,7 @@
 //! Softmax and its logarithm along adjacent elements.
 
 use crate::data::of_kind;
+use crate::simd::math::LongSum;
 use crate::simd::{Backend, Element, Vector, dispatch, math};
 use crate::{Cpu, LINE, Resources, Slice, SliceMut};
 
@@ -71,13 +72,16 @@ impl Softmax {
                     simd.write(&mut lanes, largest);
                     let (largest, mut sum) = (
                         simd.splat(lanes.into_iter().fold(f32::NEG_INFINITY, f32::max)),
-                        simd.zero(),
+                        LongSum::new(simd),
                     );
                     for src in src.chunks(S::LANES) {
-                        sum = sum + math::exp(simd, simd.read_or(src, lowest) - largest);
+                        sum.add(math::exp(simd, simd.read_or(src, lowest) - largest));
                     }
-                    let factor =
-                        simd.splat(if self.log { sum.sum().ln() } else { sum.sum().recip() });
+                    let factor = simd.splat(if self.log {
+                        sum.total().sum().ln()
+                    } else {
+                        sum.total().sum().recip()
+                    });
                     for (src, dst) in src.chunks(S::LANES).zip(dst.chunks_mut(S::LANES)) {
                         let shifted = simd.read(src) - largest;
                         simd.write(
@@ -106,15 +110,15 @@ impl Softmax {
                 let rows = dst.chunks_exact(self.len).zip(diff_dst.chunks_exact(self.len));
                 for ((dst, diff_dst), diff_src) in rows.zip(diff_src.chunks_exact_mut(self.len)) {
                     let (vectors, mut sum) =
-                        (dst.chunks(S::LANES).zip(diff_dst.chunks(S::LANES)), simd.zero());
+                        (dst.chunks(S::LANES).zip(diff_dst.chunks(S::LANES)), LongSum::new(simd));
                     for (y, dy) in vectors.clone() {
-                        sum = if self.log {
-                            sum + simd.read(dy)
+                        sum.add(if self.log {
+                            simd.read(dy)
                         } else {
-                            simd.read(dy).mul_add(simd.read(y), sum)
-                        };
+                            simd.read(dy) * simd.read(y)
+                        });
                     }
-                    let sum = simd.splat(sum.sum());
+                    let sum = simd.splat(sum.total().sum());
                     for ((y, dy), dx) in vectors.zip(diff_src.chunks_mut(S::LANES)) {
                         let (y, dy) = (simd.read(y), simd.read(dy));
                         simd.write(

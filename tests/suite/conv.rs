@@ -273,18 +273,15 @@ fn large_depthwise_layers_are_cut_into_slabs_cells_and_chunks() {
 #[test]
 fn large_aligned_outputs_are_streamed() {
     use anydnn::memory::Buffer;
-    for isa in isas() {
-        let plan = Conv::new([1, 32, 70_000], [32, 1, 1])
-            .groups(32)
-            .forward()
-            .max_isa(isa)
-            .plan()
-            .unwrap();
-        let (mut src, mut dst) =
-            (Buffer::zeros(plan.src_desc()).unwrap(), Buffer::zeros(plan.dst_desc()).unwrap());
-        src.as_mut_slice().unwrap().iter_mut().zip(0..).for_each(|(value, at)| *value = at as f32);
-        let weights = Buffer::from_values(plan.weights_desc(), &[2.0; 32]).unwrap();
-        plan.execute(src.view(), weights.view(), None, dst.view_mut()).unwrap();
+    use anydnn::primitive::Norm;
+
+    use crate::common::indices;
+    const PIXELS: usize = 70_000;
+    let mut src = Buffer::zeros(&desc(&[1, 32, PIXELS], "nwc")).unwrap();
+    src.as_mut_slice().unwrap().iter_mut().zip(0..).for_each(|(value, at)| *value = at as f32);
+    let assert_doubles = |write: &dyn Fn(anydnn::memory::ViewMut<'_>) -> anydnn::Result<()>| {
+        let mut dst = Buffer::zeros(src.desc()).unwrap();
+        write(dst.view_mut()).unwrap();
         assert!(
             dst.as_slice::<f32>()
                 .unwrap()
@@ -292,5 +289,28 @@ fn large_aligned_outputs_are_streamed() {
                 .zip(0..)
                 .all(|(&value, at)| value == 2.0 * at as f32)
         );
+    };
+    for isa in isas() {
+        for (groups, kernel) in [(32, 1), (32, 9), (1, 1)] {
+            let plan = Conv::new([1, 32, PIXELS], [32, 32 / groups, kernel])
+                .groups(groups)
+                .padding([kernel / 2])
+                .forward()
+                .max_isa(isa)
+                .plan()
+                .unwrap();
+            let doubling = indices(&[32, 32 / groups, kernel]).map(|at| {
+                if at[1] == at[0] % (32 / groups) && at[2] == kernel / 2 { 2.0 } else { 0.0 }
+            });
+            let weights =
+                Buffer::from_values(plan.weights_desc(), &doubling.collect::<Vec<f32>>()).unwrap();
+            assert_doubles(&|dst| plan.execute(src.view(), weights.view(), None, dst));
+        }
+        let [mean, variance] =
+            [0.0, 0.25].map(|value| Buffer::from_values(&desc(&[32], "a"), &[value; 32]).unwrap());
+        let plan = Norm::batch(src.desc()).epsilon(0.0).forward().max_isa(isa).plan().unwrap();
+        assert_doubles(&|dst| {
+            plan.execute(src.view(), [mean.view(), variance.view()], [None, None], dst)
+        });
     }
 }

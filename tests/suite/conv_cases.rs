@@ -320,3 +320,12 @@ fn large_batches_that_are_broadcast() {
         plan.info(),
     );
 }
+
+#[test]
+fn a_huge_stride_needs_little_scratch() {
+    for stride in [1 << 13, 1 << 20] {
+        let conv = Conv::new([1, 16, 3, 3], [16, 1, 3, 3]).groups(16).stride([1, stride]);
+        assert!(on_threads(1, || conv.forward().plan().unwrap().info().scratch_bytes()) < 1 << 20);
+        check(&conv, &Setup::of(DType::F32), None);
+    }
+}

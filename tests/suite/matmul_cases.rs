@@ -168,3 +168,22 @@ fn gemm_takes_slices_in_any_order() {
         blas::gemm([2, 2, 4], 1.0, (&a, [4, 1]), (&b, [1, 3]), 0.0, (&mut c, [1, 2])).unwrap_err();
     assert_eq!((error.kind(), error.argument()), (ErrorKind::BufferTooSmall, "a data"));
 }
+
+#[test]
+fn empty_bf16_sums_over_many_columns() {
+    let setup = crate::passes::Setup {
+        layouts: ["ab", "ab", "ab"].map(Into::into),
+        ..crate::passes::Setup::of(DType::Bf16)
+    };
+    for isa in crate::common::isas() {
+        crate::matmul::product(&[13, 0], &[0, 2000], &setup, None, isa).check();
+        crate::matmul::linear_passes(
+            &anydnn::primitive::Linear::new([0, 2000], [20, 2000]),
+            &setup,
+            None,
+            isa,
+        )
+        .iter()
+        .for_each(|pass| pass.check());
+    }
+}

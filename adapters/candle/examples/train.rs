@@ -11,8 +11,9 @@ const SIDE: usize = 16;
 
 /// Even images have horizontal stripes, and odd ones vertical.
 fn images() -> Result<Tensor> {
-    let stripe =
-        |at: usize| (if at / (SIDE * SIDE) % 2 == 0 { at / SIDE } else { at } / 2 % 2) as f32;
+    let stripe = |at: usize| {
+        (if (at / (SIDE * SIDE)).is_multiple_of(2) { at / SIDE } else { at } / 2 % 2) as f32
+    };
     let clean = Tensor::from_iter((0..BATCH * SIDE * SIDE).map(stripe), &Device::Cpu)?
         .reshape((BATCH, 1, SIDE, SIDE))?;
     clean.randn_like(0.0, 0.5)? + clean

@@ -1,6 +1,6 @@
 #![doc = include_str!("../README.md")]
 
-mod conv;
+mod convolution;
 mod layers;
 mod matmul;
 mod storage;
@@ -26,6 +26,6 @@ pub use layers::{
 /// # Ok::<(), candle_core::Error>(())
 /// ```
 pub mod functional {
-    pub use crate::conv::{ConvOptions, conv, conv_transpose};
+    pub use crate::convolution::{ConvOptions, conv, conv_transpose};
     pub use crate::matmul::matmul;
 }

@@ -53,7 +53,15 @@ impl Geometry {
         let (batch, groups) = (self.batch.max(1), self.groups);
         assert!(fits(&[batch, groups, self.inputs, d.input, h.input, w.input]));
         assert!(fits(&[batch, groups, self.outputs, d.output, h.output, w.output]));
-        assert!(fits(&[groups, self.inputs, self.outputs, d.kernel, h.kernel, w.kernel]));
+        assert!(fits(&[
+            crate::LINE,
+            groups,
+            self.inputs,
+            self.outputs,
+            d.kernel,
+            h.kernel,
+            w.kernel
+        ]));
         assert!(self.axes.iter().all(|axis| {
             fits(&[axis.output, axis.stride, 2])
                 && fits(&[axis.kernel, axis.dilation, 2])

@@ -171,6 +171,8 @@ impl GradientKernel {
         assert!(input.len() >= sides.read.len() && output.len() >= sides.written.len());
         assert!(input.kind() == self.problem.kind && output.kind() == self.problem.kind);
 
+        assert!(weights.as_slice().len() >= len);
+
         let resources = &mut resources.reborrow();
         let direct = count == 1 && !accumulate && matches!(weights, SliceMut::F32(_));
         let copies = resources.scratch.take::<f32>(if direct { 0 } else { count * len });

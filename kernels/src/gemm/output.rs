@@ -264,7 +264,7 @@ impl<'a> Output<'a> {
     ///
     /// # Safety
     /// Nothing else may access those elements of the output. `multiply` gets a target that is valid
-    /// for those rows and columns. The task must end with a [`fence`](crate::simd::fence).
+    /// for those rows and columns. The task must end with a [`Fence`](crate::simd::Fence).
     #[inline]
     pub unsafe fn add_stage(
         &self,

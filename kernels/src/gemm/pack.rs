@@ -21,6 +21,7 @@ pub(super) fn pack<'a>(
     let panel_stride = depth.len() * LINE;
     let len = columns.len().div_ceil(LINE) * panel_stride;
     let data = match (layout, data) {
+        _ if len == 0 && pairs => Slice::Bf16(&[]),
         (Weights::Strided(strides), Slice::Bf16(data)) if pairs => {
             let to = scratch.take::<u16>(len);
             interleave(

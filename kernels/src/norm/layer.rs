@@ -5,6 +5,7 @@ use super::{Affine, Gradients};
 use crate::data::{Shared, of_kind};
 use crate::parallel::part;
 use crate::partials::add_rows;
+use crate::simd::math::LongSum;
 use crate::simd::{Backend, Element, Vector, dispatch};
 use crate::{Cpu, Resources, ScratchSize, Slice, SliceMut};
 
@@ -84,16 +85,17 @@ impl LayerNorm {
     /// The mean of `row`, and the reciprocal of its deviation.
     #[inline(always)]
     fn statistics<S: Backend, T: Element>(self, simd: S, row: &[T]) -> (S::V, S::V) {
-        let (share, mut sum, mut squares) = (1.0 / self.len as f32, simd.zero(), simd.zero());
+        let (share, mut sum, mut squares) =
+            (1.0 / self.len as f32, LongSum::new(simd), LongSum::new(simd));
         for x in row.chunks(S::LANES) {
-            sum = sum + simd.read(x);
+            sum.add(simd.read(x));
         }
-        let mean = simd.splat(sum.sum() * share);
+        let mean = simd.splat(sum.total().sum() * share);
         for x in row.chunks(S::LANES) {
             let centred = simd.read_or(x, mean) - mean;
-            squares = centred.mul_add(centred, squares);
+            squares.add(centred * centred);
         }
-        (mean, simd.splat((squares.sum() * share + self.epsilon).sqrt().recip()))
+        (mean, simd.splat((squares.total().sum() * share + self.epsilon).sqrt().recip()))
     }
 
     fn forward_rows<S: Backend, T: Element>(
@@ -142,7 +144,7 @@ impl LayerNorm {
                     src.chunks_exact(self.len).zip(diff_dst.chunks_exact(self.len))
                 {
                     let ((mean, inverse), mut sum, mut products) =
-                        (self.statistics(simd, src), simd.zero(), simd.zero());
+                        (self.statistics(simd, src), LongSum::new(simd), LongSum::new(simd));
                     for at in (0..self.len).step_by(S::LANES) {
                         let (normal, dy) = (
                             (simd.read_or(&src[at..], mean) - mean) * inverse,
@@ -153,14 +155,15 @@ impl LayerNorm {
                             &mut diff_scale[at..],
                             &mut diff_shift[at..],
                         );
-                        (sum, products) = (sum + g, g.mul_add(normal, products));
+                        sum.add(g);
+                        products.add(g * normal);
                         simd.write(diff_scale, dy.mul_add(normal, simd.read(diff_scale)));
                         simd.write(diff_shift, dy + simd.read(diff_shift));
                     }
                     let Some(diff_src) = outputs.next() else { continue };
                     let (offset, slope) = (
-                        simd.splat(-sum.sum() / self.len as f32),
-                        simd.splat(-products.sum() / self.len as f32),
+                        simd.splat(-sum.total().sum() / self.len as f32),
+                        simd.splat(-products.total().sum() / self.len as f32),
                     );
                     for at in (0..self.len).step_by(S::LANES) {
                         let normal = (simd.read(&src[at..]) - mean) * inverse;

@@ -98,3 +98,36 @@ pub(crate) fn normal_cdf<S: Simd>(simd: S, x: S::V) -> (S::V, S::V) {
     let tail = polynomial(simd, t, tail_over_bell) * t * bell;
     (x.if_less(simd.zero(), tail, one - tail), bell)
 }
+
+/// A sum of vectors that goes in runs, so that millions of terms lose little to rounding.
+#[derive(Clone, Copy)]
+pub(crate) struct LongSum<V> {
+    zero: V,
+    run: V,
+    earlier: V,
+    count: u8,
+}
+
+impl<V: Vector> LongSum<V> {
+    #[inline(always)]
+    pub fn new<S: Simd<V = V>>(simd: S) -> Self {
+        LongSum { zero: simd.zero(), run: simd.zero(), earlier: simd.zero(), count: 0 }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, term: V) {
+        (self.run, self.count) = (self.run + term, self.count.wrapping_add(1));
+        if self.count == 0 {
+            // What rounding drops stays in the run, unless the total is not finite.
+            let total = self.earlier + self.run;
+            let dropped = self.run - (total - self.earlier);
+            (self.earlier, self.run) =
+                (total, (total * self.zero).if_equal(self.zero, dropped, self.zero));
+        }
+    }
+
+    #[inline(always)]
+    pub fn total(self) -> V {
+        self.earlier + self.run
+    }
+}

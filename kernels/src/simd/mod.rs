@@ -90,7 +90,7 @@ pub(crate) trait Simd: Copy {
         }
     }
 
-    /// Stores past the caches. `to` must be aligned to a vector, and [`fence`] must follow before
+    /// Stores past the caches. `to` must be aligned to a vector, and a [`Fence`] must follow before
     /// anything else accesses the memory.
     #[inline(always)]
     unsafe fn stream_f32(self, to: *mut f32, value: Self::V) {
@@ -327,13 +327,18 @@ pub(crate) fn keep_order() {
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
 }
 
-/// Orders this thread's streaming stores before whatever follows.
-#[inline(always)]
-pub(crate) fn fence() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64.
-    unsafe {
-        std::arch::x86_64::_mm_sfence();
+/// When it is dropped, even by a panic, it orders this thread's streaming stores before whatever
+/// follows. Every job that [`Resources`](crate::Resources) runs has one.
+pub(crate) struct Fence;
+
+impl Drop for Fence {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: SSE is part of x86-64.
+        unsafe {
+            std::arch::x86_64::_mm_sfence();
+        }
     }
 }
 

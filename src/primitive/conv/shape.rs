@@ -55,6 +55,10 @@ impl ConvShape {
         MemoryDesc::row_major(src, DType::F32).map_err(|error| error.about("src"))?;
         MemoryDesc::row_major(weights, DType::F32).map_err(|error| error.about("weights"))?;
 
+        // Kernels pad a channel axis to 16.
+        MemoryDesc::row_major([&weights[..], &[16]].concat(), DType::F32)
+            .map_err(|error| error.about("padded weights"))?;
+
         let groups = conv.groups.unwrap_or(if has_group_axis { weights[0] } else { 1 });
         let (src_channels, first) = (src[1], weights[0]);
         if has_group_axis {

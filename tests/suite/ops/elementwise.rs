@@ -218,3 +218,50 @@ fn mistakes_are_named_and_nothing_is_written() {
         (error.kind(), error.argument()) == (ErrorKind::TypeMismatch, "src") && dst.is_untouched()
     );
 }
+
+/// Every kernel stores bf16 through the same few functions.
+#[test]
+fn results_round_to_nearest_even() {
+    let bits =
+        [0x3f80_8000, 0x3f81_8000, 0x3f80_8001, 0x3f81_7fff, 0xbf80_8000, 0x7f7f_8000, 0x3fff_ffff];
+    let right = [0x3f80, 0x3f82, 0x3f81, 0x3f81, 0xbf80, 0x7f80, 0x4000]
+        .map(|bits| f32::from_bits(bits << 16));
+    for (isa, groups) in isas().into_iter().flat_map(|isa| [(isa, 35), (isa, 7)]) {
+        let plan = Conv::new([1, groups, 1], [groups, 1, 1])
+            .groups(groups)
+            .forward()
+            .dtype(DType::Bf16)
+            .bias(DType::F32)
+            .max_isa(isa)
+            .plan()
+            .unwrap();
+        let [src, weights] = [plan.src_desc(), plan.weights_desc()]
+            .map(|desc| Guarded::new(desc, &vec![0.0; groups]));
+        let (bias, mut dst) = (
+            Guarded::new(&desc(&[groups], "a"), &bits.map(f32::from_bits).repeat(groups / 7)),
+            Guarded::poisoned(plan.dst_desc()),
+        );
+        plan.execute(src.view(), weights.view(), Some(bias.view()), dst.view_mut()).unwrap();
+        assert_eq!(dst.values(), right.repeat(groups / 7), "{isa}");
+    }
+}
+
+#[test]
+fn a_clip_has_no_slope_at_its_bounds() {
+    let (vector, clip) = (desc(&[4], "a"), anydnn::primitive::Activation::Clip(0.0, 6.0));
+    for isa in isas() {
+        let (src, diff_dst, mut diff_src) = (
+            Guarded::new(&vector, &[0.0, 3.0, 6.0, f32::NAN]),
+            Guarded::new(&vector, &[2.0; 4]),
+            Guarded::poisoned(&vector),
+        );
+        Eltwise::new(clip, &vector)
+            .backward()
+            .max_isa(isa)
+            .plan()
+            .unwrap()
+            .execute(src.view(), diff_dst.view(), diff_src.view_mut())
+            .unwrap();
+        assert_eq!(diff_src.values(), [0.0, 2.0, 0.0, 2.0]);
+    }
+}

@@ -235,3 +235,28 @@ fn a_large_mean_does_not_drown_the_variance() {
         assert_eq!((mean.values(), variance.values()), (vec![10_000.5], vec![0.25]));
     }
 }
+
+#[test]
+fn large_rows_keep_their_accuracy() {
+    const LEN: usize = 1 << 21;
+    let src = Guarded::new(&desc(&[LEN], "a"), &[0.1, 0.3].repeat(LEN / 2));
+    for isa in isas() {
+        let (norm, softmax) = (
+            LayerNorm::new(&src.desc, 1).forward().max_isa(isa).plan().unwrap(),
+            anydnn::primitive::Softmax::log(&src.desc, 0).forward().max_isa(isa).plan().unwrap(),
+        );
+        let mut dst = Guarded::poisoned(&src.desc);
+        run!(norm(src.view(), [None, None], dst.view_mut()));
+        approx::assert_abs_diff_eq!(
+            dst.view().get([1]).unwrap(),
+            0.1 / 0.01001f32.sqrt(),
+            epsilon = 1e-4
+        );
+        run!(softmax(src.view(), dst.view_mut()));
+        approx::assert_abs_diff_eq!(
+            dst.view().get([1]).unwrap(),
+            -(LEN as f32 / 2.0 * (1.0 + (-0.2f32).exp())).ln(),
+            epsilon = 1e-5
+        );
+    }
+}

@@ -152,3 +152,29 @@ fn impossible_windows_are_refused() {
         assert_eq!(pool.forward().plan().unwrap_err().argument(), argument);
     }
 }
+
+#[test]
+fn large_windows_keep_their_accuracy() {
+    let wide = [1 << 22; 3];
+    for isa in isas() {
+        let average = |pool: Pool, src: &Guarded| {
+            let plan = pool.forward().max_isa(isa).plan().unwrap();
+            let mut dst = Guarded::poisoned(plan.dst_desc());
+            run!(plan(src.view(), dst.view_mut()));
+            dst.values()[0]
+        };
+        let (long, lone) = (
+            Guarded::new(&desc(&[1, 1, 1_000_000], "abc"), &vec![0.1; 1_000_000]),
+            Guarded::new(&desc(&[1; 5], "abx"), &[1.0]),
+        );
+        approx::assert_relative_eq!(
+            average(Pool::adaptive_average(&long.desc, [1]), &long),
+            0.1,
+            max_relative = 1e-5
+        );
+        assert_eq!(
+            average(Pool::average(&lone.desc, wide).padding(wide.map(|size| size / 2)), &lone),
+            2f32.powi(-66)
+        );
+    }
+}

@@ -9,7 +9,6 @@ use crate::conv::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::copy::convert;
 use crate::gemm::{Output, STRIP, Segment};
 use crate::parallel::{block, even_block};
-use crate::simd::fence;
 use crate::{Kind, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
 /// The most rows of the weights that a tile runs through before it stores.
@@ -235,7 +234,6 @@ impl DataKernel for Dense {
                 // SAFETY: tasks differ in their box or their channels.
                 unsafe { task.run(&mut buffers) };
             }
-            fence();
         });
     }
 }

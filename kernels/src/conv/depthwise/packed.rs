@@ -9,7 +9,7 @@ use crate::conv::grid::{Cell, Grid};
 use crate::conv::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::epilogue::{Clip, Row, Sink};
 use crate::parallel::part;
-use crate::simd::{Backend, dispatch, fence};
+use crate::simd::{Backend, dispatch};
 use crate::{Kind, LINE, Resources, Scratch, ScratchSize, Slice};
 
 #[derive(Debug)]
@@ -235,7 +235,6 @@ impl DataKernel for Packed {
                     self.run_cell(simd, &call, phases, &grid.get(rest), lines, scratch.reborrow())
                 });
             }
-            fence();
         });
     }
 }

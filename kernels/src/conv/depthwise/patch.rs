@@ -108,7 +108,7 @@ impl Patch {
     ) -> Self {
         let mut size: [usize; 3] =
             std::array::from_fn(|axis| reach(outputs[axis], strides[axis], taps[axis].max(1)));
-        let deal = if deal { strides[2] } else { 1 };
+        let deal = if deal && outputs[2] > 1 { strides[2] } else { 1 };
         size[2] = size[2].next_multiple_of(deal);
         Patch { size, deal, planes }
     }

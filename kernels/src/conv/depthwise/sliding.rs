@@ -8,7 +8,6 @@ use crate::conv::geometry::Sides;
 use crate::conv::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::copy::{Loop, Plane};
 use crate::epilogue::{Clip, Row, Sink};
-use crate::simd::fence;
 use crate::{Kind, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 /// The most channels that a task takes, which bounds its copy of the weights.
@@ -208,7 +207,6 @@ impl DataKernel for Sliding {
                         unsafe { self.sweep(&call, &walk, swept, weights, waiting) };
                     }
                 }
-                fence();
             },
         );
     }

@@ -8,7 +8,7 @@ use super::{Output, STRIP, prefers_pairs};
 use crate::epilogue::{Epilogue, Row, Sink};
 use crate::parallel::{CYCLES_PER_WORKER, blocks, even_block, part};
 use crate::partials::add_rows;
-use crate::simd::{Tiles, fence};
+use crate::simd::{Fence, Tiles};
 use crate::{Cpu, Kind, LINE, Resources, ScratchSize, Slice, SliceMut, reach};
 use routes::Task;
 
@@ -253,9 +253,9 @@ impl Matmul {
                     columns: 0..n,
                     depth: 0..k,
                 };
+                let _fence = Fence;
                 // SAFETY: `c` is borrowed exclusively.
-                unsafe { task.run(resources.scratch.reborrow()) };
-                return fence();
+                return unsafe { task.run(resources.scratch.reborrow()) };
             }
             return self.run_tasks(batch, [a, b], &output, resources);
         }
@@ -363,7 +363,6 @@ impl Matmul {
                     // the output's elements are distinct.
                     unsafe { task.run(scratch.reborrow()) };
                 }
-                fence();
             },
         );
     }
