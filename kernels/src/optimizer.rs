@@ -20,22 +20,25 @@ impl Sgd {
     /// Updates `weights`, and `velocity` unless it is empty.
     pub fn step(self, cpu: Cpu, weights: &mut [f32], gradient: &[f32], velocity: &mut [f32]) {
         assert!(weights.len() == gradient.len());
-        dispatch!(cpu, simd => simd.enter(#[inline(always)] move || {
-            let (lanes, momentum) = (simd.lanes(), simd.splat(self.momentum));
-            let mut velocities = velocity.chunks_mut(lanes);
-            for (weights, gradient) in weights.chunks_mut(lanes).zip(gradient.chunks(lanes)) {
-                let (old, mut step) = (simd.read(weights), simd.read(gradient));
-                if self.weight_decay != 0.0 {
-                    step = old.mul_add(simd.splat(self.weight_decay), step);
+        dispatch!(cpu, simd => simd.enter(
+            #[inline(always)]
+            move || {
+                let (lanes, momentum) = (simd.lanes(), simd.splat(self.momentum));
+                let mut velocities = velocity.chunks_mut(lanes);
+                for (weights, gradient) in weights.chunks_mut(lanes).zip(gradient.chunks(lanes)) {
+                    let (old, mut step) = (simd.read(weights), simd.read(gradient));
+                    if self.weight_decay != 0.0 {
+                        step = old.mul_add(simd.splat(self.weight_decay), step);
+                    }
+                    if let Some(velocity) = velocities.next() {
+                        let new = simd.read(velocity).mul_add(momentum, step);
+                        simd.write(velocity, new);
+                        step = if self.nesterov { new.mul_add(momentum, step) } else { new };
+                    }
+                    simd.write(weights, step.mul_add(simd.splat(-self.rate), old));
                 }
-                if let Some(velocity) = velocities.next() {
-                    let new = simd.read(velocity).mul_add(momentum, step);
-                    simd.write(velocity, new);
-                    step = if self.nesterov { new.mul_add(momentum, step) } else { new };
-                }
-                simd.write(weights, step.mul_add(simd.splat(-self.rate), old));
             }
-        }));
+        ));
     }
 }
 
@@ -74,18 +77,29 @@ impl AdamW {
             1.0 - self.betas[1],
         ]
         .map(|value| value as f32);
-        dispatch!(cpu, simd => simd.enter(#[inline(always)] move || {
-            let lanes = simd.lanes();
-            let state = means.chunks_mut(lanes).zip(squares.chunks_mut(lanes));
-            for ((weights, gradient), (means, squares)) in weights.chunks_mut(lanes).zip(gradient.chunks(lanes)).zip(state) {
-                let (gradient, mean, square) = (simd.read(gradient), simd.read(means), simd.read(squares));
-                let mean = (gradient - mean).mul_add(simd.splat(first_share), mean);
-                let square = (gradient * gradient - square).mul_add(simd.splat(second_share), square);
-                simd.write(means, mean);
-                simd.write(squares, square);
-                let step = mean / square.sqrt().mul_add(simd.splat(root_scale), simd.splat(epsilon));
-                simd.write(weights, step.mul_add(simd.splat(size), simd.read(weights) * simd.splat(kept)));
+        dispatch!(cpu, simd => simd.enter(
+            #[inline(always)]
+            move || {
+                let lanes = simd.lanes();
+                let state = means.chunks_mut(lanes).zip(squares.chunks_mut(lanes));
+                for ((weights, gradient), (means, squares)) in
+                    weights.chunks_mut(lanes).zip(gradient.chunks(lanes)).zip(state)
+                {
+                    let (gradient, mean, square) =
+                        (simd.read(gradient), simd.read(means), simd.read(squares));
+                    let mean = (gradient - mean).mul_add(simd.splat(first_share), mean);
+                    let square =
+                        (gradient * gradient - square).mul_add(simd.splat(second_share), square);
+                    simd.write(means, mean);
+                    simd.write(squares, square);
+                    let step =
+                        mean / square.sqrt().mul_add(simd.splat(root_scale), simd.splat(epsilon));
+                    simd.write(
+                        weights,
+                        step.mul_add(simd.splat(size), simd.read(weights) * simd.splat(kept)),
+                    );
+                }
             }
-        }));
+        ));
     }
 }

@@ -128,9 +128,19 @@ impl Pooling {
     ) {
         let (row, len) = (self.side(true).1, self.len(true));
         let rows = (TASK_ELEMENTS * len / self.len(false).max(1) / row.max(1)).max(1);
-        resources.for_each_run(dst.head(len), rows * row, [(len + self.len(false)) / 2, 0], &|task, dst, _| {
-            dispatch!(cpu, simd => of_kind!(src.kind(), T => self.forward_rows(simd, T::of(src), task * rows, T::of_mut(dst))))
-        });
+        resources.for_each_run(
+            dst.head(len),
+            rows * row,
+            [(len + self.len(false)) / 2, 0],
+            &|task, dst, _| {
+                dispatch!(cpu, simd => of_kind!(src.kind(), T => self.forward_rows(
+                    simd,
+                    T::of(src),
+                    task * rows,
+                    T::of_mut(dst)
+                )))
+            },
+        );
     }
 
     /// Computes `diff_src`. Only a maximum reads `src`; the first of equal ones gets the gradient.
@@ -143,20 +153,33 @@ impl Pooling {
     ) {
         let (([_, height, _], row), len) = (self.side(false), self.len(false));
         let work = [len + self.len(true), self.scratch().per_worker()];
-        resources.for_each_run(diff_src.head(len), self.band() * row, work, &|task, diff_src, mut scratch| {
-            let (sums, rounded) = match diff_src {
-                SliceMut::F32(sums) => (sums, None),
-                rounded => (scratch.take::<f32>(rounded.as_slice().len()), Some(rounded)),
-            };
-            sums.fill(0.0);
-            let (rows, mut rest) = (block(len / row, self.band(), task), &mut *sums);
-            for plane in rows.start / height..rows.end.div_ceil(height) {
-                let own = rows.start.saturating_sub(plane * height)..height.min(rows.end - plane * height);
-                let sums = rest.split_off_mut(..own.len() * row).expect("a task has whole rows");
-                dispatch!(cpu, simd => of_kind!(diff_dst.kind(), T => self.backward_rows(simd, [T::of(src), T::of(diff_dst)], plane, own, sums)));
-            }
-            rounded.into_iter().for_each(|to| convert(cpu, Slice::F32(sums), to));
-        });
+        resources.for_each_run(
+            diff_src.head(len),
+            self.band() * row,
+            work,
+            &|task, diff_src, mut scratch| {
+                let (sums, rounded) = match diff_src {
+                    SliceMut::F32(sums) => (sums, None),
+                    rounded => (scratch.take::<f32>(rounded.as_slice().len()), Some(rounded)),
+                };
+                sums.fill(0.0);
+                let (rows, mut rest) = (block(len / row, self.band(), task), &mut *sums);
+                for plane in rows.start / height..rows.end.div_ceil(height) {
+                    let own = rows.start.saturating_sub(plane * height)
+                        ..height.min(rows.end - plane * height);
+                    let sums =
+                        rest.split_off_mut(..own.len() * row).expect("a task has whole rows");
+                    dispatch!(cpu, simd => of_kind!(diff_dst.kind(), T => self.backward_rows(
+                        simd,
+                        [T::of(src), T::of(diff_dst)],
+                        plane,
+                        own,
+                        sums
+                    )));
+                }
+                rounded.into_iter().for_each(|to| convert(cpu, Slice::F32(sums), to));
+            },
+        );
     }
 
     fn forward_rows<S: Backend, T: Element>(

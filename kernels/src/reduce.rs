@@ -47,7 +47,8 @@ impl Fold {
         pitch: usize,
         totals: &mut [f32],
     ) {
-        dispatch!(cpu, simd => typed!(data, data => self.typed_rows(simd, data, rows, pitch, totals)));
+        dispatch!(cpu, simd => typed!(data, data => self
+            .typed_rows(simd, data, rows, pitch, totals)));
     }
 
     fn typed_rows<S: Backend, T: Element>(

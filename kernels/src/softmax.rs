@@ -29,7 +29,11 @@ impl Softmax {
         resources: &mut Resources<'_>,
     ) {
         self.for_each_task(dst, resources, &|start, dst| {
-            dispatch!(cpu, simd => of_kind!(src.kind(), T => self.forward_rows(simd, &T::of(src)[start..], T::of_mut(dst))))
+            dispatch!(cpu, simd => of_kind!(src.kind(), T => self.forward_rows(
+                simd,
+                &T::of(src)[start..],
+                T::of_mut(dst)
+            )))
         });
     }
 
@@ -43,7 +47,11 @@ impl Softmax {
     ) {
         self.for_each_task(diff_src, resources, &|start, diff_src| {
             dispatch!(cpu, simd => of_kind!(dst.kind(), T => {
-                self.backward_rows(simd, [dst, diff_dst].map(|data| &T::of(data)[start..]), T::of_mut(diff_src))
+                self.backward_rows(
+                    simd,
+                    [dst, diff_dst].map(|data| &T::of(data)[start..]),
+                    T::of_mut(diff_src),
+                )
             }))
         });
     }

@@ -89,12 +89,20 @@ proptest! {
     #![proptest_config(cases(300))]
 
     #[test]
-    fn depthwise(conv in problem((1..=70usize).prop_map(|groups| [groups, 1, 1]), axes()), setup in setup(), recipe in post_ops()) {
+    fn depthwise(
+        conv in problem((1..=70usize).prop_map(|groups| [groups, 1, 1]), axes()),
+        setup in setup(),
+        recipe in post_ops(),
+    ) {
         check(&conv, &setup, Some(&recipe));
     }
 
     #[test]
-    fn small_groups(conv in problem([1..=9usize, 1..=9, 1..=9], axes()), setup in setup(), recipe in post_ops()) {
+    fn small_groups(
+        conv in problem([1..=9usize, 1..=9, 1..=9], axes()),
+        setup in setup(),
+        recipe in post_ops(),
+    ) {
         check(&conv, &setup, Some(&recipe));
     }
 }
@@ -120,14 +128,27 @@ proptest! {
     #![proptest_config(cases(200))]
 
     #[test]
-    fn dense(conv in problem(dense_channels(), axes()).prop_filter("small", is_small), setup in setup(), recipe in post_ops()) {
+    fn dense(
+        conv in problem(dense_channels(), axes()).prop_filter("small", is_small),
+        setup in setup(),
+        recipe in post_ops(),
+    ) {
         check(&conv, &setup, Some(&recipe));
     }
 
     #[test]
     fn winograd(
-        conv in problem(dense_channels(), [1..=14usize, 1..=14].prop_flat_map(|sizes| sizes.map(|size| (Just(size), Just(3), Just(1), Just(1), [0..4usize, 0..4], Just(0)))).prop_map(Vec::from))
-            .prop_filter("small", is_small),
+        conv in problem(
+            dense_channels(),
+            [1..=14usize, 1..=14]
+                .prop_flat_map(|sizes| {
+                    sizes.map(|size| {
+                        (Just(size), Just(3), Just(1), Just(1), [0..4usize, 0..4], Just(0))
+                    })
+                })
+                .prop_map(Vec::from),
+        )
+        .prop_filter("small", is_small),
         setup in setup(),
         recipe in post_ops(),
     ) {
@@ -136,13 +157,24 @@ proptest! {
 
     /// `<conv(x, w), dy> = <x, dx> = <w, dw>`, which needs no reference.
     #[test]
-    fn the_passes_are_adjoint(conv in problem(dense_channels(), axes()).prop_filter("small", is_small)) {
-        let passes = all_passes(&conv, &Setup { bias: None, ..Setup::of(DType::F32) }, None, *isas().last().unwrap());
+    fn the_passes_are_adjoint(
+        conv in problem(dense_channels(), axes()).prop_filter("small", is_small),
+    ) {
+        let passes = all_passes(
+            &conv,
+            &Setup { bias: None, ..Setup::of(DType::F32) },
+            None,
+            *isas().last().unwrap(),
+        );
         let [dst, diff_src, diff_weights] = passes.map(|pass| pass.outputs[0].0.values());
         // The seeds with which `all_passes` fills `diff_dst`, the source and the weights.
-        let sums = [(&dst, 5), (&diff_src, 1), (&diff_weights, 2)].map(|(output, seed)| dot(output, &values(output.len(), seed)));
+        let sums = [(&dst, 5), (&diff_src, 1), (&diff_weights, 2)]
+            .map(|(output, seed)| dot(output, &values(output.len(), seed)));
         let slack = 1e-4 * dot(&dst, &dst).sqrt().max(1.0);
-        prop_assert!((sums[0] - sums[1]).abs() < slack && (sums[0] - sums[2]).abs() < slack, "{sums:?}");
+        prop_assert!(
+            (sums[0] - sums[1]).abs() < slack && (sums[0] - sums[2]).abs() < slack,
+            "{sums:?}"
+        );
     }
 }
 

@@ -126,7 +126,9 @@ proptest! {
     #![proptest_config(cases(400))]
 
     #[test]
-    fn a_tag_is_printed_back_and_fills_its_memory((dims, tag) in small_dims().prop_flat_map(|dims| (Just(dims.clone()), tag(dims.len())))) {
+    fn a_tag_is_printed_back_and_fills_its_memory(
+        (dims, tag) in small_dims().prop_flat_map(|dims| (Just(dims.clone()), tag(dims.len()))),
+    ) {
         let desc = desc(&dims, &tag);
         prop_assert_eq!(desc.tag(), tag);
         let mut all = offsets(&desc, desc.padded_dims());
@@ -135,28 +137,44 @@ proptest! {
     }
 
     #[test]
-    fn equal_means_mapped_alike((a, tag) in layout().prop_flat_map(|a| (Just(a.clone()), tag(a.rank())))) {
+    fn equal_means_mapped_alike(
+        (a, tag) in layout().prop_flat_map(|a| (Just(a.clone()), tag(a.rank()))),
+    ) {
         let b = desc(a.dims(), &tag);
-        let alike = a.padded_dims() == b.padded_dims() && offsets(&a, a.padded_dims()) == offsets(&b, a.padded_dims());
+        let alike = a.padded_dims() == b.padded_dims()
+            && offsets(&a, a.padded_dims()) == offsets(&b, a.padded_dims());
         prop_assert_eq!(a == b, alike);
         let state = RandomState::new();
         prop_assert!(!alike || state.hash_one(&a) == state.hash_one(&b));
     }
 
     #[test]
-    fn views_keep_each_element(layout in layout(), turn in 0..4usize, cut in 0..4usize, unit in 0..5usize) {
+    fn views_keep_each_element(
+        layout in layout(),
+        turn in 0..4usize,
+        cut in 0..4usize,
+        unit in 0..5usize,
+    ) {
         let (rank, dims) = (layout.rank(), layout.dims());
         let axes: Vec<_> = (0..rank).map(|axis| (axis + turn) % rank).collect();
         let permuted = layout.permute(&axes).unwrap();
         for index in indices(dims) {
-            prop_assert_eq!(permuted.offset_of(axes.iter().map(|&axis| index[axis]).collect::<Vec<_>>()), layout.offset_of(&index));
+            prop_assert_eq!(
+                permuted.offset_of(axes.iter().map(|&axis| index[axis]).collect::<Vec<_>>()),
+                layout.offset_of(&index)
+            );
         }
 
         let start: Vec<_> = dims.iter().map(|size| cut * 2 % size).collect();
         let size: Vec<_> = (0..rank).map(|axis| (dims[axis] - start[axis]).min(1 + unit)).collect();
         if let Ok(part) = layout.sub_view(&start, &size) {
             for index in indices(&size) {
-                prop_assert_eq!(part.offset_of(&index), layout.offset_of((0..rank).map(|axis| start[axis] + index[axis]).collect::<Vec<_>>()));
+                prop_assert_eq!(
+                    part.offset_of(&index),
+                    layout.offset_of(
+                        (0..rank).map(|axis| start[axis] + index[axis]).collect::<Vec<_>>()
+                    )
+                );
             }
         }
 
@@ -167,7 +185,10 @@ proptest! {
         merged[0] *= if rank > 1 { dims[1] } else { 1 };
         merged.drain(1..rank.min(2));
         split.splice(turn % rank..=turn % rank, [2, dims[turn % rank] / 2]);
-        for reshaped in [with_unit, merged, split, dims.iter().rev().copied().collect()].iter().filter_map(|dims| layout.reshape(dims).ok()) {
+        for reshaped in [with_unit, merged, split, dims.iter().rev().copied().collect()]
+            .iter()
+            .filter_map(|dims| layout.reshape(dims).ok())
+        {
             prop_assert_eq!(offsets(&reshaped, reshaped.dims()), offsets(&layout, dims));
             prop_assert_eq!(reshaped.required_len(), layout.required_len());
         }

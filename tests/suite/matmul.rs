@@ -105,48 +105,116 @@ proptest! {
     #![proptest_config(cases(400))]
 
     #[test]
-    fn matmul([m, n, k] in size(), batch in select(BATCHES),
-              (mut setup, choices) in setup(), recipe in post_ops()) {
+    fn matmul(
+        [m, n, k] in size(),
+        batch in select(BATCHES),
+        (mut setup, choices) in setup(),
+        recipe in post_ops(),
+    ) {
         let (a, b) = ([batch[0], &[m, k]].concat(), [batch[1], &[k, n]].concat());
         let c = Matmul::new(&a, &b).dst_dims().unwrap();
-        setup.layouts = [request(&a, choices[0], setup.input), request(&b, choices[1], setup.input), request(&c, choices[2], setup.output)];
+        setup.layouts = [
+            request(&a, choices[0], setup.input),
+            request(&b, choices[1], setup.input),
+            request(&c, choices[2], setup.output),
+        ];
         isas().into_iter().for_each(|isa| product(&a, &b, &setup, Some(&recipe), isa).check());
     }
 
     #[test]
-    fn linear([m, n, k] in size(), rank in 1..=3usize, (mut setup, choices) in setup(), recipe in post_ops()) {
+    fn linear(
+        [m, n, k] in size(),
+        rank in 1..=3usize,
+        (mut setup, choices) in setup(),
+        recipe in post_ops(),
+    ) {
         let batch = &[2, m.min(20)][3 - rank..];
-        let (src, weights, dst) = ([batch, &[k.min(600)]].concat(), [n, k.min(600)], [batch, &[n]].concat());
+        let (src, weights, dst) =
+            ([batch, &[k.min(600)]].concat(), [n, k.min(600)], [batch, &[n]].concat());
         setup.output = setup.input;
-        setup.layouts = [request(&src, choices[0], setup.input), request(&weights, choices[1], setup.input), request(&dst, choices[2], setup.input)];
+        setup.layouts = [
+            request(&src, choices[0], setup.input),
+            request(&weights, choices[1], setup.input),
+            request(&dst, choices[2], setup.input),
+        ];
         let linear = Linear::new(src, weights);
-        isas().into_iter().flat_map(|isa| linear_passes(&linear, &setup, Some(&recipe), isa)).for_each(|pass| pass.check());
+        isas()
+            .into_iter()
+            .flat_map(|isa| linear_passes(&linear, &setup, Some(&recipe), isa))
+            .for_each(|pass| pass.check());
     }
 
     #[test]
-    fn one_call_forms([m, n, k] in size(), form in 0..3usize, batch in 0..3usize, mask in 0..8usize, choices in [0..6usize, 0..6usize, 0..6usize, 0..6usize],
-                      dtypes in [dtype(), dtype(), dtype()], alpha in select(&[1.0f32, -0.5, 0.0][..]), beta in select(&[1.0f32, 2.0, 0.0][..])) {
+    fn one_call_forms(
+        [m, n, k] in size(),
+        form in 0..3usize,
+        batch in 0..3usize,
+        mask in 0..8usize,
+        choices in [0..6usize, 0..6usize, 0..6usize, 0..6usize],
+        dtypes in [dtype(), dtype(), dtype()],
+        alpha in select(&[1.0f32, -0.5, 0.0][..]),
+        beta in select(&[1.0f32, 2.0, 0.0][..]),
+    ) {
         let batch = &[batch][..form.min(1)];
-        let (a_dims, b_dims, dims) = ([batch, &[m, k]].concat(), [batch, &[k, n]].concat(), [&batch[..form % 2], &[m, n]].concat());
-        let (a, b) = (Guarded::random(&layout(&a_dims, choices[0], dtypes[0]), 1), Guarded::random(&layout(&b_dims, choices[1], dtypes[0]), 2));
+        let (a_dims, b_dims, dims) = (
+            [batch, &[m, k]].concat(),
+            [batch, &[k, n]].concat(),
+            [&batch[..form % 2], &[m, n]].concat(),
+        );
+        let (a, b) = (
+            Guarded::random(&layout(&a_dims, choices[0], dtypes[0]), 1),
+            Guarded::random(&layout(&b_dims, choices[1], dtypes[0]), 2),
+        );
         let mut sums = vec![0.0; dims.iter().product()];
-        for (at, value) in reference::matmul(&a.1, &a_dims, &b.1, &b_dims).unwrap().into_iter().enumerate() {
+        for (at, value) in
+            reference::matmul(&a.1, &a_dims, &b.1, &b_dims).unwrap().into_iter().enumerate()
+        {
             sums[at % dims.iter().product::<usize>()] += f64::from(alpha) * value;
         }
         let with = |c: &Guarded| {
-            let value = |index: Vec<usize>| c.view().get(index.iter().zip(c.desc.dims()).map(|(at, size)| at % size).collect::<Vec<_>>()).unwrap();
-            indices(&dims).zip(&sums).map(|(index, sum)| sum + f64::from(beta * value(index))).collect::<Vec<_>>()
+            let value = |index: Vec<usize>| {
+                c.view()
+                    .get(
+                        index
+                            .iter()
+                            .zip(c.desc.dims())
+                            .map(|(at, size)| at % size)
+                            .collect::<Vec<_>>(),
+                    )
+                    .unwrap()
+            };
+            indices(&dims)
+                .zip(&sums)
+                .map(|(index, sum)| sum + f64::from(beta * value(index)))
+                .collect::<Vec<_>>()
         };
 
-        let own: Vec<_> = (0..dims.len()).map(|axis| if mask >> axis & 1 == 1 { dims[axis] } else { 1 }).collect();
+        let own: Vec<_> = (0..dims.len())
+            .map(|axis| if mask >> axis & 1 == 1 { dims[axis] } else { 1 })
+            .collect();
         let (c, _) = Guarded::random(&layout(&own, choices[2], dtypes[1]), 3);
         let mut out = Guarded::poisoned(&layout(&dims, choices[3], dtypes[2]));
-        [blas::addmm_into, blas::baddbmm_into, blas::addbmm_into][form](beta, c.view(), alpha, a.0.view(), b.0.view(), out.view_mut()).unwrap();
+        [blas::addmm_into, blas::baddbmm_into, blas::addbmm_into][form](
+            beta,
+            c.view(),
+            alpha,
+            a.0.view(),
+            b.0.view(),
+            out.view_mut(),
+        )
+        .unwrap();
         out.assert_near(&with(&c), 1e-5, &"into");
 
         let (mut target, _) = Guarded::random(&out.desc, 4);
         let expected = with(&target);
-        [blas::addmm_in_place, blas::baddbmm_in_place, blas::addbmm_in_place][form](beta, target.view_mut(), alpha, a.0.view(), b.0.view()).unwrap();
+        [blas::addmm_in_place, blas::baddbmm_in_place, blas::addbmm_in_place][form](
+            beta,
+            target.view_mut(),
+            alpha,
+            a.0.view(),
+            b.0.view(),
+        )
+        .unwrap();
         target.assert_near(&expected, 1e-5, &"in place");
     }
 }

@@ -36,14 +36,21 @@ proptest! {
     }
 
     #[test]
-    fn follows_any_strides(axes in prop::collection::vec((1..12usize, 0..30usize), 1..=3), offset in 0..9usize) {
+    fn follows_any_strides(
+        axes in prop::collection::vec((1..12usize, 0..30usize), 1..=3),
+        offset in 0..9usize,
+    ) {
         let (dims, strides): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
         let from = MemoryDesc::strided(&dims, DType::F32, strides, offset).unwrap();
         let data = values(from.required_len(), 2);
         let larger: Vec<_> = dims.iter().map(|size| size + 2).collect();
-        let mut to = Guarded::poisoned(&desc(&larger, "abx").sub_view(vec![1; dims.len()], &dims).unwrap());
+        let mut to =
+            Guarded::poisoned(&desc(&larger, "abx").sub_view(vec![1; dims.len()], &dims).unwrap());
         reorder(View::new(&from, &data).unwrap(), to.view_mut()).unwrap();
-        prop_assert_eq!(to.values(), indices(&dims).map(|index| data[from.offset_of(index).unwrap()]).collect::<Vec<_>>());
+        prop_assert_eq!(
+            to.values(),
+            indices(&dims).map(|index| data[from.offset_of(index).unwrap()]).collect::<Vec<_>>()
+        );
     }
 }
 

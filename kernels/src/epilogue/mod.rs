@@ -204,7 +204,9 @@ impl<'a> Sink<'a> {
         unsafe {
             match self.output.kind() {
                 Kind::F32 => dispatch!(self.cpu, simd => self.store::<_, f32>(simd, &tile)),
-                Kind::Bf16 => dispatch!(bf16: self.cpu, simd => self.store::<_, u16>(simd, &tile)),
+                Kind::Bf16 => {
+                    dispatch!(bf16: self.cpu, simd => self.store::<_, u16>(simd, &tile))
+                }
             }
         }
     }
@@ -272,23 +274,42 @@ impl Tile<'_> {
         first_row: usize,
     ) {
         let (stride, width) = (operand.broadcast.column, self.columns.len());
-        typed!(operand.data, data => simd.enter(#[inline(always)] move || {
-            for (sums, row) in self.sums.chunks_exact_mut(self.pitch).zip(self.rows) {
-                let start = operand.broadcast.row_offset(first_row + row.index);
-                let data = &data[start + self.columns.start * stride..][..(width - 1) * stride + 1];
-                if stride > 1 {
-                    for (sum, value) in sums.iter_mut().zip(data.iter().step_by(stride)) {
-                        *sum = if MULTIPLY { *sum * value.to_f32() } else { value.to_f32() * factor + *sum };
+        typed!(operand.data, data => simd.enter(
+            #[inline(always)]
+            move || {
+                for (sums, row) in self.sums.chunks_exact_mut(self.pitch).zip(self.rows) {
+                    let start = operand.broadcast.row_offset(first_row + row.index);
+                    let data =
+                        &data[start + self.columns.start * stride..][..(width - 1) * stride + 1];
+                    if stride > 1 {
+                        for (sum, value) in sums.iter_mut().zip(data.iter().step_by(stride)) {
+                            *sum = if MULTIPLY {
+                                *sum * value.to_f32()
+                            } else {
+                                value.to_f32() * factor + *sum
+                            };
+                        }
+                        continue;
                     }
-                    continue;
-                }
-                for at in (0..width).step_by(S::LANES) {
-                    let value = if stride == 0 { simd.splat(data[0].to_f32()) } else { simd.read(&data[at..]) };
-                    let sums = &mut sums[at..at + S::LANES];
-                    let sum = simd.read(sums);
-                    simd.write(sums, if MULTIPLY { sum * value } else { value.mul_add(simd.splat(factor), sum) });
+                    for at in (0..width).step_by(S::LANES) {
+                        let value = if stride == 0 {
+                            simd.splat(data[0].to_f32())
+                        } else {
+                            simd.read(&data[at..])
+                        };
+                        let sums = &mut sums[at..at + S::LANES];
+                        let sum = simd.read(sums);
+                        simd.write(
+                            sums,
+                            if MULTIPLY {
+                                sum * value
+                            } else {
+                                value.mul_add(simd.splat(factor), sum)
+                            },
+                        );
+                    }
                 }
             }
-        }));
+        ));
     }
 }

@@ -38,7 +38,9 @@ impl<'a> DotProduct<'a> {
         assert!(lhs.data.kind() == self.weights.kind());
         let a = lhs.checked(&self.segments);
         // SAFETY: both operands have been checked, and the caller grants the target.
-        dispatch!(self.cpu, simd => typed!(self.weights, b => unsafe { self.tiles(simd, a, b, target) }))
+        dispatch!(self.cpu, simd => typed!(self.weights, b => unsafe {
+            self.tiles(simd, a, b, target)
+        }))
     }
 
     unsafe fn tiles<S: Backend, T: Element>(

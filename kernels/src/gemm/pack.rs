@@ -55,7 +55,13 @@ fn widen(
     match layout {
         Weights::Strided(strides @ Strides { column: 1, .. }) => {
             let from = data.skip(strides.at(depth.start, columns.start));
-            dispatch!(cpu, simd => typed!(from, from => copy_rows(simd.line(), from, strides.row, [depth.len(), columns.len()], to)));
+            dispatch!(cpu, simd => typed!(from, from => copy_rows(
+                simd.line(),
+                from,
+                strides.row,
+                [depth.len(), columns.len()],
+                to
+            )));
         }
         Weights::Panels { .. } => unreachable!("panels are used in place"),
         Weights::Strided(_) | Weights::TransposedPanels { .. } => {

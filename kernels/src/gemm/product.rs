@@ -75,7 +75,12 @@ impl<'a> Segments<'a> {
     /// Copies `lhs`, whose step must be 1, to f32 rows of `to` that are [`depth`](Self::depth) long.
     pub fn gather(&self, cpu: Cpu, lhs: Lhs<'_>, to: &mut [f32]) {
         assert!(self.a_step == 1);
-        dispatch!(cpu, simd => typed!(lhs.data, data => self.gather_typed(simd.line(), data, lhs, to)));
+        dispatch!(cpu, simd => typed!(lhs.data, data => self.gather_typed(
+            simd.line(),
+            data,
+            lhs,
+            to
+        )));
     }
 
     fn gather_typed<S: Simd, T: Element>(&self, line: S, data: &[T], lhs: Lhs<'_>, to: &mut [f32]) {

@@ -69,7 +69,10 @@ impl Function {
                                 simd.store_f32(to.add(at), $value);
                             }
                             if rest > 0 {
-                                let ($x, $y) = (simd.load_f32_partial(x.add(whole), rest), simd.load_f32_partial(y.add(whole), rest));
+                                let ($x, $y) = (
+                                    simd.load_f32_partial(x.add(whole), rest),
+                                    simd.load_f32_partial(y.add(whole), rest),
+                                );
                                 simd.store_f32_partial(to.add(whole), rest, $value);
                             }
                         }
@@ -77,17 +80,28 @@ impl Function {
                 }
                 let zero = simd.zero();
                 match self {
-                    Function::Activation(function) => specialized!(function, function => each!(|x, _| function.apply(simd, x))),
-                    Function::ActivationGradient(function) => specialized!(function, function => each!(|x, y| function.gradient(simd, x, y))),
-                    Function::Affine(scale, shift) => each!(|x, _| x.mul_add(simd.splat(scale), simd.splat(shift))),
+                    Function::Activation(function) => {
+                        specialized!(function, function => each!(|x, _| function.apply(simd, x)))
+                    }
+                    Function::ActivationGradient(function) => specialized!(
+                        function,
+                        function => each!(|x, y| function.gradient(simd, x, y))
+                    ),
+                    Function::Affine(scale, shift) => {
+                        each!(|x, _| x.mul_add(simd.splat(scale), simd.splat(shift)))
+                    }
                     Function::Abs => each!(|x, _| math::abs(simd, x)),
-                    Function::AbsGradient => each!(|x, y| zero.if_less(x, y, x.if_less(zero, zero - y, zero))),
+                    Function::AbsGradient => {
+                        each!(|x, y| zero.if_less(x, y, x.if_less(zero, zero - y, zero)))
+                    }
                     Function::Exp => each!(|x, _| math::exp(simd, x)),
                     Function::Ln => each!(|x, _| math::ln(simd, x)),
                     Function::Sqrt => each!(|x, _| x.sqrt()),
                     Function::Power(exponent) => each!(|x, _| power(simd, x, exponent)),
                     Function::ExpGradient => each!(|x, y| y * math::exp(simd, x)),
-                    Function::ScaledPower(scale, exponent) => each!(|x, y| y * simd.splat(scale) * power(simd, x, exponent)),
+                    Function::ScaledPower(scale, exponent) => {
+                        each!(|x, y| y * simd.splat(scale) * power(simd, x, exponent))
+                    }
                     Function::Add => each!(|x, y| x + y),
                     Function::Sub => each!(|x, y| x - y),
                     Function::Mul => each!(|x, y| x * y),
@@ -95,7 +109,11 @@ impl Function {
                     Function::Max => each!(|x, y| math::max(x, y)),
                     Function::Min => each!(|x, y| math::min(x, y)),
                     Function::Compare([less, equal, more]) => {
-                        each!(|x, y| x.if_less(y, simd.splat(less), x.if_equal(y, simd.splat(equal), simd.splat(more))))
+                        each!(|x, y| x.if_less(
+                            y,
+                            simd.splat(less),
+                            x.if_equal(y, simd.splat(equal), simd.splat(more))
+                        ))
                     }
                 }
             },

@@ -173,9 +173,24 @@ impl ChannelNorm {
         // Sums are taken about a value of the data, so that a large mean does not drown the variance.
         let sums = self.sums(resources, &|_, range, [centre, first, second]| {
             if !range.is_empty() {
-                convert(cpu, src.skip((range.start + range.end) / channels / 2 * channels).head(channels), SliceMut::F32(centre));
-                let about = Coefficients { centre, scale: &[], shift: &[], slope: &[], offset: &[], activation: None };
-                dispatch!(cpu, simd => of_kind!(src.kind(), T => about.moments(simd, &T::of(src)[range], [first, second])));
+                convert(
+                    cpu,
+                    src.skip((range.start + range.end) / channels / 2 * channels).head(channels),
+                    SliceMut::F32(centre),
+                );
+                let about = Coefficients {
+                    centre,
+                    scale: &[],
+                    shift: &[],
+                    slope: &[],
+                    offset: &[],
+                    activation: None,
+                };
+                dispatch!(cpu, simd => of_kind!(src.kind(), T => about.moments(
+                    simd,
+                    &T::of(src)[range],
+                    [first, second]
+                )));
             }
         });
         let (count, groups) = ((self.rows * self.group).max(1) as f64, channels / self.group);
@@ -218,7 +233,12 @@ impl ChannelNorm {
         self.for_each_piece(dst, resources, &|set, start, dst, streams| {
             dispatch!(cpu, simd => of_kind!(src.kind(), T => {
                 let residual = if residual.is_empty() { &[] } else { &T::of(residual)[start..] };
-                self.coefficients(&table, set).forward(simd, [&T::of(src)[start..], residual], T::of_mut(dst), streams)
+                self.coefficients(&table, set).forward(
+                    simd,
+                    [&T::of(src)[start..], residual],
+                    T::of_mut(dst),
+                    streams,
+                )
             }))
         });
     }
@@ -243,7 +263,11 @@ impl ChannelNorm {
         if !fixed || !gradients.scale.is_empty() || !gradients.shift.is_empty() {
             let sums = self.sums(resources, &|set, range, [first, second, _]| {
                 dispatch!(cpu, simd => of_kind!(kind, T => {
-                    self.coefficients(&table, set).gradient_sums(simd, inputs.map(|data| &T::of(data)[range.clone()]), [first, second])
+                    self.coefficients(&table, set).gradient_sums(
+                        simd,
+                        inputs.map(|data| &T::of(data)[range.clone()]),
+                        [first, second],
+                    )
                 }))
             });
             let (count, groups) = ((self.rows * self.group) as f64, channels / self.group);
@@ -281,7 +305,12 @@ impl ChannelNorm {
         if !gradients.src.as_slice().is_empty() {
             self.for_each_piece(gradients.src, resources, &|set, start, diff_src, streams| {
                 dispatch!(cpu, simd => of_kind!(kind, T => {
-                    self.coefficients(&table, set).backward(simd, inputs.map(|data| &T::of(data)[start..]), T::of_mut(diff_src), streams)
+                    self.coefficients(&table, set).backward(
+                        simd,
+                        inputs.map(|data| &T::of(data)[start..]),
+                        T::of_mut(diff_src),
+                        streams,
+                    )
                 }))
             });
         }

@@ -50,7 +50,12 @@ impl LayerNorm {
     ) {
         let (all, size) = (self.rows * self.len, TASK_ELEMENTS.next_multiple_of(self.len.max(1)));
         resources.for_each_run(dst.head(all), size, [all / 2, 0], &|task, dst, _| {
-            dispatch!(cpu, simd => of_kind!(src.kind(), T => self.forward_rows(simd, &T::of(src)[task * size..], affine, T::of_mut(dst))))
+            dispatch!(cpu, simd => of_kind!(src.kind(), T => self.forward_rows(
+                simd,
+                &T::of(src)[task * size..],
+                affine,
+                T::of_mut(dst)
+            )))
         });
     }
 
@@ -66,16 +71,27 @@ impl LayerNorm {
         let (resources, splits, len) = (&mut resources.reborrow(), self.splits(), self.len);
         let sums = resources.scratch.take::<f32>(2 * splits * len);
         let (wanted, diff_src) = (!gradients.src.as_slice().is_empty(), Shared::new(gradients.src));
-        resources.for_each_run(SliceMut::F32(sums), 2 * len, [self.rows * len, 0], &|split, sums, _| {
-            let rows = part(self.rows, splits, split);
-            let range = rows.start * len..rows.end * len;
-            // SAFETY: each split has rows of its own.
-            let diff_src = wanted.then(|| unsafe { diff_src.part(range.clone()) });
-            dispatch!(cpu, simd => of_kind!(inputs[0].kind(), T => {
-                let inputs = inputs.map(|data| &T::of(data)[range.clone()]);
-                self.backward_rows(simd, inputs, scale, diff_src.map(T::of_mut).unwrap_or_default(), f32::of_mut(sums))
-            }))
-        });
+        resources.for_each_run(
+            SliceMut::F32(sums),
+            2 * len,
+            [self.rows * len, 0],
+            &|split, sums, _| {
+                let rows = part(self.rows, splits, split);
+                let range = rows.start * len..rows.end * len;
+                // SAFETY: each split has rows of its own.
+                let diff_src = wanted.then(|| unsafe { diff_src.part(range.clone()) });
+                dispatch!(cpu, simd => of_kind!(inputs[0].kind(), T => {
+                    let inputs = inputs.map(|data| &T::of(data)[range.clone()]);
+                    self.backward_rows(
+                        simd,
+                        inputs,
+                        scale,
+                        diff_src.map(T::of_mut).unwrap_or_default(),
+                        f32::of_mut(sums),
+                    )
+                }))
+            },
+        );
         for (start, total) in [(0, gradients.scale), (len, gradients.shift)] {
             total.fill(0.0);
             add_rows(cpu, Slice::F32(&sums[start..]), splits, 2 * len, total);

@@ -106,13 +106,16 @@ impl Coefficients<'_> {
             #[inline(always)]
             move || {
                 for_each_line!(@ self, x.len(), (), _none, channel, lanes, rows, {
-                    let (centre, mut sum, mut squares) = (line.read(&self.centre[channel..]), line.zero(), line.zero());
+                    let (centre, mut sum, mut squares) =
+                        (line.read(&self.centre[channel..]), line.zero(), line.zero());
                     for at in rows {
                         // SAFETY: the rows are those of `x`.
                         let centred = unsafe { load(line, x, at, lanes, ahead) } - centre;
                         (sum, squares) = (sum + centred, centred.mul_add(centred, squares));
                     }
-                    for (sums, value) in [(&mut first[channel..], sum), (&mut second[channel..], squares)] {
+                    for (sums, value) in
+                        [(&mut first[channel..], sum), (&mut second[channel..], squares)]
+                    {
                         line.write(sums, line.read(sums) + value);
                     }
                 })

@@ -70,26 +70,60 @@ proptest! {
     #[test]
     fn eltwise(op in select(unary_ops()), (src, dst) in sides(0..=4), output in dtype()) {
         // Odd multiples of 1/16 are exact in bf16, and are at no function's corner.
-        let x: Vec<f32> = values(src.element_count(), 1).iter().map(|x| (x * 28.0).floor() / 8.0 + 0.0625).collect();
+        let x: Vec<f32> = values(src.element_count(), 1)
+            .iter()
+            .map(|x| (x * 28.0).floor() / 8.0 + 0.0625)
+            .collect();
         let (input, problem) = (Guarded::new(&src, &x), Eltwise::new(op, &src));
         for isa in isas() {
-            let plan = problem.forward().dst(dst.clone()).output_dtype(output).max_isa(isa).plan().unwrap();
+            let plan = problem
+                .forward()
+                .dst(dst.clone())
+                .output_dtype(output)
+                .max_isa(isa)
+                .plan()
+                .unwrap();
             let mut result = Guarded::poisoned(plan.dst_desc());
             run!(plan(input.view(), result.view_mut()));
-            result.assert_near(&x.iter().map(|&x| unary(op, x.into())).collect::<Vec<_>>(), 1e-5, plan.info());
+            result.assert_near(
+                &x.iter().map(|&x| unary(op, x.into())).collect::<Vec<_>>(),
+                1e-5,
+                plan.info(),
+            );
 
             let plan = problem.backward().dst(plan.dst_desc()).max_isa(isa).plan().unwrap();
-            let ((diff_dst, dy), mut diff_src) = (Guarded::random(plan.dst_desc(), 2), Guarded::poisoned(plan.diff_src_desc()));
+            let ((diff_dst, dy), mut diff_src) =
+                (Guarded::random(plan.dst_desc(), 2), Guarded::poisoned(plan.diff_src_desc()));
             run!(plan(input.view(), diff_dst.view(), diff_src.view_mut()));
             let slope = |x: f64| (unary(op, x + 1e-6) - unary(op, x - 1e-6)) / 2e-6;
             let slope = |x: f64| if op == UnaryOp::Ln { 1.0 / x } else { slope(x) };
-            diff_src.assert_near(&x.iter().zip(dy).map(|(&x, dy)| slope(x.into()) * f64::from(dy)).collect::<Vec<_>>(), 1e-5, plan.info());
+            diff_src.assert_near(
+                &x.iter()
+                    .zip(dy)
+                    .map(|(&x, dy)| slope(x.into()) * f64::from(dy))
+                    .collect::<Vec<_>>(),
+                1e-5,
+                plan.info(),
+            );
         }
     }
 
     #[test]
-    fn binaries(op in select(&[BinaryOp::Add, BinaryOp::Sub, BinaryOp::Mul, BinaryOp::Div, BinaryOp::Max, BinaryOp::Min][..]), (lhs, rhs, dims) in operands()) {
-        let ((left, a), (right, b), dy) = (Guarded::random(&lhs, 1), Guarded::random(&rhs, 2), values(dims.iter().product(), 3));
+    fn binaries(
+        op in select(
+            &[
+                BinaryOp::Add,
+                BinaryOp::Sub,
+                BinaryOp::Mul,
+                BinaryOp::Div,
+                BinaryOp::Max,
+                BinaryOp::Min,
+            ][..],
+        ),
+        (lhs, rhs, dims) in operands(),
+    ) {
+        let ((left, a), (right, b), dy) =
+            (Guarded::random(&lhs, 1), Guarded::random(&rhs, 2), values(dims.iter().product(), 3));
         let mut expected = [vec![], vec![0.0; a.len()], vec![0.0; b.len()]];
         for (index, &dy) in indices(&dims).zip(&dy) {
             let (i, j) = (position(&index, lhs.dims()), position(&index, rhs.dims()));
@@ -100,10 +134,21 @@ proptest! {
         }
         for isa in isas() {
             let problem = Binary::new(op, &lhs, &rhs);
-            let (forward, backward) = (problem.forward().max_isa(isa).plan().unwrap(), problem.backward().max_isa(isa).plan().unwrap());
-            let [mut dst, mut diff_lhs, mut diff_rhs] = [forward.dst_desc(), backward.diff_src_desc(), backward.diff_rhs_desc()].map(Guarded::poisoned);
+            let (forward, backward) = (
+                problem.forward().max_isa(isa).plan().unwrap(),
+                problem.backward().max_isa(isa).plan().unwrap(),
+            );
+            let [mut dst, mut diff_lhs, mut diff_rhs] =
+                [forward.dst_desc(), backward.diff_src_desc(), backward.diff_rhs_desc()]
+                    .map(Guarded::poisoned);
             run!(forward(left.view(), right.view(), dst.view_mut()));
-            run!(backward(left.view(), right.view(), Guarded::new(backward.dst_desc(), &dy).view(), Some(diff_lhs.view_mut()), Some(diff_rhs.view_mut())));
+            run!(backward(
+                left.view(),
+                right.view(),
+                Guarded::new(backward.dst_desc(), &dy).view(),
+                Some(diff_lhs.view_mut()),
+                Some(diff_rhs.view_mut())
+            ));
             for (actual, expected) in [dst, diff_lhs, diff_rhs].iter().zip(&expected) {
                 actual.assert_near(expected, 3e-5, forward.info());
             }
@@ -111,16 +156,36 @@ proptest! {
     }
 
     #[test]
-    fn concat((parts, axis, tag) in (dims(1..=4), 0..4usize, prop::collection::vec(0..20usize, 1..4)).prop_flat_map(|(dims, axis, sizes)| {
-        let axis = axis % dims.len();
-        let part = |size| tensor([&dims[..axis], &[size], &dims[axis + 1..]].concat());
-        (sizes.into_iter().map(part).collect::<Vec<_>>(), Just(axis), prop::option::of(any_tag(dims.len())))
-    })) {
+    fn concat(
+        (parts, axis, tag) in (dims(1..=4), 0..4usize, prop::collection::vec(0..20usize, 1..4))
+            .prop_flat_map(|(dims, axis, sizes)| {
+                let axis = axis % dims.len();
+                let part = |size| tensor([&dims[..axis], &[size], &dims[axis + 1..]].concat());
+                (
+                    sizes.into_iter().map(part).collect::<Vec<_>>(),
+                    Just(axis),
+                    prop::option::of(any_tag(dims.len())),
+                )
+            }),
+    ) {
         let plan = Concat::new(&parts, axis).dst(tag.as_deref().unwrap_or("any")).plan().unwrap();
-        let (sources, mut dst): (Vec<_>, _) = (parts.iter().zip(1..).map(|(part, seed)| Guarded::random(part, seed)).collect(), Guarded::poisoned(plan.dst_desc()));
-        plan.execute(&sources.iter().map(|source| source.0.view()).collect::<Vec<_>>(), dst.view_mut()).unwrap();
+        let (sources, mut dst): (Vec<_>, _) = (
+            parts.iter().zip(1..).map(|(part, seed)| Guarded::random(part, seed)).collect(),
+            Guarded::poisoned(plan.dst_desc()),
+        );
+        plan.execute(
+            &sources.iter().map(|source| source.0.view()).collect::<Vec<_>>(),
+            dst.view_mut(),
+        )
+        .unwrap();
         let outer: usize = parts[0].dims()[..axis].iter().product();
-        let expected: Vec<f32> = (0..outer).flat_map(|row| sources.iter().flat_map(move |(_, all)| all[row * all.len() / outer..][..all.len() / outer].to_vec())).collect();
+        let expected: Vec<f32> = (0..outer)
+            .flat_map(|row| {
+                sources.iter().flat_map(move |(_, all)| {
+                    all[row * all.len() / outer..][..all.len() / outer].to_vec()
+                })
+            })
+            .collect();
         prop_assert_eq!(dst.values(), expected);
         for (index, (source, expected)) in sources.iter().enumerate() {
             let mut diff_src = Guarded::poisoned(&source.desc);

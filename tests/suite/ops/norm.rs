@@ -199,10 +199,13 @@ proptest! {
     fn batch_and_group_norm(
         (src, dst) in sides(2..=5),
         groups in prop::option::of(1..=8usize),
-        activation in prop::option::of(select(&[Activation::Clip(-0.51, 0.77), Activation::Silu, Activation::GeluErf][..])),
+        activation in prop::option::of(select(
+            &[Activation::Clip(-0.51, 0.77), Activation::Silu, Activation::GeluErf][..],
+        )),
         mask in 0..16usize,
     ) {
-        let groups = groups.map(|most| (1..=most).rev().find(|groups| src.dims()[1] % groups == 0).unwrap());
+        let groups =
+            groups.map(|most| (1..=most).rev().find(|groups| src.dims()[1] % groups == 0).unwrap());
         for isa in isas() {
             check_norm(&src, groups, activation, mask, dst.clone(), isa);
         }

@@ -104,7 +104,11 @@ proptest! {
 
     #[test]
     fn pool(
-        kind in prop_oneof![Just(Kind::Max), any::<bool>().prop_map(|counts_padding| Kind::Average { counts_padding }), Just(Kind::Adaptive)],
+        kind in prop_oneof![
+            Just(Kind::Max),
+            any::<bool>().prop_map(|counts_padding| Kind::Average { counts_padding }),
+            Just(Kind::Adaptive)
+        ],
         (src, dst) in sides(3..=5),
         axes in prop::array::uniform3((1..=4usize, 1..=3usize, 0..=2usize, 1..=2usize)),
         ceil_mode: bool,
@@ -112,8 +116,13 @@ proptest! {
         let fitted = |(&size, (kernel, stride, padding, dilation)): (&usize, Axis)| match kind {
             Kind::Adaptive => (kernel, 1, 0, 1),
             _ => {
-                let (dilation, padding) = (if kind == Kind::Max { dilation } else { 1 }, padding.min(kernel / 2));
-                if (kernel - 1) * dilation < size + 2 * padding { (kernel, stride, padding, dilation) } else { (1, stride, 0, 1) }
+                let (dilation, padding) =
+                    (if kind == Kind::Max { dilation } else { 1 }, padding.min(kernel / 2));
+                if (kernel - 1) * dilation < size + 2 * padding {
+                    (kernel, stride, padding, dilation)
+                } else {
+                    (1, stride, 0, 1)
+                }
             }
         };
         let axes: Vec<Axis> = src.dims()[2..].iter().zip(axes).map(fitted).collect();

@@ -71,17 +71,30 @@ proptest! {
         let (axis, (input, x)) = (axis % src.rank(), Guarded::random(&src, 1));
         let problem = if log { Softmax::log(&src, axis) } else { Softmax::new(&src, axis) };
         for isa in isas() {
-            let (forward, backward) = (problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap(), problem.backward().dst(dst.clone()).max_isa(isa).plan().unwrap());
-            let ([mut result, mut diff_src], (diff_dst, dy)) = ([forward.dst_desc(), backward.diff_src_desc()].map(Guarded::poisoned), Guarded::random(backward.dst_desc(), 2));
+            let (forward, backward) = (
+                problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap(),
+                problem.backward().dst(dst.clone()).max_isa(isa).plan().unwrap(),
+            );
+            let ([mut result, mut diff_src], (diff_dst, dy)) = (
+                [forward.dst_desc(), backward.diff_src_desc()].map(Guarded::poisoned),
+                Guarded::random(backward.dst_desc(), 2),
+            );
             run!(forward(input.view(), result.view_mut()));
             run!(backward(result.view(), diff_dst.view(), diff_src.view_mut()));
             let (dy, mut y, mut dx) = (wide(&dy), wide(&x), wide(&x));
             for row in members(src.dims(), &[axis]) {
                 let total: f64 = row.iter().map(|&at| y[at].exp()).sum();
-                let pull: f64 = row.iter().map(|&at| dy[at] * if log { 1.0 } else { y[at].exp() / total }).sum();
+                let pull: f64 = row
+                    .iter()
+                    .map(|&at| dy[at] * if log { 1.0 } else { y[at].exp() / total })
+                    .sum();
                 for at in row {
                     let share = y[at].exp() / total;
-                    (y[at], dx[at]) = if log { (share.ln(), dy[at] - share * pull) } else { (share, share * (dy[at] - pull)) };
+                    (y[at], dx[at]) = if log {
+                        (share.ln(), dy[at] - share * pull)
+                    } else {
+                        (share, share * (dy[at] - pull))
+                    };
                 }
             }
             result.assert_near(&y, 1e-5, forward.info());

@@ -61,7 +61,13 @@ impl DenseGradient {
             let from = splits
                 .output
                 .skip(pixels.start * pitch + block.group * matrix.columns + block.columns.start);
-            dispatch!(cpu, simd => typed!(from, from => copy_rows(simd.line(), from, pitch, [count, columns], panels)));
+            dispatch!(cpu, simd => typed!(from, from => copy_rows(
+                simd.line(),
+                from,
+                pitch,
+                [count, columns],
+                panels
+            )));
         }
         let windows = Windows {
             cpu,

@@ -47,7 +47,13 @@ impl Windows<'_> {
                 Run { taps: [row / height.kernel, row % height.kernel], shift, len },
                 &mut to[at - values.start..],
             );
-            dispatch!(self.cpu, simd => typed!(self.input, input => self.copy_run(simd.line(), input, &pixels, run, to)));
+            dispatch!(self.cpu, simd => typed!(self.input, input => self.copy_run(
+                simd.line(),
+                input,
+                &pixels,
+                run,
+                to
+            )));
             at += len;
         }
     }

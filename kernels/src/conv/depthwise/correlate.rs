@@ -137,26 +137,38 @@ impl<'a> Correlation<'a> {
                 let (mut own_ahead, offsets) = (*ahead, self.offsets.as_ptr());
                 for strip in self.strips {
                     for tile in 0..tiles {
-own_ahead.fetch_share();
-// SAFETY: `new` checked the terms, `run` the patch and the factors, and its
+                        own_ahead.fetch_share();
+                        // SAFETY: `new` checked the terms, `run` the patch and the factors, and its
                         // caller owns the outputs.
                         unsafe {
                             let mut sums = [line.read(target.bias.unwrap_or(&[0.0; LINE])); SUMS];
                             let patch = patch.add(strip.patch + tile * SUMS * LINE);
                             for term in strip.terms[0]..strip.terms[1] {
-                                let (factor, from) = (line.load_f32(factors.add(term * LINE)), patch.add(*offsets.add(term)));
+                                let (factor, from) = (
+                                    line.load_f32(factors.add(term * LINE)),
+                                    patch.add(*offsets.add(term)),
+                                );
                                 unrolled!(j < SUMS => {
-                                    sums[j % SUMS] = line.load_f32(from.add(j * LINE)).mul_add(factor, sums[j % SUMS]);
+                                    sums[j % SUMS] = line
+                                        .load_f32(from.add(j * LINE))
+                                        .mul_add(factor, sums[j % SUMS]);
                                 });
                             }
                             let to = target.start.add(strip.output + tile * SUMS * target.pitch);
                             if target.bias.is_none() {
-                                unrolled!(j < SUMS => { sums[j % SUMS] = sums[j % SUMS] + line.load_f32(to.add(j * target.pitch)) });
+                                unrolled!(j < SUMS => {
+                                    sums[j % SUMS] =
+                                        sums[j % SUMS] + line.load_f32(to.add(j * target.pitch))
+                                });
                             }
                             target.clip.apply(line, &mut sums);
                             match target.streams {
-                                true => unrolled!(j < SUMS => { line.stream_f32(to.add(j * target.pitch), sums[j % SUMS]) }),
-                                false => unrolled!(j < SUMS => { line.store_f32(to.add(j * target.pitch), sums[j % SUMS]) }),
+                                true => unrolled!(j < SUMS => {
+                                    line.stream_f32(to.add(j * target.pitch), sums[j % SUMS])
+                                }),
+                                false => unrolled!(j < SUMS => {
+                                    line.store_f32(to.add(j * target.pitch), sums[j % SUMS])
+                                }),
                             }
                         }
                     }

@@ -212,12 +212,22 @@ impl SplitKernel for PackedGradient {
                         phase
                     });
                     dispatch!(splits.cpu, simd => {
-                        self.add_cell(simd, splits, phases, &grid.get(unit), lines.clone(), sums, scratch.reborrow())
+                        self.add_cell(
+                            simd,
+                            splits,
+                            phases,
+                            &grid.get(unit),
+                            lines.clone(),
+                            sums,
+                            scratch.reborrow(),
+                        )
                     });
                 }
                 let columns = Share { part: lines.clone(), whole: self.channels.lines() };
                 // SAFETY: each task has a split and a slab of its own.
-                unsafe { splits.sum_bias(split, Share { part: own_units, whole: units }, columns, true) };
+                unsafe {
+                    splits.sum_bias(split, Share { part: own_units, whole: units }, columns, true)
+                };
                 for (line, sums) in lines.zip(sums.chunks_exact(self.line_sums())) {
                     for (row, sums) in sums.chunks_exact(LINE).enumerate() {
                         let place = self.channels.weights(line, row / taps, row % taps);

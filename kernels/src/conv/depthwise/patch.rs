@@ -279,7 +279,12 @@ impl Gather<'_> {
         channels: Range<usize>,
         to: &mut [f32],
     ) {
-        typed!(from, from => self.adjacent_typed(simd.line(), &from[channels.start..], channels.len(), to));
+        typed!(from, from => self.adjacent_typed(
+            simd.line(),
+            &from[channels.start..],
+            channels.len(),
+            to
+        ));
     }
 
     fn adjacent_typed<S: Simd, T: Element>(

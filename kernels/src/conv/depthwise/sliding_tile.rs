@@ -80,7 +80,9 @@ impl Pass {
                 dispatch!(problem.cpu, simd => select::<_, f32, false>(simd, taps, stride, pixels))
             }
             (Pass::Data, Kind::Bf16) => {
-                dispatch!(bf16: problem.cpu, simd => select::<_, u16, false>(simd, taps, stride, pixels))
+                dispatch!(bf16: problem.cpu, simd => select::<_, u16, false>(
+                    simd, taps, stride, pixels
+                ))
             }
             (Pass::Gradient, Kind::F32) => {
                 dispatch!(problem.cpu, simd => select::<_, f32, true>(simd, taps, stride, pixels))
@@ -153,11 +155,15 @@ unsafe fn run<
             let last_column = (PIXELS - 1) * STRIDE + TAPS - 1;
             for _ in 0..tiles.count {
                 let pixel = |index: usize| at.output.wrapping_add(index * output_pitch);
-                let (mut row, mut weights) = (at.input, at.weights.wrapping_add(tiles.first_tap).cast::<f32>());
+                let (mut row, mut weights) =
+                    (at.input, at.weights.wrapping_add(tiles.first_tap).cast::<f32>());
                 if let Some(ahead) = tiles.ahead {
                     for new_row in 0..STRIDE {
-                        let row = row.wrapping_add(ahead[0].wrapping_add(new_row * tiles.row_pitch));
-                        (0..PIXELS * STRIDE).for_each(|column| prefetch(row.wrapping_add(column.wrapping_mul(column_pitch))));
+                        let row =
+                            row.wrapping_add(ahead[0].wrapping_add(new_row * tiles.row_pitch));
+                        (0..PIXELS * STRIDE).for_each(|column| {
+                            prefetch(row.wrapping_add(column.wrapping_mul(column_pitch)))
+                        });
                     }
                     if GRADIENT {
                         (0..PIXELS).for_each(|index| prefetch(pixel(index).wrapping_add(ahead[1])));
@@ -168,7 +174,11 @@ unsafe fn run<
                 unsafe {
                     let mut pixels = [line.zero(); PIXELS];
                     for index in 0..PIXELS {
-                        pixels[index] = if GRADIENT { T::load(line, pixel(index).cast()) } else { line.load_f32(at.weights.cast()) };
+                        pixels[index] = if GRADIENT {
+                            T::load(line, pixel(index).cast())
+                        } else {
+                            line.load_f32(at.weights.cast())
+                        };
                     }
                     if GRADIENT {
                         let mut sum = pixels[0];
@@ -187,14 +197,22 @@ unsafe fn run<
                             // sinks the products below their branches, and spills.
                             let column = (turn + last_column + 1 - edge(TAPS)) % (last_column + 1);
                             if PIXELS > 1 && turn >= 2 * edge(TAPS) || columns & 1 << column != 0 {
-                                let value = T::load(line, row.wrapping_add(column.wrapping_mul(column_pitch)).cast());
+                                let value = T::load(
+                                    line,
+                                    row.wrapping_add(column.wrapping_mul(column_pitch)).cast(),
+                                );
                                 for tap in 0..TAPS {
                                     let offset = column.wrapping_sub(tap);
                                     let index = offset / STRIDE;
                                     if offset % STRIDE == 0 && index < PIXELS {
                                         match GRADIENT {
-                                            true => taps[tap] = value.mul_add(pixels[index], taps[tap]),
-                                            false => pixels[index] = value.mul_add(taps[tap], pixels[index]),
+                                            true => {
+                                                taps[tap] = value.mul_add(pixels[index], taps[tap])
+                                            }
+                                            false => {
+                                                pixels[index] =
+                                                    value.mul_add(taps[tap], pixels[index])
+                                            }
                                         }
                                     }
                                 }
@@ -204,16 +222,25 @@ unsafe fn run<
                         for tap in 0..if GRADIENT { TAPS } else { 0 } {
                             line.store_f32(weights.add(tap * LINE), taps[tap]);
                         }
-                        (row, weights) = (row.wrapping_add(tiles.row_pitch), weights.wrapping_byte_offset(tiles.tap_row_pitch));
+                        (row, weights) = (
+                            row.wrapping_add(tiles.row_pitch),
+                            weights.wrapping_byte_offset(tiles.tap_row_pitch),
+                        );
                     }
                     if !GRADIENT {
                         tiles.clip.apply(line, &mut pixels);
                         match tiles.store {
                             Store::Bf16 if T::KIND == Kind::Bf16 => {
-                                unrolled!(index < PIXELS => { line.store_bf16(pixel(index).cast(), pixels[index % PIXELS]) })
+                                unrolled!(index < PIXELS => {
+                                    line.store_bf16(pixel(index).cast(), pixels[index % PIXELS])
+                                })
                             }
-                            Store::Streaming => unrolled!(index < PIXELS => { line.stream_f32(pixel(index).cast(), pixels[index % PIXELS]) }),
-                            _ => unrolled!(index < PIXELS => { line.store_f32(pixel(index).cast(), pixels[index % PIXELS]) }),
+                            Store::Streaming => unrolled!(index < PIXELS => {
+                                line.stream_f32(pixel(index).cast(), pixels[index % PIXELS])
+                            }),
+                            _ => unrolled!(index < PIXELS => {
+                                line.store_f32(pixel(index).cast(), pixels[index % PIXELS])
+                            }),
                         }
                     }
                 }

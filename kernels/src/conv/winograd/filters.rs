@@ -32,13 +32,16 @@ impl Filters<'_> {
     ) {
         match (self.data, self.matrix.has_pairs()) {
             (Slice::F32(data), _) => {
-                dispatch!(cpu, simd => self.evaluate_typed::<_, _, false>(simd, data, row, depth, to, pitch))
+                dispatch!(cpu, simd => self
+                    .evaluate_typed::<_, _, false>(simd, data, row, depth, to, pitch))
             }
             (Slice::Bf16(data), false) => {
-                dispatch!(cpu, simd => self.evaluate_typed::<_, _, false>(simd, data, row, depth, to, pitch))
+                dispatch!(cpu, simd => self
+                    .evaluate_typed::<_, _, false>(simd, data, row, depth, to, pitch))
             }
             (Slice::Bf16(data), true) => {
-                dispatch!(cpu, simd => self.evaluate_typed::<_, _, true>(simd, data, row, depth, to, pitch))
+                dispatch!(cpu, simd => self
+                    .evaluate_typed::<_, _, true>(simd, data, row, depth, to, pitch))
             }
         }
     }
@@ -120,15 +123,27 @@ pub(super) fn add_gradients(
 ) {
     let from = products[..reach(36, spacing.point, rows * LINE)].as_ptr();
     let taps = taps.map(|tap| tap[..rows * LINE].as_mut_ptr());
-    dispatch!(cpu, simd => simd.enter(#[inline(always)] move || {
-        for at in (0..rows * LINE).step_by(simd.lanes()) {
-            // SAFETY: all the slices were cut to these rows.
-            unsafe {
-                along_both_axes!(simd, points::tap_gradients, 6 => 3, |i, j| simd.load_f32(from.add((i * 6 + j) * spacing.point + at)), |value| {
-                    let to = taps[(i * 3 + j) % 9].add(at);
-                    simd.store_f32(to, if accumulate { value + simd.load_f32(to) } else { value })
-                });
+    dispatch!(cpu, simd => simd.enter(
+        #[inline(always)]
+        move || {
+            for at in (0..rows * LINE).step_by(simd.lanes()) {
+                // SAFETY: all the slices were cut to these rows.
+                unsafe {
+                    along_both_axes!(
+                        simd,
+                        points::tap_gradients,
+                        6 => 3,
+                        |i, j| simd.load_f32(from.add((i * 6 + j) * spacing.point + at)),
+                        |value| {
+                            let to = taps[(i * 3 + j) % 9].add(at);
+                            simd.store_f32(
+                                to,
+                                if accumulate { value + simd.load_f32(to) } else { value },
+                            )
+                        }
+                    );
+                }
             }
         }
-    }));
+    ));
 }

@@ -81,7 +81,8 @@ impl Tiling {
         spacing: Spacing,
         to: &mut [f32],
     ) {
-        dispatch!(cpu, simd => typed!(source.data, data => self.evaluate::<_, _, 6>(simd, data, source, tiles, spacing, to)));
+        dispatch!(cpu, simd => typed!(source.data, data => self
+            .evaluate::<_, _, 6>(simd, data, source, tiles, spacing, to)));
     }
 
     /// Likewise, the gradients of their 4 by 4 outputs.
@@ -93,7 +94,8 @@ impl Tiling {
         spacing: Spacing,
         to: &mut [f32],
     ) {
-        dispatch!(cpu, simd => typed!(source.data, data => self.evaluate::<_, _, 4>(simd, data, source, tiles, spacing, to)));
+        dispatch!(cpu, simd => typed!(source.data, data => self
+            .evaluate::<_, _, 4>(simd, data, source, tiles, spacing, to)));
     }
 
     #[allow(clippy::needless_range_loop)]
@@ -133,7 +135,10 @@ impl Tiling {
                 #[inline(always)]
                 move || {
                     for channel in (0..channels.next_multiple_of(LINE)).step_by(S::LANES) {
-                        let (from, to) = (from.wrapping_add(channel), to.wrapping_add(channel / LINE * spacing.line + channel % LINE));
+                        let (from, to) = (
+                            from.wrapping_add(channel),
+                            to.wrapping_add(channel / LINE * spacing.line + channel % LINE),
+                        );
                         let lanes = channels.saturating_sub(channel);
                         let mut square = [[simd.zero(); SIDE]; SIDE];
                         // SAFETY: only pixels inside the image are read, at `channels`, and `to` was
@@ -159,11 +164,23 @@ impl Tiling {
                                 (SIDE..SIDE + 4).for_each(|j| prefetch(at(i, j)));
                             }
                             if SIDE == 6 {
-                                along_both_axes!(simd, points::inputs, 6 => 6, |i, j| square[i % SIDE][j % SIDE],
-                                    |value| simd.store_f32(to.add((i * 6 + j) * spacing.point), value));
+                                along_both_axes!(
+                                    simd,
+                                    points::inputs,
+                                    6 => 6,
+                                    |i, j| square[i % SIDE][j % SIDE],
+                                    |value| simd
+                                        .store_f32(to.add((i * 6 + j) * spacing.point), value)
+                                );
                             } else {
-                                along_both_axes!(simd, points::output_gradients, 4 => 6, |i, j| square[i % SIDE][j % SIDE],
-                                    |value| simd.store_f32(to.add((i * 6 + j) * spacing.point), value));
+                                along_both_axes!(
+                                    simd,
+                                    points::output_gradients,
+                                    4 => 6,
+                                    |i, j| square[i % SIDE][j % SIDE],
+                                    |value| simd
+                                        .store_f32(to.add((i * 6 + j) * spacing.point), value)
+                                );
                             }
                         }
                     }
@@ -196,17 +213,25 @@ impl Tiling {
         }
         assert!(width % LINE == 0 && spacing.line == LINE);
         let (from, to) = (products[..spacing.reach(width)].as_ptr(), to[..17 * width].as_mut_ptr());
-        dispatch!(cpu, simd => simd.enter(#[inline(always)] move || {
-            for channel in (0..width).step_by(simd.lanes()) {
-                let bias = simd.read(&bias[channel..]);
-                // SAFETY: both slices were cut to what this reaches.
-                unsafe {
-                    along_both_axes!(simd, points::outputs, 6 => 4,
-                        |i, j| simd.load_f32(from.add((i * 6 + j) * spacing.point + channel)),
-                        |value| simd.store_f32(to.add(places[i % 4][j % 4] + channel), value + bias));
+        dispatch!(cpu, simd => simd.enter(
+            #[inline(always)]
+            move || {
+                for channel in (0..width).step_by(simd.lanes()) {
+                    let bias = simd.read(&bias[channel..]);
+                    // SAFETY: both slices were cut to what this reaches.
+                    unsafe {
+                        along_both_axes!(
+                            simd,
+                            points::outputs,
+                            6 => 4,
+                            |i, j| simd.load_f32(from.add((i * 6 + j) * spacing.point + channel)),
+                            |value| simd
+                                .store_f32(to.add(places[i % 4][j % 4] + channel), value + bias)
+                        );
+                    }
                 }
             }
-        }));
+        ));
         &rows[..count]
     }
 }
