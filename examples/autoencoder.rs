@@ -12,7 +12,7 @@ use std::path::Path;
 use anydnn::Tensor;
 use anydnn::autograd::{Rng, no_grad};
 use anydnn::memory::DType;
-use anydnn::nn::{Activation, Conv2d, ConvTranspose2d, Module, Sequential};
+use anydnn::nn::{Activation, Conv2d, ConvTranspose2d, Layer, Module, Sequential};
 use anydnn::optim::{AdamW, Optimizer};
 use anyhow::{Context, Result};
 use idx::{Dataset, SIDE};
@@ -80,7 +80,7 @@ fn main() -> Result<()> {
 
     let shown = SHOWN.min(test.labels.len());
     let images = test.images(&Vec::from_iter(0..shown))?;
-    let both = Tensor::concat(&[&images, &no_grad(|| model.forward(&images))?], 2)?;
+    let both = Tensor::concat([&images, &no_grad(|| model.forward(&images))?], 2)?;
     let pixels: Vec<u8> = both
         .permute([1, 2, 0, 3])?
         .to_values()?

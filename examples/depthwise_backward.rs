@@ -7,7 +7,7 @@ use std::time::Instant;
 use anydnn::Result;
 use anydnn::autograd::{Rng, profile};
 use anydnn::memory::DType;
-use anydnn::nn::{Conv2d, ConvTranspose2d, Module};
+use anydnn::nn::{Conv2d, ConvTranspose2d, Layer};
 
 const STEPS: u32 = 20;
 
@@ -16,7 +16,7 @@ fn main() -> Result<()> {
     let conv = Conv2d::builder(960, 960, 3).groups(960).padding(1).build(&rng)?;
     let deconv = ConvTranspose2d::builder(960, 960, 3).groups(960).padding(1).build(&rng)?;
     let images = rng.normal([96, 7, 7, 960])?.permute([0, 3, 1, 2])?;
-    for (name, layer) in [("convolution", &conv as &dyn Module), ("deconvolution", &deconv)] {
+    for (name, layer) in [("convolution", &conv as &dyn Layer), ("deconvolution", &deconv)] {
         for dtype in [DType::F32, DType::Bf16] {
             let input = images.to_dtype(dtype)?.with_grad();
             let step = || {

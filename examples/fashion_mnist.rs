@@ -13,7 +13,7 @@ use std::time::Instant;
 use anydnn::autograd::{Rng, no_grad};
 use anydnn::memory::DType;
 use anydnn::nn::{
-    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Dropout, Flatten, Linear, Module,
+    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Dropout, Flatten, Layer, Linear, Module,
     Sequential,
 };
 use anydnn::optim::{AdamW, Checkpoint, Optimizer};

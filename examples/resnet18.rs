@@ -9,7 +9,7 @@ mod resnet;
 
 use anydnn::Tensor;
 use anydnn::autograd::{Rng, no_grad};
-use anydnn::nn::Module;
+use anydnn::nn::{Layer, Module};
 use anydnn::optim::Checkpoint;
 use anyhow::{Context, Result};
 use image::imageops::FilterType;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
+use std::io;
+use std::sync::Arc;
 
 /// A result whose error is anydnn's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,16 +19,17 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert_eq!((error.kind(), error.argument()), (ErrorKind::InvalidArgument, "stride"));
 /// assert_eq!(error.to_string(), "convolution: stride: expected 1 to 1048576, got 0");
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     operation: Option<&'static str>,
     argument: Cow<'static, str>,
     expected: String,
     found: String,
+    source: Option<Arc<io::Error>>,
 }
 
 /// The broad cause of an [`Error`].
@@ -53,7 +56,7 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A gradient was asked for that the graph cannot give.
     NoGradient,
-    /// A file could not be read or written.
+    /// A file could not be read or written. The error's `source` is the [`io::Error`].
     Io,
     /// A file is damaged, or does not hold what is needed.
     InvalidFile,
@@ -75,12 +78,19 @@ impl Error {
             argument: argument.into(),
             expected,
             found,
+            source: None,
         }))
     }
 
     #[cold]
     pub(crate) fn out_of_memory(what: &'static str, bytes: usize) -> Self {
         Error::new(ErrorKind::OutOfMemory, what, format_args!("{bytes} bytes of memory"), "none")
+    }
+
+    #[cfg(feature = "safetensors")]
+    pub(crate) fn caused_by(mut self, source: io::Error) -> Self {
+        self.0.source = Some(Arc::new(source));
+        self
     }
 
     /// Names the operation that failed, in place of any inner one.
@@ -123,7 +133,11 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|error| error as _)
+    }
+}
 
 /// Returns an error of the given kind unless the condition holds. The two messages are format
 /// strings that capture their arguments.

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anydnn::autograd::Rng;
 use anydnn::memory::{Buffer, DType, MemoryDesc};
-use anydnn::nn::{Activation, BatchNorm2d, Conv2d, Flatten, Linear, Module, Sequential};
+use anydnn::nn::{Activation, BatchNorm2d, Conv2d, Flatten, Layer, Linear, Module, Sequential};
 use anydnn::optim::{AdamW, Optimizer};
 use anydnn::primitive::{Conv, Norm, blas};
 use anydnn::{ErrorKind, Result, Tensor};

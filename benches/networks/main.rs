@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anydnn::Tensor;
 use anydnn::autograd::{Rng, no_grad, profile};
-use anydnn::nn::Module;
+use anydnn::nn::{Layer, Module};
 use anydnn::optim::{Checkpoint, Optimizer, Sgd};
 use anyhow::{Context, Result, bail};
 

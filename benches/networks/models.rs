@@ -2,7 +2,7 @@
 
 use anydnn::autograd::{Parameter, Rng};
 use anydnn::nn::{
-    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, ConvTranspose2d, Flatten, LayerNorm,
+    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, ConvTranspose2d, Flatten, Layer, LayerNorm,
     Linear, Module, Sequential, Visitor, from_fn,
 };
 use anydnn::{Result, Tensor};
@@ -15,7 +15,7 @@ struct Block {
     shortcut: bool,
 }
 
-impl Module for Block {
+impl Layer for Block {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let mut y = self.inner.forward(x)?;
         if let Some(gain) = &self.gain {
@@ -23,7 +23,9 @@ impl Module for Block {
         }
         if self.shortcut { y + x } else { Ok(y) }
     }
+}
 
+impl Module for Block {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.parameter("layer_scale", &self.gain).module(self.name, &self.inner);
     }

@@ -212,7 +212,14 @@ pub fn words(text: &str) -> Vec<(usize, String)> {
             words.push((line, text.trim().into()));
             continue;
         }
-        for word in text.split_whitespace().take_while(|word| !word.starts_with('#')) {
+        // A name in quotes may have spaces, if the line closes them.
+        let mut quotes = text.matches('"').count() / 2 * 2;
+        let separates = |letter: char| {
+            quotes -= usize::from(letter == '"' && quotes > 0);
+            letter.is_whitespace() && quotes % 2 == 0
+        };
+        let line_words = text.split(separates).filter(|word| !word.is_empty());
+        for word in line_words.take_while(|word| !word.starts_with('#')) {
             glued += word.strip_suffix('\\').unwrap_or(word);
             last_line = line;
             if !word.ends_with('\\') {

@@ -193,7 +193,7 @@ fn verbose_lines_are_problems() {
 
 #[test]
 fn batch_files_read_alike_however_they_were_saved() {
-    let clean = "--dir=BWD_D\nmb1ic2oc2iw4kw1n\"é\"\n# a comment\nmb1ic2\\\noc3iw4kw2\n";
+    let clean = "--dir=BWD_D\nmb1ic2oc2iw4kw1n\"é #1\"\n# a comment\nmb1ic2\\\noc3iw4kw2\n";
     let utf16: Vec<u8> =
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let messy = format!("\u{feff}\n\t{}", clean.replace("D\n", "D\t\n\n  ").replace('\n', "\r\n"));

@@ -2,7 +2,7 @@
 
 use anydnn::autograd::Rng;
 use anydnn::nn::{
-    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Flatten, Linear, MaxPool2d, Module,
+    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Flatten, Layer, Linear, MaxPool2d, Module,
     Sequential, Visitor,
 };
 use anydnn::{Result, Tensor};
@@ -38,13 +38,15 @@ impl Block {
     }
 }
 
-impl Module for Block {
+impl Layer for Block {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let y = self.bn1.forward(&self.conv1.forward(x)?)?.relu()?;
         let y = self.bn2.forward(&self.conv2.forward(&y)?)?;
         (y + self.downsample.forward(x)?)?.relu()
     }
+}
 
+impl Module for Block {
     fn visit(&self, visitor: &mut Visitor) {
         visitor
             .module("conv1", &self.conv1)

@@ -79,6 +79,8 @@ impl Derivative {
 
     /// Promises that the gradients are computed from the inputs by recorded operations alone, so that
     /// they have gradients too. Otherwise asking for those is an error.
+    ///
+    /// Whatever `forward` computed, its result too, is a constant here: compute it again from the inputs.
     pub fn differentiable(self) -> Derivative {
         Derivative { differentiable: true, ..self }
     }
@@ -101,7 +103,8 @@ impl fmt::Debug for Derivative {
 
 /// Runs an operation as one node of the graph. Every built-in operation is made this way.
 ///
-/// `forward` runs without recording, and returns the result together with its derivative.
+/// `forward` runs without recording, and returns the result together with its derivative. Only
+/// `inputs` get gradients, so list the parameters' tensors there too.
 ///
 /// ```
 /// use anydnn::Tensor;

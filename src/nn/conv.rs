@@ -1,16 +1,23 @@
 //! Convolution layers.
 
 use super::linear::Weights;
-use super::{Module, Visitor};
+use super::{Layer, Module, Visitor};
 use crate::autograd::{ConvOptions, Parameter, Rng, packed_layout};
 use crate::error::error;
 use crate::primitive::Algorithm;
 use crate::{Result, Tensor};
 
-/// A size for each of `D` spatial axes, or one number for them all.
-pub trait PerAxis<const D: usize> {
+/// A size for each of `D` spatial axes, or one number for them all. It cannot be implemented outside
+/// this crate.
+pub trait PerAxis<const D: usize>: sealed::Sealed {
     /// The size along each axis.
     fn per_axis(self) -> [usize; D];
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for usize {}
+    impl<const D: usize> Sealed for [usize; D] {}
 }
 
 impl<const D: usize> PerAxis<D> for usize {
@@ -29,7 +36,7 @@ impl<const D: usize> PerAxis<D> for [usize; D] {
 /// parameters.
 ///
 /// ```
-/// use anydnn::nn::{Conv2d, ConvTranspose2d, Module};
+/// use anydnn::nn::{Conv2d, ConvTranspose2d, Layer};
 /// use anydnn::{Tensor, autograd::Rng};
 ///
 /// let rng = Rng::new(0);
@@ -160,12 +167,14 @@ impl<const D: usize> ConvNdBuilder<D, true> {
     }
 }
 
-impl<const D: usize, const TRANSPOSED: bool> Module for ConvNd<D, TRANSPOSED> {
+impl<const D: usize, const TRANSPOSED: bool> Layer for ConvNd<D, TRANSPOSED> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let (weight, bias) = self.weights.tensors();
         input.convolve(TRANSPOSED, &weight, bias.as_ref(), &self.options, true)
     }
+}
 
+impl<const D: usize, const TRANSPOSED: bool> Module for ConvNd<D, TRANSPOSED> {
     fn visit(&self, visitor: &mut Visitor) {
         self.weights.visit(visitor);
     }

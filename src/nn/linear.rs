@@ -1,6 +1,6 @@
 //! The linear layer.
 
-use super::{Module, Visitor};
+use super::{Layer, Module, Visitor};
 use crate::autograd::{Parameter, Rng};
 use crate::memory::MemoryDesc;
 use crate::{Result, Tensor, primitive};
@@ -43,7 +43,7 @@ impl Weights {
 /// `x weightᵀ + bias`, for inputs `[…, in]`. Clones share the parameters.
 ///
 /// ```
-/// use anydnn::nn::{Linear, Module};
+/// use anydnn::nn::{Linear, Layer};
 /// use anydnn::{Tensor, autograd::Rng};
 ///
 /// let layer = Linear::builder(20, 30).bias(false).build(&Rng::new(0))?;
@@ -104,12 +104,14 @@ impl LinearBuilder {
     }
 }
 
-impl Module for Linear {
+impl Layer for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let (weight, bias) = self.0.tensors();
         input.linear(&weight, bias.as_ref())
     }
+}
 
+impl Module for Linear {
     fn visit(&self, visitor: &mut Visitor) {
         self.0.visit(visitor);
     }

@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use anydnn::autograd::Rng;
-//! use anydnn::nn::{Activation, BatchNorm2d, Conv2d, Flatten, Linear, Module, Sequential};
+//! use anydnn::nn::{Activation, BatchNorm2d, Conv2d, Flatten, Linear, Layer, Module, Sequential};
 //! use anydnn::optim::{Optimizer, Sgd};
 //!
 //! let rng = Rng::new(0);
@@ -24,7 +24,7 @@
 //! # Ok::<(), anydnn::Error>(())
 //! ```
 //!
-//! Layers compute in the type of their input, and keep their parameters in f32. So casting a model's
+//! These layers compute in the type of their input, and keep their parameters in f32. So casting a model's
 //! input to bf16 is all that mixed precision takes.
 
 mod conv;
@@ -40,7 +40,7 @@ pub use conv::{
     ConvTranspose3d, PerAxis,
 };
 pub use linear::{Linear, LinearBuilder};
-pub use module::{Mode, Module, Visitor};
+pub use module::{Layer, Mode, Module, Visitor};
 pub use norm::{
     BatchNorm1d, BatchNorm2d, BatchNorm3d, BatchNormNd, GroupNorm, LayerNorm, NormBuilder,
 };

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::Result;
 use crate::autograd::{Parameter, Role, Tensor};
 
-/// A layer or a model.
+/// Something with parameters: a layer or a model. If it takes one tensor and gives one, it can also be
+/// a [`Layer`].
 ///
 /// ```
 /// use anydnn::autograd::{Parameter, Rng};
-/// use anydnn::nn::{Linear, Module, Visitor};
+/// use anydnn::nn::{Layer, Linear, Module, Visitor};
 /// use anydnn::{Result, Tensor};
 ///
 /// struct Residual {
@@ -20,12 +21,16 @@ use crate::autograd::{Parameter, Role, Tensor};
 /// }
 ///
 /// impl Module for Residual {
-///     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-///         x + self.inner.forward(x)?.mul(&self.gain.tensor())?
-///     }
-///
 ///     fn visit(&self, visitor: &mut Visitor) {
 ///         visitor.module("inner", &self.inner).parameter("gain", &self.gain);
+///     }
+/// }
+///
+/// impl Layer for Residual {
+///     fn forward(&self, x: &Tensor) -> Result<Tensor> {
+///         // Parameters are f32, so the cast lets this run in bf16 too.
+///         let gain = self.gain.tensor().to_dtype(x.dtype())?;
+///         x + self.inner.forward(x)?.mul(&gain)?
 ///     }
 /// }
 ///
@@ -35,9 +40,6 @@ use crate::autograd::{Parameter, Role, Tensor};
 /// # Ok::<(), anydnn::Error>(())
 /// ```
 pub trait Module: Send + Sync {
-    /// Computes the output.
-    fn forward(&self, input: &Tensor) -> Result<Tensor>;
-
     /// Tells `visitor` of each of its parameters, buffers and inner modules.
     fn visit(&self, visitor: &mut Visitor);
 
@@ -67,29 +69,39 @@ pub trait Module: Send + Sync {
     }
 }
 
+/// A [`Module`] from one tensor to one, such as a [`Sequential`](super::Sequential) holds.
+pub trait Layer: Module {
+    /// Computes the output.
+    fn forward(&self, input: &Tensor) -> Result<Tensor>;
+}
+
 macro_rules! through_pointer {
     ($($pointer:ty),*) => {$(
         impl<M: Module + ?Sized> Module for $pointer {
-            fn forward(&self, input: &Tensor) -> Result<Tensor> {
-                (**self).forward(input)
-            }
-
             fn visit(&self, visitor: &mut Visitor) {
                 (**self).visit(visitor);
             }
         }
+
+        impl<M: Layer + ?Sized> Layer for $pointer {
+            fn forward(&self, input: &Tensor) -> Result<Tensor> {
+                (**self).forward(input)
+            }
+        }
     )*};
 }
-through_pointer!(Box<M>, std::sync::Arc<M>);
+through_pointer!(&M, &mut M, Box<M>, std::sync::Arc<M>);
 
-/// `None` passes its input through.
 impl<M: Module> Module for Option<M> {
-    fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.as_ref().map_or_else(|| Ok(input.clone()), |module| module.forward(input))
-    }
-
     fn visit(&self, visitor: &mut Visitor) {
         self.iter().for_each(|module| module.visit(visitor));
+    }
+}
+
+/// `None` passes its input through.
+impl<M: Layer> Layer for Option<M> {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        self.as_ref().map_or_else(|| Ok(input.clone()), |layer| layer.forward(input))
     }
 }
 

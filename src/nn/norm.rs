@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::pool::aliases;
-use super::{Mode, Module, Visitor};
+use super::{Layer, Mode, Module, Visitor};
 use crate::autograd::{BatchStatistics, Parameter, Role};
 use crate::error::{ensure, error};
 use crate::{Result, Tensor};
@@ -147,7 +147,7 @@ impl<const D: usize> NormBuilder<BatchNormNd<D>> {
     }
 }
 
-impl<const D: usize> Module for BatchNormNd<D> {
+impl<const D: usize> Layer for BatchNormNd<D> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let count = self.check(input.dims()).map_err(|error| error.during("batch_norm"))? as f32;
         let (affine, mut measured) = (self.affine.tensors(), None);
@@ -177,7 +177,9 @@ impl<const D: usize> Module for BatchNormNd<D> {
         }
         Ok(output)
     }
+}
 
+impl<const D: usize> Module for BatchNormNd<D> {
     fn visit(&self, visitor: &mut Visitor) {
         let visitor = self
             .affine
@@ -191,7 +193,7 @@ impl<const D: usize> Module for BatchNormNd<D> {
 /// Normalizes each group of channels of each image.
 ///
 /// ```
-/// use anydnn::{Tensor, nn::{GroupNorm, Module}};
+/// use anydnn::{Tensor, nn::{GroupNorm, Layer}};
 ///
 /// let norm = GroupNorm::builder(1, 2).epsilon(0.0).build()?;
 /// assert_eq!(norm.forward(&Tensor::from_values([1, 2, 1], &[1.0, 5.0])?)?.to_values()?, [-1.0, 1.0]);
@@ -225,12 +227,14 @@ impl NormBuilder<GroupNorm> {
     }
 }
 
-impl Module for GroupNorm {
+impl Layer for GroupNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let [weight, bias] = self.affine.tensors();
         input.group_norm(self.groups, weight.as_ref(), bias.as_ref(), self.affine.epsilon)
     }
+}
 
+impl Module for GroupNorm {
     fn visit(&self, visitor: &mut Visitor) {
         self.affine.visit(visitor);
     }
@@ -239,7 +243,7 @@ impl Module for GroupNorm {
 /// Normalizes over the last axes.
 ///
 /// ```
-/// use anydnn::{Tensor, nn::{LayerNorm, Module}};
+/// use anydnn::{Tensor, nn::{LayerNorm, Layer}};
 ///
 /// let norm = LayerNorm::builder([2]).epsilon(0.0).build()?;
 /// assert_eq!(norm.forward(&Tensor::from_values([1, 2], &[1.0, 5.0])?)?.to_values()?, [-1.0, 1.0]);
@@ -264,12 +268,14 @@ impl NormBuilder<LayerNorm> {
     }
 }
 
-impl Module for LayerNorm {
+impl Layer for LayerNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let [weight, bias] = self.affine.tensors();
         input.layer_norm(&self.affine.dims, weight.as_ref(), bias.as_ref(), self.affine.epsilon)
     }
+}
 
+impl Module for LayerNorm {
     fn visit(&self, visitor: &mut Visitor) {
         self.affine.visit(visitor);
     }

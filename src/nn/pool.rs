@@ -1,6 +1,6 @@
 //! Pooling layers.
 
-use super::{Module, PerAxis, Visitor};
+use super::{Layer, Module, PerAxis, Visitor};
 use crate::primitive::Pool;
 use crate::{Result, Tensor};
 
@@ -64,7 +64,7 @@ macro_rules! window_methods {
 ///
 /// ```
 /// use anydnn::Tensor;
-/// use anydnn::nn::{AdaptiveAvgPool2d, AvgPool2d, MaxPool2d, Module, Sequential};
+/// use anydnn::nn::{AdaptiveAvgPool2d, AvgPool2d, MaxPool2d, Layer, Sequential};
 ///
 /// let pools = Sequential::new().then(MaxPool2d::new(3).stride(2).padding(1)).then(AvgPool2d::new(2));
 /// let pooled = pools.forward(&Tensor::ones([1, 3, 16, 16])?)?;
@@ -93,7 +93,7 @@ impl<const D: usize> MaxPoolNd<D> {
     }
 }
 
-impl<const D: usize> Module for MaxPoolNd<D> {
+impl<const D: usize> Layer for MaxPoolNd<D> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.pool(
             "max_pool",
@@ -103,7 +103,9 @@ impl<const D: usize> Module for MaxPoolNd<D> {
                 .dilation(self.dilation),
         )
     }
+}
 
+impl<const D: usize> Module for MaxPoolNd<D> {
     fn visit(&self, _: &mut Visitor) {}
 }
 
@@ -129,7 +131,7 @@ impl<const D: usize> AvgPoolNd<D> {
     }
 }
 
-impl<const D: usize> Module for AvgPoolNd<D> {
+impl<const D: usize> Layer for AvgPoolNd<D> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.pool(
             "avg_pool",
@@ -139,7 +141,9 @@ impl<const D: usize> Module for AvgPoolNd<D> {
                 .count_include_pad(self.counts_padding),
         )
     }
+}
 
+impl<const D: usize> Module for AvgPoolNd<D> {
     fn visit(&self, _: &mut Visitor) {}
 }
 
@@ -154,10 +158,12 @@ impl<const D: usize> AdaptiveAvgPoolNd<D> {
     }
 }
 
-impl<const D: usize> Module for AdaptiveAvgPoolNd<D> {
+impl<const D: usize> Layer for AdaptiveAvgPoolNd<D> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.adaptive_avg_pool(self.0)
     }
+}
 
+impl<const D: usize> Module for AdaptiveAvgPoolNd<D> {
     fn visit(&self, _: &mut Visitor) {}
 }

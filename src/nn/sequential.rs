@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Module, Visitor};
+use super::{Layer, Module, Visitor};
 use crate::primitive::context::in_pool;
 use crate::{Result, Tensor};
 
@@ -13,7 +13,7 @@ const POOLED_ELEMENTS: usize = 1024;
 /// example.
 #[derive(Default)]
 #[must_use]
-pub struct Sequential(Vec<(String, Box<dyn Module>)>);
+pub struct Sequential(Vec<(String, Box<dyn Layer>)>);
 
 impl Sequential {
     /// No layers.
@@ -22,25 +22,27 @@ impl Sequential {
     }
 
     /// Appends a layer.
-    pub fn then(self, layer: impl Module + 'static) -> Self {
+    pub fn then(self, layer: impl Layer + 'static) -> Self {
         let place = self.0.len();
         self.then_named(place.to_string(), layer)
     }
 
     /// Appends a layer with a name of its own.
-    pub fn then_named(mut self, name: impl Into<String>, layer: impl Module + 'static) -> Self {
+    pub fn then_named(mut self, name: impl Into<String>, layer: impl Layer + 'static) -> Self {
         self.0.push((name.into(), Box::new(layer)));
         self
     }
 }
 
-impl Module for Sequential {
+impl Layer for Sequential {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let run =
             || self.0.iter().try_fold(input.clone(), |input, (_, layer)| layer.forward(&input));
         if input.desc().element_count() >= POOLED_ELEMENTS { in_pool(run) } else { run() }
     }
+}
 
+impl Module for Sequential {
     fn visit(&self, visitor: &mut Visitor) {
         self.0.iter().for_each(|(name, layer)| _ = visitor.module(name, layer));
     }

@@ -1,14 +1,16 @@
 //! Layers with no parameters.
 
-use super::{Activation, Mode, Module, Visitor};
+use super::{Activation, Layer, Mode, Module, Visitor};
 use crate::autograd::Rng;
 use crate::{Result, Tensor};
 
-impl Module for Activation {
+impl Layer for Activation {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.activation(*self)
     }
+}
 
+impl Module for Activation {
     fn visit(&self, _: &mut Visitor) {}
 }
 
@@ -24,18 +26,20 @@ impl Flatten {
     }
 }
 
-impl Module for Flatten {
+impl Layer for Flatten {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.flatten(1)
     }
+}
 
+impl Module for Flatten {
     fn visit(&self, _: &mut Visitor) {}
 }
 
 /// Zeroes elements at random while training, and scales the others to keep the mean.
 ///
 /// ```
-/// use anydnn::nn::{Dropout, Module};
+/// use anydnn::nn::{Dropout, Layer, Module};
 /// use anydnn::{Tensor, autograd::Rng};
 ///
 /// let dropout = Dropout::new(0.5, &Rng::new(0));
@@ -58,7 +62,7 @@ impl Dropout {
     }
 }
 
-impl Module for Dropout {
+impl Layer for Dropout {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         if self.mode.is_training() && self.probability != 0.0 {
             input.dropout(self.probability, &self.rng)
@@ -66,7 +70,9 @@ impl Module for Dropout {
             Ok(input.clone())
         }
     }
+}
 
+impl Module for Dropout {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.mode(&self.mode);
     }
@@ -75,20 +81,22 @@ impl Module for Dropout {
 /// A function with no parameters, as a layer.
 ///
 /// ```
-/// use anydnn::{Tensor, nn::{Module, from_fn}};
+/// use anydnn::{Tensor, nn::{Layer, from_fn}};
 ///
 /// let to_last = from_fn(|x| x.permute([0, 2, 3, 1]));
 /// assert_eq!(to_last.forward(&Tensor::ones([1, 3, 8, 8])?)?.dims(), [1, 8, 8, 3]);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
-pub fn from_fn(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync) -> impl Module {
+pub fn from_fn(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync) -> impl Layer {
     struct FromFn<F>(F);
 
-    impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync> Module for FromFn<F> {
+    impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync> Layer for FromFn<F> {
         fn forward(&self, input: &Tensor) -> Result<Tensor> {
             (self.0)(input)
         }
+    }
 
+    impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync> Module for FromFn<F> {
         fn visit(&self, _: &mut Visitor) {}
     }
 

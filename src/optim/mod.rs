@@ -38,8 +38,38 @@ pub trait Optimizer: Send + Sync {
     /// Sets the learning rate, as a schedule does.
     fn set_learning_rate(&mut self, rate: f64);
 
-    /// What a checkpoint must hold: buffers, each after the parameter that it is for and its own name.
-    fn state(&self) -> Vec<(Parameter, &'static str, Parameter)>;
+    /// What a checkpoint must hold.
+    fn state(&self) -> Vec<StateEntry>;
+}
+
+/// A buffer that an [`Optimizer`] keeps for one parameter.
+#[derive(Clone, Debug)]
+pub struct StateEntry {
+    parameter: Parameter,
+    name: String,
+    buffer: Parameter,
+}
+
+impl StateEntry {
+    /// Says that `buffer` is what `parameter` has under `name`.
+    pub fn new(parameter: &Parameter, name: impl Into<String>, buffer: &Parameter) -> StateEntry {
+        StateEntry { parameter: parameter.clone(), name: name.into(), buffer: buffer.clone() }
+    }
+
+    /// The parameter that it is for.
+    pub fn parameter(&self) -> &Parameter {
+        &self.parameter
+    }
+
+    /// Its name, such as `momentum_buffer`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its values.
+    pub fn buffer(&self) -> &Parameter {
+        &self.buffer
+    }
 }
 
 /// Parameters, each with its buffers.
@@ -114,12 +144,12 @@ impl Slots {
         self.slots.iter().for_each(|(parameter, _)| parameter.zero_grad());
     }
 
-    fn state(&self) -> Vec<(Parameter, &'static str, Parameter)> {
+    fn state(&self) -> Vec<StateEntry> {
         let of_slot = |(parameter, buffers): &(Parameter, Vec<Parameter>)| {
             self.names
                 .iter()
                 .zip(buffers)
-                .map(|(&name, buffer)| (parameter.clone(), name, buffer.clone()))
+                .map(|(&name, buffer)| StateEntry::new(parameter, name, buffer))
                 .collect::<Vec<_>>()
         };
         self.slots.iter().flat_map(of_slot).collect()
@@ -152,7 +182,7 @@ macro_rules! optimizer_methods {
             self.options.rate = rate;
         }
 
-        fn state(&self) -> Vec<(Parameter, &'static str, Parameter)> {
+        fn state(&self) -> Vec<super::StateEntry> {
             self.slots.state()
         }
     };

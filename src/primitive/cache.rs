@@ -88,11 +88,11 @@ mod tests {
         let cache = Cache::new();
         cache.get_or_build_within(16, 0, |_| Ok(-1)).unwrap();
         for key in 1..1000 {
-            assert_eq!(cache.get_or_build_within(16, key, |&key| Ok(key)), Ok(key));
-            assert_eq!(cache.get_or_build_within(16, 0, |_| Ok(0)), Ok(-1));
+            assert_eq!(cache.get_or_build_within(16, key, |&key| Ok(key)).unwrap(), key);
+            assert_eq!(cache.get_or_build_within(16, 0, |_| Ok(0)).unwrap(), -1);
             assert!(cache.lock().as_ref().unwrap().plans.len() <= 16);
         }
-        assert_eq!(cache.get_or_build_within(0, 0, |_| Ok(7)), Ok(7));
+        assert_eq!(cache.get_or_build_within(0, 0, |_| Ok(7)).unwrap(), 7);
         assert!(cache.lock().as_ref().unwrap().plans.is_empty());
     }
 
@@ -103,6 +103,6 @@ mod tests {
             assert!(cache.0.try_lock().is_ok());
             cache.get_or_build(2, |_| Ok("inner"))
         });
-        assert_eq!(built, Ok("inner"));
+        assert_eq!(built.unwrap(), "inner");
     }
 }

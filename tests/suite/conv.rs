@@ -331,7 +331,8 @@ fn large_aligned_outputs_are_streamed() {
                 .max_isa(isa)
                 .plan()
                 .unwrap();
-            let doubling = indices(&[32, 32 / groups, kernel]).map(|at| {
+            let dims = [32, 32 / groups, kernel];
+            let doubling = indices(&dims).map(|at| {
                 if at[1] == at[0] % (32 / groups) && at[2] == kernel / 2 { 2.0 } else { 0.0 }
             });
             let weights =

@@ -42,8 +42,8 @@ fn inner_blocks_follow_onednn() {
         let [a, b, c, d] = index[..] else { unreachable!() };
         let within = b % 16 / 2 * 32 + a % 16 * 2 + b % 2;
         assert_eq!(
-            weights.offset_of(&index),
-            Ok((((a / 16 * 2 + b / 16) * 3 + c) * 3 + d) * 256 + within)
+            weights.offset_of(&index).unwrap(),
+            (((a / 16 * 2 + b / 16) * 3 + c) * 3 + d) * 256 + within
         );
     }
 }
@@ -160,8 +160,8 @@ proptest! {
         let permuted = layout.permute(&axes).unwrap();
         for index in indices(dims) {
             prop_assert_eq!(
-                permuted.offset_of(axes.iter().map(|&axis| index[axis]).collect::<Vec<_>>()),
-                layout.offset_of(&index)
+                permuted.offset_of(axes.iter().map(|&axis| index[axis]).collect::<Vec<_>>()).unwrap(),
+                layout.offset_of(&index).unwrap()
             );
         }
 
@@ -170,10 +170,10 @@ proptest! {
         if let Ok(part) = layout.sub_view(&start, &size) {
             for index in indices(&size) {
                 prop_assert_eq!(
-                    part.offset_of(&index),
+                    part.offset_of(&index).unwrap(),
                     layout.offset_of(
                         (0..rank).map(|axis| start[axis] + index[axis]).collect::<Vec<_>>()
-                    )
+                    ).unwrap()
                 );
             }
         }

@@ -232,6 +232,21 @@ impl Phase {
         self.first_tap.wrapping_add_signed(tap as isize * self.tap_step)
     }
 
+    /// The taps whose indices in the weights are among `indices`.
+    #[inline]
+    pub fn taps_among(&self, indices: Range<usize>) -> Range<usize> {
+        let first = match self.tap_step > 0 {
+            true => self.first_tap as isize - indices.start as isize,
+            false => indices.end as isize - 1 - self.first_tap as isize,
+        };
+        inside(first, self.tap_step.unsigned_abs(), self.taps, indices.len())
+    }
+
+    /// The most taps of one output that are not padding.
+    pub fn most_taps_inside(&self) -> usize {
+        self.taps.min(self.read_size.div_ceil(self.per_tap))
+    }
+
     /// Which of `count` positions, a tap apart from output `output`'s first, are not padding.
     #[inline]
     pub fn inside(&self, output: usize, count: usize) -> Range<usize> {

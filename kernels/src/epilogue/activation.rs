@@ -26,17 +26,32 @@ pub enum Activation {
 /// `0.5 (1 + tanh(u))` is `sigmoid(2u)`; these are the coefficients of `x` and `x³` in `2u`.
 const GELU_TANH: (f32, f32) = (1.595_769_2, 0.071_354_814);
 
-/// Compiles `$body` for each function, which keeps the choice out of its loops.
+/// Compiles `$body` for each function, which keeps the choice out of its loops. With `enter`, each
+/// copy is a function of its own.
 macro_rules! specialized {
-    ($activation:expr, $function:ident => $body:expr) => {
-        specialized!(@ $activation, $function, $body, Clip(low, high) LeakyRelu(slope) GeluErf GeluTanh Silu HardSwish Sigmoid Tanh)
+    (enter $simd:ident, $function:ident => $body:expr) => {
+        specialized!(@ $function, $function, $body, [$simd.enter])
     };
-    (@ $activation:expr, $function:ident, $body:expr, $($name:ident $(($($field:ident),*))?)*) => {
+    ($activation:expr, $function:ident => $body:expr) => {
+        specialized!(@ $activation, $function, $body, [])
+    };
+    (@ [] $block:block) => { $block };
+    (@ [$($enter:tt)+] $block:block) => { $($enter)+(#[inline(always)] move || $block) };
+    (@ $activation:expr, $function:ident, $body:expr, $call:tt) => {
+        specialized!(
+            @ $activation, $function, $body, $call,
+            Clip(low, high) LeakyRelu(slope) GeluErf GeluTanh Silu HardSwish Sigmoid Tanh
+        )
+    };
+    (
+        @ $activation:expr, $function:ident, $body:expr, $call:tt,
+        $($name:ident $(($($field:ident),*))?)*
+    ) => {
         match $activation {
-            $(Activation::$name $(($($field),*))? => {
+            $(Activation::$name $(($($field),*))? => specialized!(@ $call {
                 let $function = Activation::$name $(($($field),*))?;
                 $body
-            })*
+            }),)*
         }
     };
 }

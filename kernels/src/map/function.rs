@@ -56,68 +56,68 @@ impl Function {
         to: *mut f32,
         len: usize,
     ) {
-        simd.enter(
-            #[inline(always)]
-            move || {
-                macro_rules! each {
-                    (|$x:pat_param, $y:pat_param| $value:expr) => {{
-                        let (whole, rest) = (len / S::LANES * S::LANES, len % S::LANES);
-                        // SAFETY: the whole vectors and the rest add up to `len`.
-                        unsafe {
-                            for at in (0..whole).step_by(S::LANES) {
-                                let ($x, $y) = (simd.load_f32(x.add(at)), simd.load_f32(y.add(at)));
-                                simd.store_f32(to.add(at), $value);
-                            }
-                            if rest > 0 {
-                                let ($x, $y) = (
-                                    simd.load_f32_partial(x.add(whole), rest),
-                                    simd.load_f32_partial(y.add(whole), rest),
-                                );
-                                simd.store_f32_partial(to.add(whole), rest, $value);
-                            }
-                        }
-                    }};
-                }
-                let zero = simd.zero();
-                match self {
-                    Function::Activation(function) => {
-                        specialized!(function, function => each!(|x, _| function.apply(simd, x)))
+        let (whole, rest) = (len / S::LANES * S::LANES, len % S::LANES);
+        macro_rules! sweep {
+            (|$x:pat_param, $y:pat_param| $value:expr) => {
+                // SAFETY: the whole vectors and the rest add up to `len`.
+                unsafe {
+                    for at in (0..whole).step_by(S::LANES) {
+                        let ($x, $y) = (simd.load_f32(x.add(at)), simd.load_f32(y.add(at)));
+                        simd.store_f32(to.add(at), $value);
                     }
-                    Function::ActivationGradient(function) => specialized!(
-                        function,
-                        function => each!(|x, y| function.gradient(simd, x, y))
-                    ),
-                    Function::Affine(scale, shift) => {
-                        each!(|x, _| x.mul_add(simd.splat(scale), simd.splat(shift)))
-                    }
-                    Function::Abs => each!(|x, _| math::abs(simd, x)),
-                    Function::AbsGradient => {
-                        each!(|x, y| zero.if_less(x, y, x.if_less(zero, zero - y, zero)))
-                    }
-                    Function::Exp => each!(|x, _| math::exp(simd, x)),
-                    Function::Ln => each!(|x, _| math::ln(simd, x)),
-                    Function::Sqrt => each!(|x, _| x.sqrt()),
-                    Function::Power(exponent) => each!(|x, _| power(simd, x, exponent)),
-                    Function::ExpGradient => each!(|x, y| y * math::exp(simd, x)),
-                    Function::ScaledPower(scale, exponent) => {
-                        each!(|x, y| y * simd.splat(scale) * power(simd, x, exponent))
-                    }
-                    Function::Add => each!(|x, y| x + y),
-                    Function::Sub => each!(|x, y| x - y),
-                    Function::Mul => each!(|x, y| x * y),
-                    Function::Div => each!(|x, y| x / y),
-                    Function::Max => each!(|x, y| math::max(x, y)),
-                    Function::Min => each!(|x, y| math::min(x, y)),
-                    Function::Compare([less, equal, more]) => {
-                        each!(|x, y| x.if_less(
-                            y,
-                            simd.splat(less),
-                            x.if_equal(y, simd.splat(equal), simd.splat(more))
-                        ))
+                    if rest > 0 {
+                        let $x = simd.load_f32_partial(x.add(whole), rest);
+                        let $y = simd.load_f32_partial(y.add(whole), rest);
+                        simd.store_f32_partial(to.add(whole), rest, $value);
                     }
                 }
-            },
-        );
+            };
+        }
+        // Each function enters on its own: unoptimized, one frame for all would overflow the stack.
+        macro_rules! each {
+            ($($function:tt)*) => {
+                simd.enter(#[inline(always)] move || sweep!($($function)*))
+            };
+        }
+        match self {
+            Function::Activation(function) => {
+                specialized!(enter simd, function => sweep!(|x, _| function.apply(simd, x)))
+            }
+            Function::ActivationGradient(function) => {
+                specialized!(enter simd, function => sweep!(|x, y| function.gradient(simd, x, y)))
+            }
+            Function::Affine(scale, shift) => {
+                each!(|x, _| x.mul_add(simd.splat(scale), simd.splat(shift)))
+            }
+            Function::Abs => each!(|x, _| math::abs(simd, x)),
+            Function::AbsGradient => {
+                each!(|x, y| {
+                    let zero = simd.zero();
+                    zero.if_less(x, y, x.if_less(zero, zero - y, zero))
+                })
+            }
+            Function::Exp => each!(|x, _| math::exp(simd, x)),
+            Function::Ln => each!(|x, _| math::ln(simd, x)),
+            Function::Sqrt => each!(|x, _| x.sqrt()),
+            Function::Power(exponent) => each!(|x, _| power(simd, x, exponent)),
+            Function::ExpGradient => each!(|x, y| y * math::exp(simd, x)),
+            Function::ScaledPower(scale, exponent) => {
+                each!(|x, y| y * simd.splat(scale) * power(simd, x, exponent))
+            }
+            Function::Add => each!(|x, y| x + y),
+            Function::Sub => each!(|x, y| x - y),
+            Function::Mul => each!(|x, y| x * y),
+            Function::Div => each!(|x, y| x / y),
+            Function::Max => each!(|x, y| math::max(x, y)),
+            Function::Min => each!(|x, y| math::min(x, y)),
+            Function::Compare([less, equal, more]) => {
+                each!(|x, y| x.if_less(
+                    y,
+                    simd.splat(less),
+                    x.if_equal(y, simd.splat(equal), simd.splat(more))
+                ))
+            }
+        }
     }
 }
 

@@ -161,7 +161,7 @@ impl Tensor {
 
     /// The natural logarithm.
     pub fn log(&self) -> Result<Tensor> {
-        self.smooth("log", UnaryOp::Ln, |x| x.powf(-1.0))
+        self.smooth("log", UnaryOp::Log, |x| x.powf(-1.0))
     }
 
     /// The square root.
@@ -171,7 +171,7 @@ impl Tensor {
 
     /// `x` to the power `exponent`.
     pub fn powf(&self, exponent: f32) -> Result<Tensor> {
-        self.smooth("powf", UnaryOp::Power(exponent), move |x| {
+        self.smooth("powf", UnaryOp::Pow(exponent), move |x| {
             x.powf(if exponent == 0.0 { 0.0 } else { exponent - 1.0 })? * exponent
         })
     }

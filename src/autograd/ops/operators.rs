@@ -6,12 +6,14 @@ use crate::Result;
 use crate::autograd::Tensor;
 
 macro_rules! operators {
-    ($($trait:ident $method:ident |$tensor:ident, $number:ident| $with_number:expr;)*) => {$(
-        operators!(@ $trait $method Tensor, |$tensor, $number| $with_number);
-        operators!(@ $trait $method &Tensor, |$tensor, $number| $with_number);
+    ($(
+        $trait:ident $method:ident |$tensor:ident, $number:ident| $before:expr, $after:expr;
+    )*) => {$(
+        operators!(@ $trait $method Tensor, |$tensor, $number| $before, $after);
+        operators!(@ $trait $method &Tensor, |$tensor, $number| $before, $after);
     )*};
-    (@ $trait:ident $method:ident $left:ty, |$tensor:ident, $number:ident| $with_number:expr) => {
-        impl $trait<Tensor> for $left {
+    (@ $trait:ident $method:ident $side:ty, |$tensor:ident, $number:ident| $before:expr, $after:expr) => {
+        impl $trait<Tensor> for $side {
             type Output = Result<Tensor>;
 
             fn $method(self, other: Tensor) -> Result<Tensor> {
@@ -19,7 +21,7 @@ macro_rules! operators {
             }
         }
 
-        impl $trait<&Tensor> for $left {
+        impl $trait<&Tensor> for $side {
             type Output = Result<Tensor>;
 
             fn $method(self, other: &Tensor) -> Result<Tensor> {
@@ -27,22 +29,32 @@ macro_rules! operators {
             }
         }
 
-        impl $trait<f32> for $left {
+        impl $trait<f32> for $side {
             type Output = Result<Tensor>;
 
             fn $method(self, $number: f32) -> Result<Tensor> {
                 let $tensor = self;
-                $with_number
+                $before
+            }
+        }
+
+        impl $trait<$side> for f32 {
+            type Output = Result<Tensor>;
+
+            fn $method(self, $tensor: $side) -> Result<Tensor> {
+                let $number = self;
+                $after
             }
         }
     };
 }
 
+// The tensor before the number, and then after it.
 operators! {
-    Add add |tensor, number| tensor.affine(1.0, number);
-    Sub sub |tensor, number| tensor.affine(1.0, -number);
-    Mul mul |tensor, number| tensor.affine(number, 0.0);
-    Div div |tensor, number| tensor.affine(number.recip(), 0.0);
+    Add add |tensor, number| tensor.affine(1.0, number), tensor.affine(1.0, number);
+    Sub sub |tensor, number| tensor.affine(1.0, -number), tensor.affine(-1.0, number);
+    Mul mul |tensor, number| tensor.affine(number, 0.0), tensor.affine(number, 0.0);
+    Div div |tensor, number| tensor.affine(number.recip(), 0.0), tensor.powf(-1.0)?.affine(number, 0.0);
 }
 
 impl Neg for Tensor {

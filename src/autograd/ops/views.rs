@@ -95,7 +95,7 @@ impl Tensor {
                         .to_dtype(gradient.dtype())?
                         .expand([&dims[..axis], &[len], &dims[axis + 1..]].concat())
                 };
-                Tensor::concat(&[&zeros(start)?, gradient, &zeros(size - end)?], axis)
+                Tensor::concat([&zeros(start)?, gradient, &zeros(size - end)?], axis)
             });
             Ok((result, derivative))
         })
@@ -138,8 +138,12 @@ impl Tensor {
     }
 
     /// Joins tensors of one type along `axis`.
-    pub fn concat(tensors: &[&Tensor], axis: usize) -> Result<Tensor> {
-        operation("concat", tensors, || {
+    pub fn concat<'a>(
+        tensors: impl IntoIterator<Item = &'a Tensor>,
+        axis: usize,
+    ) -> Result<Tensor> {
+        let tensors = Vec::from_iter(tensors);
+        operation("concat", &tensors, || {
             let plan = Concat::new(tensors.iter().map(|tensor| tensor.desc()), axis).plan()?;
             let views = tensors
                 .iter()

@@ -13,7 +13,7 @@ fn failure(path: &Path, expected: &str, error: io::Error) -> Error {
     } else {
         ErrorKind::Io
     };
-    Error::new(kind, format!("{path:?}"), expected, error)
+    Error::new(kind, format!("{path:?}"), expected, &error).caused_by(error)
 }
 
 pub(super) fn read(path: &Path) -> Result<Vec<u8>> {

@@ -51,8 +51,8 @@ const STEP: &str = "anydnn/step";
 #[must_use]
 pub struct Checkpoint<'a> {
     model: &'a dyn Module,
-    optimizer: Option<&'a mut dyn Optimizer>,
-    rng: Option<&'a Rng>,
+    optimizers: Vec<&'a mut dyn Optimizer>,
+    rngs: Vec<&'a Rng>,
     step: Option<u64>,
 }
 
@@ -72,17 +72,20 @@ impl Loaded {
 impl<'a> Checkpoint<'a> {
     /// The weights and buffers of `model`.
     pub fn new(model: &'a dyn Module) -> Self {
-        Checkpoint { model, optimizer: None, rng: None, step: None }
+        Checkpoint { model, optimizers: Vec::new(), rngs: Vec::new(), step: None }
     }
 
-    /// Adds the state and the learning rate of an optimizer of the model's parameters.
-    pub fn optimizer(self, optimizer: &'a mut dyn Optimizer) -> Self {
-        Checkpoint { optimizer: Some(optimizer), ..self }
+    /// Adds the state and the learning rate of an optimizer of the model's parameters. If there are
+    /// several, add them in the same order to save and to load.
+    pub fn optimizer(mut self, optimizer: &'a mut dyn Optimizer) -> Self {
+        self.optimizers.push(optimizer);
+        self
     }
 
-    /// Adds the place in a random stream.
-    pub fn rng(self, rng: &'a Rng) -> Self {
-        Checkpoint { rng: Some(rng), ..self }
+    /// Adds the place in a random stream. There may be several, as of optimizers.
+    pub fn rng(mut self, rng: &'a Rng) -> Self {
+        self.rngs.push(rng);
+        self
     }
 
     /// Adds a number of yours that says how far training has come.
@@ -98,8 +101,8 @@ impl<'a> Checkpoint<'a> {
             .map_err(|error| error.during("save"))
     }
 
-    /// Reads the file. It must have each tensor of the model, with its dims, and no other. If it fails,
-    /// nothing has changed.
+    /// Reads the file. It must have each tensor of the model, with its dims, and no other but
+    /// what else a checkpoint may hold. If it fails, nothing has changed.
     pub fn load(self, path: impl AsRef<Path>) -> Result<Loaded> {
         let path = path.as_ref();
         file::read(path)
@@ -125,14 +128,15 @@ impl<'a> Checkpoint<'a> {
             );
             names.entry(parameter.id()).or_insert(name.clone());
         }
-        for (owner, kind, buffer) in self.optimizer.iter().flat_map(|optimizer| optimizer.state()) {
+        for entry in self.optimizers.iter().flat_map(|optimizer| optimizer.state()) {
+            let (owner, kind) = (entry.parameter(), entry.name());
             let name = names.get(&owner.id()).ok_or_else(|| {
                 error!(
                     InvalidArgument,
                     "optimizer", "parameters of the model", "another, {owner:?}"
                 )
             })?;
-            all.push((format!("{OPTIMIZER}{name}/{kind}"), buffer));
+            all.push((format!("{OPTIMIZER}{name}/{kind}"), entry.buffer().clone()));
         }
         let mut parameters = BTreeMap::new();
         for (name, parameter) in all {
@@ -171,18 +175,17 @@ impl<'a> Checkpoint<'a> {
                 ),
             });
         }
-        let scalars = [
-            (
-                LEARNING_RATE,
-                Dtype::F64,
-                self.optimizer.as_ref().map(|optimizer| optimizer.learning_rate().to_bits()),
-            ),
-            (RNG, Dtype::I64, self.rng.map(|rng| rng.0.load(Relaxed))),
-            (STEP, Dtype::I64, self.step),
+        let rates = self.optimizers.iter().map(|optimizer| optimizer.learning_rate().to_bits());
+        let lists: [(&str, Dtype, Vec<u64>); 3] = [
+            (LEARNING_RATE, Dtype::F64, rates.collect()),
+            (RNG, Dtype::I64, self.rngs.iter().map(|rng| rng.0.load(Relaxed)).collect()),
+            (STEP, Dtype::I64, self.step.into_iter().collect()),
         ];
-        entries.extend(scalars.into_iter().filter_map(|(name, dtype, bits)| {
-            Some((name.into(), dtype, Vec::new(), bits?.to_le_bytes().into()))
-        }));
+        for (name, dtype, words) in lists.into_iter().filter(|list| !list.2.is_empty()) {
+            let dims = if words.len() == 1 { Vec::new() } else { vec![words.len()] };
+            let bytes = words.into_iter().flat_map(u64::to_le_bytes).collect();
+            entries.push((name.into(), dtype, dims, bytes));
+        }
         let views = entries.iter().map(|(name, dtype, dims, bytes)| {
             Ok((name, TensorView::new(*dtype, dims.clone(), bytes)?))
         });
@@ -242,7 +245,7 @@ impl<'a> Checkpoint<'a> {
             );
         }
         let is_wanted = |name: &str| {
-            !name.starts_with(PREFIX) || name.starts_with(OPTIMIZER) && self.optimizer.is_some()
+            !name.starts_with(PREFIX) || name.starts_with(OPTIMIZER) && !self.optimizers.is_empty()
         };
         if let Some(extra) = file
             .names()
@@ -255,32 +258,29 @@ impl<'a> Checkpoint<'a> {
                 &format_args!("an extra one, {extra:?}"),
             ));
         }
-        let scalar = |name: &str, dtype: Dtype| {
+        let words = |name: &str, dtype: Dtype, count: usize| {
+            if count == 0 {
+                return Ok(Vec::new());
+            }
             let view = find(name)?;
-            let bits = view
-                .data()
-                .try_into()
-                .ok()
-                .filter(|_| view.dtype() == dtype)
-                .map(u64::from_le_bytes);
-            bits.ok_or_else(|| {
-                invalid(
-                    &format_args!("one {dtype} for {name:?}"),
+            let (words, _) = view.data().as_chunks();
+            if view.dtype() != dtype || words.len() != count {
+                return Err(invalid(
+                    &format_args!("{count} of {dtype} for {name:?}"),
                     &format_args!("{} {:?}", view.dtype(), view.shape()),
-                )
-            })
+                ));
+            }
+            Ok(words.iter().map(|&word| u64::from_le_bytes(word)).collect())
         };
-        let rate =
-            self.optimizer.as_ref().map(|_| scalar(LEARNING_RATE, Dtype::F64)).transpose()?;
-        let place = self.rng.map(|_| scalar(RNG, Dtype::I64)).transpose()?;
-        let step = find(STEP).ok().map(|_| scalar(STEP, Dtype::I64)).transpose()?;
+        let rates = words(LEARNING_RATE, Dtype::F64, self.optimizers.len())?;
+        let places = words(RNG, Dtype::I64, self.rngs.len())?;
+        let step = words(STEP, Dtype::I64, find(STEP).is_ok().into())?.pop();
 
         parameters.values().zip(values).for_each(|(parameter, value)| parameter.replace(value));
-        self.optimizer
-            .zip(rate)
-            .into_iter()
-            .for_each(|(optimizer, rate)| optimizer.set_learning_rate(f64::from_bits(rate)));
-        self.rng.zip(place).into_iter().for_each(|(rng, place)| rng.0.store(place, Relaxed));
+        for (optimizer, rate) in self.optimizers.into_iter().zip(rates) {
+            optimizer.set_learning_rate(f64::from_bits(rate));
+        }
+        self.rngs.iter().zip(places).for_each(|(rng, place)| rng.0.store(place, Relaxed));
         Ok(Loaded { step })
     }
 }

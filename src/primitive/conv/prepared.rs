@@ -10,6 +10,9 @@ use crate::primitive::{Extras, Forward, reorder};
 
 /// A forward plan with weights that have had all their packing and transforming done, for inference.
 ///
+/// It is for its plan's one input size. For changing sizes, keep the weights in the layout of
+/// [`ConvPlan::weights_desc`], which does not depend on the size, and plan for each input.
+///
 /// ```
 /// use anydnn::memory::{Buffer, DType, MemoryDesc, View};
 /// use anydnn::primitive::Conv;

@@ -23,11 +23,11 @@ pub enum UnaryOp {
     /// `e^x`.
     Exp,
     /// The natural logarithm.
-    Ln,
+    Log,
     /// The square root.
     Sqrt,
     /// `x` to this power.
-    Power(f32),
+    Pow(f32),
 }
 
 impl From<Activation> for UnaryOp {
@@ -45,9 +45,9 @@ impl Bits for UnaryOp {
             }
             UnaryOp::Abs => ("abs", [None; 2]),
             UnaryOp::Exp => ("exp", [None; 2]),
-            UnaryOp::Ln => ("ln", [None; 2]),
+            UnaryOp::Log => ("log", [None; 2]),
             UnaryOp::Sqrt => ("sqrt", [None; 2]),
-            UnaryOp::Power(exponent) => ("power", exponent.bits().1),
+            UnaryOp::Pow(exponent) => ("pow", exponent.bits().1),
         }
     }
 }
@@ -59,9 +59,9 @@ impl UnaryOp {
             UnaryOp::Affine(scale, shift) => Function::Affine(scale, shift),
             UnaryOp::Abs => Function::Abs,
             UnaryOp::Exp => Function::Exp,
-            UnaryOp::Ln => Function::Ln,
+            UnaryOp::Log => Function::Ln,
             UnaryOp::Sqrt => Function::Sqrt,
-            UnaryOp::Power(exponent) => Function::Power(exponent),
+            UnaryOp::Pow(exponent) => Function::Power(exponent),
         })
     }
 
@@ -72,10 +72,10 @@ impl UnaryOp {
             UnaryOp::Affine(scale, _) => Function::ScaledPower(scale, 0.0),
             UnaryOp::Abs => Function::AbsGradient,
             UnaryOp::Exp => Function::ExpGradient,
-            UnaryOp::Ln => Function::ScaledPower(1.0, -1.0),
+            UnaryOp::Log => Function::ScaledPower(1.0, -1.0),
             UnaryOp::Sqrt => Function::ScaledPower(0.5, -0.5),
-            UnaryOp::Power(0.0) => Function::ScaledPower(0.0, 0.0),
-            UnaryOp::Power(exponent) => Function::ScaledPower(exponent, exponent - 1.0),
+            UnaryOp::Pow(0.0) => Function::ScaledPower(0.0, 0.0),
+            UnaryOp::Pow(exponent) => Function::ScaledPower(exponent, exponent - 1.0),
         })
     }
 }

@@ -2,7 +2,9 @@
 
 use anydnn::autograd::{Backprop, ConvOptions, Rng};
 use anydnn::memory::DType;
-use anydnn::nn::{Activation, AvgPool2d, AvgPool3d, BatchNorm2d, MaxPool1d, MaxPool2d, Module};
+use anydnn::nn::{
+    Activation, AvgPool2d, AvgPool3d, BatchNorm2d, Layer, MaxPool1d, MaxPool2d, Module,
+};
 use anydnn::{ErrorKind, Result, Tensor};
 
 use super::{PYTORCH, assert_close, stored};
@@ -37,7 +39,7 @@ const SECOND_ORDER: &[(&str, Operation)] = &[
             .expand([2, 6, 3, 24])?
             .flatten(2)
     }),
-    ("concat", |x| Tensor::concat(&[&x[0], &x[1], &x[0]], 1)),
+    ("concat", |x| Tensor::concat([&x[0], &x[1], &x[0]], 1)),
     ("matmul", |x| x[0].matmul(&x[1])),
     ("matmul_vectors", |x| x[0].matmul(&x[1])?.matmul(&x[2])),
     ("addmm", |x| x[0].addmm(&x[1], &x[2], 0.5, -2.0)),
@@ -294,7 +296,7 @@ fn mistakes_name_the_operation_and_the_shapes() -> Result<()> {
         (a.reshape([4, 5]), "reshape", both),
         (a.expand([4, 5]), "expand", both),
         (a.layer_norm([4, 5], None, None, 1e-5), "layer_norm", both),
-        (Tensor::concat(&[&a, &b], 0), "concat", both),
+        (Tensor::concat([&a, &b], 0), "concat", both),
         (a.mul(&a.to_dtype(DType::Bf16)?), "mul", ["f32 [2, 3]", "bf16 [2, 3]"]),
         (a.slice(1, 2..9), "slice", ["[2, 3]", "2..9"]),
         (a.sum_over([2], false), "sum", ["[2, 3]", "[2]"]),

@@ -66,6 +66,34 @@ fn a_resumed_run_gives_the_file_of_an_unbroken_one() -> Result<()> {
 }
 
 #[test]
+fn several_optimizers_and_streams_each_get_their_own_back() -> Result<()> {
+    let folder = Folder::new("several");
+    let (path, rngs) = (folder.0.join("model"), [Rng::new(1), Rng::new(2)]);
+    let model = Linear::builder(2, 2).build(&rngs[0])?;
+    let optimizer = |rate, at: usize| AdamW::builder(rate).build([model.parameters()[at].clone()]);
+    let draws = || rngs.each_ref().map(|rng| rng.normal([]).unwrap().item().unwrap());
+    let (mut first, mut second) = (optimizer(0.1, 0)?, optimizer(0.2, 1)?);
+    Checkpoint::new(&model)
+        .optimizer(&mut first)
+        .optimizer(&mut second)
+        .rng(&rngs[0])
+        .rng(&rngs[1])
+        .save(&path)?;
+    let expected = draws();
+
+    let (mut first, mut second) = (optimizer(0.7, 0)?, optimizer(0.7, 1)?);
+    assert!(Checkpoint::new(&model).rng(&rngs[0]).load(&path).is_err());
+    Checkpoint::new(&model)
+        .optimizer(&mut first)
+        .optimizer(&mut second)
+        .rng(&rngs[0])
+        .rng(&rngs[1])
+        .load(&path)?;
+    assert_eq!((first.learning_rate(), second.learning_rate(), draws()), (0.1, 0.2, expected));
+    Ok(())
+}
+
+#[test]
 fn a_saved_model_is_pytorchs_state_dict() -> Result<()> {
     let (folder, model) = (Folder::new("names"), network(true, &Rng::new(0))?);
     Checkpoint::new(&model).load_bytes(NETWORK)?;
@@ -109,7 +137,8 @@ fn format_1_opens() -> Result<()> {
         Some(7)
     );
     assert_eq!(contents(&model), bits(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]));
-    for (owner, kind, buffer) in optimizer.state() {
+    for entry in optimizer.state() {
+        let (owner, kind, buffer) = (entry.parameter(), entry.name(), entry.buffer());
         let factor = [("step", 10.0), ("exp_avg", 100.0), ("exp_avg_sq", 1000.0)]
             .iter()
             .find(|entry| entry.0 == kind)
@@ -168,10 +197,10 @@ fn a_bad_file_is_named_and_changes_nothing() -> Result<()> {
             .to_string()
             .contains("anydnn/optimizer/")
     );
-    assert_eq!(
-        Checkpoint::new(&model).load(folder.0.join("absent")).unwrap_err().kind(),
-        ErrorKind::Io
-    );
+    let absent = Checkpoint::new(&model).load(folder.0.join("absent")).unwrap_err();
+    let cause =
+        std::error::Error::source(&absent).unwrap().downcast_ref::<std::io::Error>().unwrap();
+    assert_eq!((absent.kind(), cause.kind()), (ErrorKind::Io, std::io::ErrorKind::NotFound));
     assert_eq!(Checkpoint::new(&model).save(&folder.0).unwrap_err().kind(), ErrorKind::Io);
     assert!(contents(&model) == before);
     Ok(())

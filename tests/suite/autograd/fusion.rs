@@ -1,7 +1,7 @@
 //! Fused passes give the results of separate ones, and every gradient.
 
 use anydnn::autograd::{Rng, grad, no_grad, profile};
-use anydnn::nn::{Activation, BatchNorm2d, Conv2d, ConvTranspose2d, Module};
+use anydnn::nn::{Activation, BatchNorm2d, Conv2d, ConvTranspose2d, Layer, Module};
 use anydnn::{Result, Tensor};
 
 use super::{assert_close, count};
@@ -65,7 +65,7 @@ fn training_has_every_gradient_of_the_unfused_graph() -> Result<()> {
 #[test]
 fn inference_folds_the_norm_and_notices_every_change() -> Result<()> {
     let rng = Rng::new(0);
-    let layers: [Box<dyn Module>; 3] = [
+    let layers: [Box<dyn Layer>; 3] = [
         Box::new(Conv2d::builder(20, 20, 3).padding(1).bias(false).build(&rng)?),
         Box::new(Conv2d::builder(20, 20, 3).padding(1).groups(20).bias(false).build(&rng)?),
         Box::new(ConvTranspose2d::builder(20, 20, 3).padding(1).groups(2).bias(false).build(&rng)?),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anydnn::autograd::{
     Backprop, ConvOptions, Derivative, Parameter, Rng, grad, no_grad, operation, profile,
 };
-use anydnn::nn::{Conv2d, Module};
+use anydnn::nn::{Conv2d, Layer};
 use anydnn::optim::{Optimizer, Sgd};
 use anydnn::{ErrorKind, Result, Tensor};
 
@@ -213,4 +213,13 @@ fn tasks_in_a_pool_keep_their_own_mode_and_share_a_model() {
     crate::common::on_threads(8, || (0..200).into_par_iter().with_max_len(1).try_for_each(task))
         .unwrap();
     assert_eq!(layer.bias().unwrap().grad().unwrap().to_values().unwrap(), [100.0 * 800.0; 16]);
+}
+
+#[test]
+fn a_number_goes_on_either_side_of_an_operator() -> Result<()> {
+    let x = Tensor::full([], 4.0)?;
+    let results = [&x + 2.0, 2.0 + &x, &x - 1.0, 1.0 - &x, &x * 3.0, 3.0 * &x, &x / 2.0, 2.0 / &x];
+    let values = results.map(|result: Result<Tensor>| result.unwrap().item().unwrap());
+    assert_eq!(values, [6.0, 6.0, 3.0, -3.0, 12.0, 12.0, 2.0, 0.5]);
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use anydnn::autograd::{Rng, no_grad, profile};
 use anydnn::memory::DType;
 use anydnn::nn::{
-    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Dropout, Flatten, Linear, Module,
+    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Dropout, Flatten, Layer, Linear, Module,
     Sequential,
 };
 use anydnn::optim::{AdamW, Optimizer, Sgd};
@@ -12,7 +12,7 @@ use anydnn::{Result, Tensor};
 use super::{NETWORK, PYTORCH, assert_close, count, network, stored};
 use crate::threads::assert_same_bits;
 
-pub fn step(model: &dyn Module, optimizer: &mut dyn Optimizer, images: &Tensor) -> Result<f32> {
+pub fn step(model: &dyn Layer, optimizer: &mut dyn Optimizer, images: &Tensor) -> Result<f32> {
     optimizer.zero_grad();
     let loss = model.forward(images)?.cross_entropy(&Vec::from_iter(0..images.dims()[0]))?;
     loss.backward()?;

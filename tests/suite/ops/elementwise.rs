@@ -9,9 +9,9 @@ use crate::common::{Guarded, cases, desc, indices, isas, values};
 use crate::strategies::{ACTIVATIONS, dtype};
 
 fn unary_ops() -> Vec<UnaryOp> {
-    let powers = [0.0, 1.0, 2.0, 3.0, -1.0, 0.5, -1.5, 0.3, 21.0].map(UnaryOp::Power);
+    let powers = [0.0, 1.0, 2.0, 3.0, -1.0, 0.5, -1.5, 0.3, 21.0].map(UnaryOp::Pow);
     let others =
-        [UnaryOp::Affine(-2.0, 0.5), UnaryOp::Abs, UnaryOp::Exp, UnaryOp::Ln, UnaryOp::Sqrt];
+        [UnaryOp::Affine(-2.0, 0.5), UnaryOp::Abs, UnaryOp::Exp, UnaryOp::Log, UnaryOp::Sqrt];
     ACTIVATIONS.map(UnaryOp::Activation).into_iter().chain(others).chain(powers).collect()
 }
 
@@ -21,9 +21,9 @@ fn unary(op: UnaryOp, x: f64) -> f64 {
         UnaryOp::Affine(scale, shift) => x * f64::from(scale) + f64::from(shift),
         UnaryOp::Abs => x.abs(),
         UnaryOp::Exp => x.exp(),
-        UnaryOp::Ln => x.ln(),
+        UnaryOp::Log => x.ln(),
         UnaryOp::Sqrt => x.sqrt(),
-        UnaryOp::Power(exponent) => x.powf(exponent.into()),
+        UnaryOp::Pow(exponent) => x.powf(exponent.into()),
         _ => unreachable!(),
     }
 }
@@ -96,7 +96,7 @@ proptest! {
                 (Guarded::random(plan.dst_desc(), 2), Guarded::poisoned(plan.diff_src_desc()));
             run!(plan(input.view(), diff_dst.view(), diff_src.view_mut()));
             let slope = |x: f64| (unary(op, x + 1e-6) - unary(op, x - 1e-6)) / 2e-6;
-            let slope = |x: f64| if op == UnaryOp::Ln { 1.0 / x } else { slope(x) };
+            let slope = |x: f64| if op == UnaryOp::Log { 1.0 / x } else { slope(x) };
             diff_src.assert_near(
                 &x.iter()
                     .zip(dy)
@@ -213,7 +213,7 @@ fn extreme_inputs() {
         f32::NAN,
     ];
     for (isa, op) in isas().into_iter().flat_map(|isa| {
-        [UnaryOp::Ln, UnaryOp::Exp, UnaryOp::Sqrt, UnaryOp::Abs].map(|op| (isa, op))
+        [UnaryOp::Log, UnaryOp::Exp, UnaryOp::Sqrt, UnaryOp::Abs].map(|op| (isa, op))
     }) {
         let (src, mut dst) =
             (Guarded::new(&desc(&[13], "a"), &x), Guarded::poisoned(&desc(&[13], "a")));

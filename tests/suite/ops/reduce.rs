@@ -133,8 +133,8 @@ fn nan_and_empty_and_long_inputs() {
                 (0..300).map(|at| if at == place { f32::NAN } else { at as f32 }).collect();
             assert!(reduce(op, DType::F32, &x).unwrap().is_nan(), "{op:?} {place}");
         }
-        assert_eq!(reduce(ReduceOp::Sum, DType::Bf16, &[1.0; 4096]), Ok(4096.0));
-        assert_eq!(reduce(ReduceOp::Sum, DType::F32, &[]), Ok(0.0));
+        assert_eq!(reduce(ReduceOp::Sum, DType::Bf16, &[1.0; 4096]).unwrap(), 4096.0);
+        assert_eq!(reduce(ReduceOp::Sum, DType::F32, &[]).unwrap(), 0.0);
         assert!(
             reduce(ReduceOp::Mean, DType::F32, &[]).unwrap().is_nan()
                 && reduce(ReduceOp::Max, DType::F32, &[]).is_err()

@@ -27,6 +27,8 @@ pub(in crate::conv) struct Dense {
     pub(super) phases: [Vec<Phase>; 3],
     /// The rows of the weights in a stage of the sum.
     pub(super) depth: usize,
+    /// The most taps that a pixel uses.
+    used: usize,
     /// The most columns in a task: their weights for one stage stay in the second-level cache.
     width: usize,
 }
@@ -38,7 +40,7 @@ impl Dense {
         // A pixel uses only the taps of its phase, so a stage may span those of the others too.
         let used: usize = phases
             .iter()
-            .map(|phases| phases.iter().map(|phase| phase.taps).max().unwrap_or(1).max(1))
+            .map(|phases| phases.iter().map(Phase::most_taps_inside).max().unwrap_or(1).max(1))
             .product();
         let limit = if matrix.is_narrow() { 16 * DEPTH } else { DEPTH };
         let depth = match used * matrix.reads <= limit {
@@ -53,7 +55,7 @@ impl Dense {
         let widest = (problem.cpu.l2_bytes() / 2 / bytes).clamp(4 * LINE, 1024);
         let width =
             even_block(matrix.columns, widest, 4 * LINE).min(matrix.columns.next_multiple_of(LINE));
-        Ok(Box::new(Dense { problem: *problem, matrix, phases, depth, width }))
+        Ok(Box::new(Dense { problem: *problem, matrix, phases, depth, used, width }))
     }
 
     /// Whether the arithmetic is in f32 although the operands are not.
@@ -97,7 +99,7 @@ impl Dense {
             0
         };
         let waiting = if self.depth < self.matrix.rows { WAITING } else { STRIP * self.width };
-        [self.depth / self.matrix.reads + 2, gathered, waiting]
+        [self.used.min(self.depth / self.matrix.reads + 2), gathered, waiting]
     }
 
     fn buffers<'a>(&self, scratch: &mut Scratch<'a>) -> Buffers<'a> {

@@ -123,15 +123,27 @@ impl<'a> Task<'a> {
         let (matrix, [_, kernel_height, kernel_width]) =
             (self.kernel.matrix, self.kernel.problem.geometry.kernel());
         let distance = |span: &Span<'_>, tap: usize| (tap - span.taps.start) * span.phase.per_tap;
-        for (kd, kh) in d.taps.clone().flat_map(|kd| h.taps.clone().map(move |kh| (kd, kh))) {
-            for kw in w.taps.clone() {
-                let tap = (d.phase.weight(kd) * kernel_height + h.phase.weight(kh)) * kernel_width
-                    + w.phase.weight(kw);
+        // Looking at every tap in every stage would take time that is quadratic in the taps.
+        let is_whole = rows.len() == matrix.rows;
+        let among_rows = |span: &Span<'_>, first_row: usize, rows_per_tap: usize| {
+            if is_whole {
+                return span.taps.clone();
+            }
+            let [start, end] = [rows.start, rows.end].map(|row| row.saturating_sub(first_row));
+            let taps = span.phase.taps_among(start / rows_per_tap..end.div_ceil(rows_per_tap));
+            taps.start.max(span.taps.start)..taps.end.min(span.taps.end)
+        };
+        let per_line = kernel_width * matrix.reads;
+        let lines = among_rows(d, 0, kernel_height * per_line).flat_map(|kd| {
+            let plane = d.phase.weight(kd) * kernel_height;
+            among_rows(h, plane * per_line, per_line)
+                .map(move |kh| (kd, kh, plane + h.phase.weight(kh)))
+        });
+        for (kd, kh, line) in lines {
+            for kw in among_rows(w, line * per_line, matrix.reads) {
+                let tap = line * kernel_width + w.phase.weight(kw);
                 let own =
                     rows.start.max(tap * matrix.reads)..rows.end.min((tap + 1) * matrix.reads);
-                if own.is_empty() {
-                    continue;
-                }
                 let pixel = read.pixel(0, [distance(d, kd), distance(h, kh), distance(w, kw)]);
                 let (a, b) = (
                     pixel * read.channels + own.start - tap * matrix.reads,
