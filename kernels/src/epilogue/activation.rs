@@ -57,11 +57,31 @@ macro_rules! specialized {
 }
 pub(crate) use specialized;
 
+/// [`Activation::Clip`] alone. Kernels that need no other function use it, because inlining all of
+/// them only to drop the others takes the compiler long.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds(pub f32, pub f32);
+
+impl Bounds {
+    #[inline(always)]
+    pub fn apply<S: Simd>(self, simd: S, x: S::V) -> S::V {
+        x.at_least(simd.splat(self.0)).at_most(simd.splat(self.1))
+    }
+
+    #[inline(always)]
+    pub fn gradient<S: Simd>(self, simd: S, x: S::V, dy: S::V) -> S::V {
+        let (Bounds(low, high), zero) = (self, simd.zero());
+        let below_high =
+            if high < f32::INFINITY { x.if_less(simd.splat(high), dy, zero) } else { dy };
+        x.if_equal(x, simd.splat(low).if_less(x, below_high, zero), dy)
+    }
+}
+
 impl Activation {
     #[inline(always)]
     pub(crate) fn apply<S: Simd>(self, simd: S, x: S::V) -> S::V {
         match self {
-            Activation::Clip(low, high) => x.at_least(simd.splat(low)).at_most(simd.splat(high)),
+            Activation::Clip(low, high) => Bounds(low, high).apply(simd, x),
             Activation::LeakyRelu(slope) => x.if_less(simd.zero(), x * simd.splat(slope), x),
             Activation::GeluErf => x * math::normal_cdf(simd, x).0,
             Activation::GeluTanh => {
@@ -84,11 +104,7 @@ impl Activation {
     pub(crate) fn gradient<S: Simd>(self, simd: S, x: S::V, dy: S::V) -> S::V {
         let (zero, one) = (simd.zero(), simd.splat(1.0));
         match self {
-            Activation::Clip(low, high) => {
-                let below_high =
-                    if high < f32::INFINITY { x.if_less(simd.splat(high), dy, zero) } else { dy };
-                x.if_equal(x, simd.splat(low).if_less(x, below_high, zero), dy)
-            }
+            Activation::Clip(low, high) => Bounds(low, high).gradient(simd, x, dy),
             Activation::LeakyRelu(slope) => zero.if_less(x, dy, dy * simd.splat(slope)),
             Activation::GeluErf => {
                 let (cdf, bell) = math::normal_cdf(simd, x);

@@ -12,6 +12,7 @@ use crate::data::{Shared, typed};
 use crate::simd::{Backend, Element, Simd, Vector, dispatch};
 use crate::{Cpu, Kind, LINE, Slice, SliceMut};
 pub use activation::Activation;
+pub(crate) use activation::Bounds;
 pub(crate) use activation::specialized;
 
 /// Where an operand keeps the value for each element of the output.
@@ -140,7 +141,7 @@ impl Clip {
     pub fn apply<S: Simd>(self, simd: S, values: &mut [S::V]) {
         if let Some((low, high)) = self.0 {
             for i in 0..values.len() {
-                values[i] = Activation::Clip(low, high).apply(simd, values[i]);
+                values[i] = Bounds(low, high).apply(simd, values[i]);
             }
         }
     }

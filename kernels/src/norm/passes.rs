@@ -1,6 +1,6 @@
 //! The passes that batch and group normalization make over rows of channels.
 
-use crate::epilogue::Activation;
+use crate::epilogue::{Activation, Bounds};
 use crate::parallel::blocks;
 use crate::simd::{Backend, Element, Simd, Vector, prefetch};
 use crate::{Kind, LINE};
@@ -29,8 +29,8 @@ pub(super) struct Coefficients<'a> {
 macro_rules! for_each_line {
     ($self:ident, $len:expr, |$activation:ident, $channel:ident, $lanes:ident, $rows:ident| $body:block) => {
         match $self.activation {
-            None => for_each_line!(@ $self, $len, None::<Activation>, $activation, $channel, $lanes, $rows, $body),
-            Some(Activation::Clip(low, high)) => for_each_line!(@ $self, $len, Some(Activation::Clip(low, high)), $activation, $channel, $lanes, $rows, $body),
+            None => for_each_line!(@ $self, $len, None::<Bounds>, $activation, $channel, $lanes, $rows, $body),
+            Some(Activation::Clip(low, high)) => for_each_line!(@ $self, $len, Some(Bounds(low, high)), $activation, $channel, $lanes, $rows, $body),
             other => for_each_line!(@ $self, $len, other, $activation, $channel, $lanes, $rows, $body),
         }
     };

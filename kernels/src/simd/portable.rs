@@ -1,4 +1,7 @@
 //! Arrays for vectors, which the compiler maps to whatever the target has.
+//!
+//! Lanes are written out, and inlining is only hinted, so that each operation is simplified once,
+//! and not again in every kernel. That saves a tenth of the crate's build time.
 
 use super::{Backend, Element, LINE, Simd, Tiles, Transpose, Vector};
 
@@ -14,13 +17,15 @@ pub(crate) struct Lanes<const N: usize>([f32; N]);
 
 /// A vector whose lane `$lane` is `$value`.
 macro_rules! lanes {
-    ($lane:ident => $value:expr) => {{
+    ($lane:ident => $value:expr) => {
+        lanes!(@ $lane, $value, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    (@ $lane:ident, $value:expr, $($index:literal)*) => {{
         let mut lanes = [0.0; N];
-        let mut $lane = 0;
-        while $lane < N {
+        $(if const { $index < N } {
+            let $lane: usize = const { $index % N };
             lanes[$lane] = $value;
-            $lane += 1;
-        }
+        })*
         Lanes(lanes)
     }};
 }
@@ -30,7 +35,7 @@ macro_rules! arithmetic {
         impl<const N: usize> std::ops::$trait for Lanes<N> {
             type Output = Self;
 
-            #[inline(always)]
+            #[inline]
             fn $method(self, other: Self) -> Self {
                 lanes!(i => self.0[i].$method(other.0[i]))
             }
@@ -40,7 +45,7 @@ macro_rules! arithmetic {
 arithmetic!(Add add, Sub sub, Mul mul, Div div);
 
 impl<const N: usize> Vector for Lanes<N> {
-    #[inline(always)]
+    #[inline]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         // Without the instruction, `f32::mul_add` is a slow library call.
         if cfg!(any(target_feature = "fma", target_arch = "aarch64")) {
@@ -50,43 +55,43 @@ impl<const N: usize> Vector for Lanes<N> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn at_least(self, floor: Self) -> Self {
         self.if_less(floor, floor, self)
     }
 
-    #[inline(always)]
+    #[inline]
     fn at_most(self, ceiling: Self) -> Self {
         ceiling.if_less(self, ceiling, self)
     }
 
-    #[inline(always)]
+    #[inline]
     fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
         lanes!(i => if self.0[i] < other.0[i] { then.0[i] } else { otherwise.0[i] })
     }
 
-    #[inline(always)]
+    #[inline]
     fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
         lanes!(i => if self.0[i] == other.0[i] { then.0[i] } else { otherwise.0[i] })
     }
 
-    #[inline(always)]
+    #[inline]
     fn sqrt(self) -> Self {
         lanes!(i => self.0[i].sqrt())
     }
 
-    #[inline(always)]
+    #[inline]
     fn split_exponent(self) -> (Self, Self) {
         let mantissa = lanes!(i => f32::from_bits(self.0[i].to_bits() & 0x007f_ffff | 0x3f80_0000));
         (mantissa, lanes!(i => ((self.0[i].to_bits() >> 23) as i32 - 127) as f32))
     }
 
-    #[inline(always)]
+    #[inline]
     fn low_bits_to_exponent(self) -> Self {
         lanes!(i => f32::from_bits(self.0[i].to_bits() << 23))
     }
 
-    #[inline(always)]
+    #[inline]
     fn sum(self) -> f32 {
         self.0.iter().sum()
     }
@@ -114,55 +119,55 @@ impl<const N: usize> Simd for Portable<N> {
         body()
     }
 
-    #[inline(always)]
+    #[inline]
     fn splat(self, value: f32) -> Lanes<N> {
         Lanes([value; N])
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load_f32(self, from: *const f32) -> Lanes<N> {
         // SAFETY: the caller grants `N` elements.
         Lanes(unsafe { from.cast::<[f32; N]>().read_unaligned() })
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load_bf16(self, from: *const u16) -> Lanes<N> {
         // SAFETY: the caller grants `N` elements.
         let bits = unsafe { from.cast::<[u16; N]>().read() };
         lanes!(i => bits[i].to_f32())
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load_f32_partial(self, from: *const f32, count: usize) -> Lanes<N> {
         // SAFETY: the caller grants `count` elements.
         Self::load_tail(unsafe { std::slice::from_raw_parts(from, count) })
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load_bf16_partial(self, from: *const u16, count: usize) -> Lanes<N> {
         // SAFETY: the caller grants `count` elements.
         Self::load_tail(unsafe { std::slice::from_raw_parts(from, count) })
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store_f32(self, to: *mut f32, value: Lanes<N>) {
         // SAFETY: the caller grants `N` elements.
         unsafe { to.cast::<[f32; N]>().write(value.0) }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store_bf16(self, to: *mut u16, value: Lanes<N>) {
         // SAFETY: the caller grants `N` elements.
         unsafe { to.cast::<[u16; N]>().write(value.0.map(u16::from_f32)) }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store_f32_partial(self, to: *mut f32, count: usize, value: Lanes<N>) {
         // SAFETY: the caller grants `count` elements.
         Self::store_tail(unsafe { std::slice::from_raw_parts_mut(to, count) }, value);
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store_bf16_partial(self, to: *mut u16, count: usize, value: Lanes<N>) {
         // SAFETY: the caller grants `count` elements.
         Self::store_tail(unsafe { std::slice::from_raw_parts_mut(to, count) }, value);
@@ -173,24 +178,24 @@ impl<const N: usize> Backend for Portable<N> {
     type Line = Portable<LINE>;
     const TILES: Tiles = if N == LINE { Tiles::WIDE } else { Tiles::NARROW };
 
-    #[inline(always)]
+    #[inline]
     fn new(_: crate::Cpu) -> Self {
         Portable
     }
 
-    #[inline(always)]
+    #[inline]
     fn line(self) -> Self::Line {
         Portable
     }
 
-    #[inline(always)]
+    #[inline]
     fn permute(self, value: Lanes<N>, lanes: &[u32]) -> Lanes<N> {
         lanes!(i => value.0[lanes[i] as usize % N])
     }
 }
 
 impl<const N: usize> Transpose for Portable<N> {
-    #[inline(always)]
+    #[inline]
     fn transpose(self, rows: &mut [Lanes<N>; LINE]) {
         let before = *rows;
         for (column, row) in rows.iter_mut().enumerate().take(N) {
