@@ -188,6 +188,8 @@ fn large_dense_layers_are_cut_into_stages_blocks_and_splits() {
         Conv::new([3, 10, 40, 40], [20, 10, 1, 1]),
         Conv::new([1, 6, 1100], [5, 6, 1000]).padding([200]),
         Conv::new([1, 40, 600], [2, 40, 500]),
+        Conv::new([1, 9, 7, 8, 9], [17, 9, 7, 7, 8]).padding([1, 0, 1]),
+        Conv::transposed([1, 40, 6, 7], [9, 40, 11, 13]).stride([2, 1]).dilation([1, 2]),
         winograd(Conv::new([1, 530, 5, 4], [70, 530, 3, 3])),
         winograd(Conv::new([2, 8 * 10, 9, 7], [8 * 16, 10, 3, 3]).groups(8)),
         winograd(Conv::transposed([2, 6 * 16, 5, 9], [6 * 32, 16, 3, 3]).groups(6)),

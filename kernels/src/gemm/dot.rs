@@ -94,7 +94,7 @@ impl<'a> DotProduct<'a> {
                 let mut sums = [[simd.zero(); COLUMNS]; ROWS];
                 // SAFETY: the caller grants both operands over every segment, and the target.
                 unsafe {
-                    for segment in self.segments.list {
+                    for &segment in self.segments.list {
                         macro_rules! step {
                             ($at:expr, $load:ident $(, $lanes:expr)?) => {{
                                 let mut factors = [simd.zero(); COLUMNS];

@@ -165,9 +165,10 @@ impl<const ROWS: usize> TileTarget<'_, ROWS> {
         first_column: usize,
     ) {
         let Target { scale, addend, clip, .. } = *self.target;
+        let places: [usize; COLUMNS] = std::array::from_fn(|j| self.place(first_column + j));
         for i in 0..ROWS {
             for j in 0..COLUMNS {
-                let (at, mut value) = (self.place(first_column + j), sums[i][j] * scale);
+                let (at, mut value) = (places[j], sums[i][j] * scale);
                 // SAFETY: the caller's promise.
                 unsafe {
                     if let Some((_, factor)) = addend {

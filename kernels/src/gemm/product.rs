@@ -3,8 +3,8 @@
 use super::output::Target;
 use super::rows::{RowPointers, RowTable, STRIP};
 use super::tile::{
-    ANY_STEPS, Ahead, LONE_ROW_VECTORS, PACKED_B, Pairs, TileFn, TileRow, UNIT_STEPS,
-    UNIT_STEPS_FETCHING, select,
+    ADJACENT_ROWS, ANY_STEPS, Ahead, LINE_STEPS, LONE_ROW_VECTORS, Pairs, TileFn, TileRow,
+    UNIT_STEPS, UNIT_STEPS_FETCHING, select,
 };
 use crate::data::typed;
 use crate::simd::{Backend, Element, Simd, Tiles, dispatch};
@@ -200,7 +200,8 @@ pub(crate) struct Product<'a> {
 }
 
 impl<'a> Product<'a> {
-    /// `rhs` must hold `columns` rounded up to whole panels.
+    /// `rhs` must hold `columns` rounded up to whole panels. Unless the left operand's step is 1,
+    /// or a line with nothing to fetch, its rows must be adjacent.
     #[inline]
     pub fn new(
         cpu: Cpu,
@@ -247,7 +248,8 @@ impl<'a> Product<'a> {
             (_, _, Fetch::Weights(_)) => ANY_STEPS,
             (1, LINE, Fetch::Nothing) => UNIT_STEPS,
             (1, LINE, _) => UNIT_STEPS_FETCHING,
-            (_, LINE, _) => PACKED_B,
+            (LINE, LINE, Fetch::Nothing) => LINE_STEPS,
+            (_, LINE, _) => ADJACENT_ROWS,
             _ => ANY_STEPS,
         };
         let (tiles, pair) = (tiles.max(1), usize::from(rhs.pairs));
@@ -345,6 +347,8 @@ impl<'a> Product<'a> {
     pub unsafe fn multiply(&self, lhs: Lhs<'_>, ahead: *const u8, target: &Target<'_>) {
         let (Segments { list, a_step, b_step, .. }, count) = (self.segments, lhs.table.len());
         assert!(lhs.data.kind() == if self.rhs.pairs { Kind::Bf16 } else { Kind::F32 });
+        let is_adjacent = lhs.pitch == 1 && std::ptr::eq(lhs.table, RowTable::counting(count));
+        assert!(self.steps != ADJACENT_ROWS || is_adjacent);
         let a = lhs.checked(&self.segments);
         let (b, (per_tile, per_step)) = (self.rhs.data.address(0), self.pace);
         let mut ahead = match self.fetch {

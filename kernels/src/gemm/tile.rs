@@ -45,10 +45,12 @@ pub(super) type TileFn = unsafe fn(Cpu, &TileRow<'_>);
 pub(super) const UNIT_STEPS: u8 = 0;
 /// The same, with prefetching.
 pub(super) const UNIT_STEPS_FETCHING: u8 = 1;
-/// `b` is packed, with prefetching.
-pub(super) const PACKED_B: u8 = 2;
+/// The rows of `a` are adjacent, so one pointer serves them all. `b` is packed, with prefetching.
+pub(super) const ADJACENT_ROWS: u8 = 2;
+/// Both operands are packed.
+pub(super) const LINE_STEPS: u8 = 3;
 /// Anything goes, and what is prefetched has the shape of `b`.
-pub(super) const ANY_STEPS: u8 = 3;
+pub(super) const ANY_STEPS: u8 = 4;
 
 /// The width of the tile for a lone row. It keeps enough sums in flight, and reads enough panels
 /// side by side to fill the memory bus.
@@ -126,15 +128,28 @@ pub(super) fn select<S: Backend, O: Operands>(
     macro_rules! tiles {
         ($($vectors:literal: $($rows:literal)*;)*) => {
             match (vectors, rows) {
-                $($(($vectors, $rows) if const { $rows <= S::TILES.gemm_rows[$vectors - 1] } => match steps {
-                    UNIT_STEPS if const { $rows >= 4 } => run::<S, O, UNIT_STEPS, $rows, $vectors>,
-                    UNIT_STEPS_FETCHING if const { $rows == S::TILES.gemm_rows[$vectors - 1] } => run::<S, O, UNIT_STEPS_FETCHING, $rows, $vectors>,
-                    UNIT_STEPS_FETCHING if const { $rows >= 4 } => run::<S, O, UNIT_STEPS, $rows, $vectors>,
-                    PACKED_B if const { $rows >= 4 && size_of::<O::B>() == 4 } => run::<S, O, PACKED_B, $rows, $vectors>,
-                    _ => run::<S, O, ANY_STEPS, $rows, $vectors>,
-                },)*)*
+                $($(($vectors, $rows) if const { $rows <= S::TILES.gemm_rows[$vectors - 1] } => {
+                    tiles!(@ $rows, $vectors)
+                })*)*
                 (LONE_ROW_VECTORS, 1) => run::<S, O, ANY_STEPS, 1, LONE_ROW_VECTORS>,
                 _ => unreachable!("no tile has this size"),
+            }
+        };
+        (@ $rows:literal, $vectors:literal) => {
+            match steps {
+                UNIT_STEPS_FETCHING if const { $rows == S::TILES.gemm_rows[$vectors - 1] } => {
+                    run::<S, O, UNIT_STEPS_FETCHING, $rows, $vectors>
+                }
+                UNIT_STEPS | UNIT_STEPS_FETCHING if const { $rows >= 4 } => {
+                    run::<S, O, UNIT_STEPS, $rows, $vectors>
+                }
+                ADJACENT_ROWS if const { $rows >= 4 && size_of::<O::B>() == 4 } => {
+                    run::<S, O, ADJACENT_ROWS, $rows, $vectors>
+                }
+                LINE_STEPS if const { $rows >= 4 && size_of::<O::B>() == 4 } => {
+                    run::<S, O, LINE_STEPS, $rows, $vectors>
+                }
+                _ => run::<S, O, ANY_STEPS, $rows, $vectors>,
             }
         };
     }
@@ -150,8 +165,11 @@ unsafe fn run<S: Backend, O: Operands, const STEPS: u8, const ROWS: usize, const
     simd.enter(
         #[inline(always)]
         move || {
-            let a_step =
-                if STEPS <= UNIT_STEPS_FETCHING { O::DEPTH } else { row.a_step * O::DEPTH };
+            let a_step = match STEPS {
+                UNIT_STEPS | UNIT_STEPS_FETCHING => 1,
+                LINE_STEPS => LINE,
+                _ => row.a_step,
+            } * O::DEPTH;
             let b_step = if STEPS == ANY_STEPS { row.b_step } else { LINE } * O::DEPTH;
             let place = |column: usize| column / LINE * row.panel_stride + column % LINE * O::DEPTH;
             let ([mut column, end], mut tile) = (row.columns, 0);
@@ -180,7 +198,11 @@ unsafe fn run<S: Backend, O: Operands, const STEPS: u8, const ROWS: usize, const
                                     factors[v] = O::load(simd, b.add(place(v * S::LANES)));
                                 }
                                 for i in 0..ROWS {
-                                    let a = O::broadcast(simd, starts[i].cast::<O::A>().add(at));
+                                    let a = match const { STEPS == ADJACENT_ROWS } {
+                                        true => starts[0].cast::<O::A>().add(at).add(i),
+                                        false => starts[i].cast::<O::A>().add(at),
+                                    };
+                                    let a = O::broadcast(simd, a);
                                     for v in 0..VECTORS {
                                         sums[i][v] =
                                             O::multiply_add(simd, a, factors[v], sums[i][v]);
@@ -188,7 +210,7 @@ unsafe fn run<S: Backend, O: Operands, const STEPS: u8, const ROWS: usize, const
                                     keep_order();
                                 }
                             }
-                            if STEPS == ANY_STEPS {
+                            if const { STEPS == ANY_STEPS } {
                                 (0..VECTORS * S::LANES)
                                     .step_by(LINE)
                                     .for_each(|j| prefetch(ahead.wrapping_add(place(j))));
@@ -197,8 +219,8 @@ unsafe fn run<S: Backend, O: Operands, const STEPS: u8, const ROWS: usize, const
                             (at, b) = (at.wrapping_add(a_step), b.wrapping_add(b_step));
                         }};
                     }
-                    while STEPS != ANY_STEPS && left >= 4 {
-                        if STEPS == UNIT_STEPS_FETCHING || STEPS == PACKED_B {
+                    while const { STEPS != ANY_STEPS } && left >= 4 {
+                        if STEPS == UNIT_STEPS_FETCHING || STEPS == ADJACENT_ROWS {
                             prefetch(ahead);
                             prefetch(ahead.wrapping_byte_add(64));
                             ahead = ahead.wrapping_byte_add(4 * ahead_step);

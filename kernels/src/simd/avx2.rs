@@ -15,6 +15,11 @@ pub(crate) struct F32x8(__m256);
 arithmetic!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps,
     Div div _mm256_div_ps);
 
+/// Gathers the bottom halves of four f32 values, and then their top halves.
+// SAFETY: any bytes make a vector.
+const BY_HALF: __m256i =
+    unsafe { std::mem::transmute([[0u8, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15]; 2]) };
+
 impl Avx2 {
     /// Eight bf16 values, repeated in both halves of `bits`, as f32.
     #[inline(always)]
@@ -38,10 +43,8 @@ impl Avx2 {
             if _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(low, high)) != 0 {
                 (low, high) = (self.truncate_nans(low), self.truncate_nans(high));
             }
-            let by_half = _mm256_setr_epi8(
-                0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15, //
-                0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15,
-            );
+            // If the optimizer knew this order, it would make seven shuffles of the next four.
+            let by_half = std::ptr::read_volatile(&BY_HALF);
             let low = _mm256_shuffle_epi8(_mm256_castps_si256(low), by_half);
             let high = _mm256_shuffle_epi8(_mm256_castps_si256(high), by_half);
             let (bottom, top) =

@@ -166,19 +166,22 @@ pub(crate) trait Backend: Simd {
 pub(crate) struct Tiles {
     /// The lanes of a vector.
     pub lanes: usize,
-    /// The pixels that a tile of a sliding depthwise kernel can have, each a line wide.
-    pub sliding_pixels: [usize; 4],
     /// The most columns that the window of a sliding depthwise kernel can have.
     pub sliding_taps: usize,
+    /// Whether a sliding kernel takes all of a pixel's channels before the next pixel's, and
+    /// prefetches both sides. That gains up to 70% on Zen 3; a few lines at a time, 50% on Zen 5.
+    pub slides_whole_pixels: bool,
     /// The most line-wide sums that the packed depthwise kernel keeps.
     pub line_sums: usize,
     /// The width, in vectors, of the main GEMM tile.
     pub gemm_vectors: usize,
     /// The most rows of a GEMM tile that is 1, 2, 3 or 4 vectors wide; 0 if there is no such tile.
     pub gemm_rows: [usize; 4],
-    /// For one row times unpacked weights, and for a few: how many rows of the weights are read side by
-    /// side, and how many bytes ahead they are fetched.
+    /// How many rows of unpacked weights are read side by side, and how many bytes ahead they are
+    /// fetched: for a product that memory bounds, and for one with a few more rows.
     pub streams: [(usize, usize); 2],
+    /// The most rows of an f32 product that memory bounds.
+    pub memory_bound_rows: usize,
     /// The rows and columns of the dot-product tile.
     pub dot_tile: (usize, usize),
     /// Whether [`Backend::dot_pairs`] exists.
@@ -189,12 +192,13 @@ impl Tiles {
     /// For 16 registers of 8 lanes.
     const NARROW: Tiles = Tiles {
         lanes: 8,
-        sliding_pixels: [1, 2, 3, 4],
-        sliding_taps: 3,
+        sliding_taps: 7,
+        slides_whole_pixels: true,
         line_sums: 7,
         gemm_vectors: 2,
         gemm_rows: [6, 6, 4, 0],
-        streams: [(8, 512), (16, 192)],
+        streams: [(8, 0), (16, 192)],
+        memory_bound_rows: 4,
         dot_tile: (4, 3),
         bf16_pairs: false,
     };
@@ -202,12 +206,13 @@ impl Tiles {
     /// For 32 registers of 16 lanes.
     const WIDE: Tiles = Tiles {
         lanes: 16,
-        sliding_pixels: [1, 2, 4, 7],
         sliding_taps: 7,
+        slides_whole_pixels: false,
         line_sums: 14,
         gemm_vectors: 4,
         gemm_rows: [12, 6, 6, 6],
         streams: [(32, 512), (16, 1024)],
+        memory_bound_rows: 1,
         dot_tile: (6, 4),
         bf16_pairs: false,
     };

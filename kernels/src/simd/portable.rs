@@ -176,7 +176,9 @@ impl<const N: usize> Simd for Portable<N> {
 
 impl<const N: usize> Backend for Portable<N> {
     type Line = Portable<LINE>;
-    const TILES: Tiles = if N == LINE { Tiles::WIDE } else { Tiles::NARROW };
+    // Wider windows go to the packed kernel, which spares the compiler eighty tiles.
+    const TILES: Tiles =
+        if N == LINE { Tiles::WIDE } else { Tiles { sliding_taps: 3, ..Tiles::NARROW } };
 
     #[inline]
     fn new(_: crate::Cpu) -> Self {

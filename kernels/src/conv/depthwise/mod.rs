@@ -1,7 +1,7 @@
 //! Convolutions whose vectors run across groups: depthwise, and groups of a few channels.
 //!
-//! Windows of up to three columns are bound by memory, and the *sliding* kernels read them in
-//! place. Everything else is bound by arithmetic, and the *packed* kernels first copy a line of
+//! The *sliding* kernels keep a row of a small window in registers, and read the input in place.
+//! Everything else is bound by arithmetic, and the *packed* kernels first copy a line of
 //! channels into a dense, zero-padded f32 patch that stays in the first-level cache.
 
 mod correlate;

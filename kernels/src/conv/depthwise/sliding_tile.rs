@@ -7,6 +7,9 @@ use crate::epilogue::Clip;
 use crate::simd::{Backend, Element, Simd, Vector, dispatch, keep_order, prefetch, unrolled};
 use crate::{Cpu, Kind, LINE};
 
+/// The pixels that a tile can have, from the most. Seven divides the sizes of most networks' images.
+pub(super) const TILE_PIXELS: [usize; 4] = [7, 4, 2, 1];
+
 /// How a data pass stores.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Store {
@@ -39,6 +42,32 @@ impl Places<*mut u8> {
     }
 }
 
+/// What a tile prefetches: for each of its pixels, a line. All distances are in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    /// From the tile to the first line, and what each tile adds to that.
+    pub distance: usize,
+    pub drift: usize,
+    pub pitch: usize,
+}
+
+impl Ahead {
+    /// Each `part` of a line's work fetches its share of the `lines`, as a burst would stall.
+    #[inline(always)]
+    fn prefetch<S: Simd>(self, tile: *const u8, lines: usize, part: usize) {
+        let share = lines.div_ceil(LINE / S::LANES);
+        for line in 0..share {
+            let distance = (part * (lines - share) + line).wrapping_mul(self.pitch);
+            prefetch(tile.wrapping_add(self.distance).wrapping_add(distance));
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.distance = self.distance.wrapping_add(self.drift);
+    }
+}
+
 /// Evenly spaced tiles of one shape. All distances are in bytes.
 ///
 /// A microkernel keeps nearly all of this in registers. With a busy sibling thread its speed
@@ -58,8 +87,10 @@ pub(super) struct Tiles {
     pub columns: u32,
     pub column_pitch: usize,
     pub output_pitch: usize,
-    /// How far ahead to prefetch the input, and for a gradient the output.
-    pub ahead: Option<[usize; 2]>,
+    /// For the input and the output.
+    pub ahead: Option<[Ahead; 2]>,
+    /// Whether a data pass prefetches the output too.
+    pub fetches_output: bool,
     pub store: Store,
     pub clip: Clip,
 }
@@ -107,13 +138,11 @@ fn select<S: Backend, T: Element, const GRADIENT: bool>(
 ) -> TileFn {
     macro_rules! by_pixels {
         ($taps:literal, $stride:literal) => {
-            by_pixels!($taps, $stride, 1 2 3 4 7)
+            by_pixels!($taps, $stride, 7 4 2 1)
         };
         ($taps:literal, $stride:literal, $($pixels:literal)*) => {
             match pixels {
-                $($pixels if const { matches!(S::TILES.sliding_pixels, [$pixels, ..] | [_, $pixels, ..] | [.., $pixels, _] | [.., $pixels]) } => {
-                    run::<S, T, GRADIENT, $taps, $stride, $pixels>
-                })*
+                $($pixels => run::<S, T, GRADIENT, $taps, $stride, $pixels>,)*
                 _ => unreachable!("no tile has this size"),
             }
         };
@@ -133,8 +162,6 @@ fn select<S: Backend, T: Element, const GRADIENT: bool>(
     }
 }
 
-/// The two passes differ in which side of a product is summed: the pixels in a data pass, and the
-/// taps in a gradient.
 #[allow(clippy::needless_range_loop)]
 unsafe fn run<
     S: Backend,
@@ -147,90 +174,47 @@ unsafe fn run<
     cpu: Cpu,
     tiles: &Tiles,
 ) {
-    let line = S::new(cpu).line();
-    line.enter(
+    let simd = S::new(cpu);
+    simd.enter(
         #[inline(always)]
         move || {
-            let Tiles { start: mut at, columns, column_pitch, output_pitch, .. } = *tiles;
-            let last_column = (PIXELS - 1) * STRIDE + TAPS - 1;
+            let (mut at, mut ahead) = (tiles.start, tiles.ahead);
+            let per_lane = Places { input: size_of::<T>(), weights: 4, output: size_of::<T>() };
+            // A line of 7 pixels and a row of taps would not fit 16 registers, but half does. The
+            // first half must wait in memory, or the optimizer spills the second's sums instead.
+            let mut lines = [[0.0; LINE]; PIXELS];
+            if const { !GRADIENT && PIXELS > 4 && S::LANES < LINE } {
+                std::hint::black_box(&mut lines);
+            }
             for _ in 0..tiles.count {
-                let pixel = |index: usize| at.output.wrapping_add(index * output_pitch);
-                let (mut row, mut weights) =
-                    (at.input, at.weights.wrapping_add(tiles.first_tap).cast::<f32>());
-                if let Some(ahead) = tiles.ahead {
-                    for new_row in 0..STRIDE {
-                        let row =
-                            row.wrapping_add(ahead[0].wrapping_add(new_row * tiles.row_pitch));
-                        (0..PIXELS * STRIDE).for_each(|column| {
-                            prefetch(row.wrapping_add(column.wrapping_mul(column_pitch)))
-                        });
-                    }
-                    if GRADIENT {
-                        (0..PIXELS).for_each(|index| prefetch(pixel(index).wrapping_add(ahead[1])));
-                    }
-                }
-                // SAFETY: the caller grants the window's rows at the columns that are not padding,
-                // their weights, and these outputs.
+                let pixel = |index: usize| at.output.wrapping_add(index * tiles.output_pitch);
+                // SAFETY: the caller grants a line of the window, of its weights and of the outputs.
                 unsafe {
-                    let mut pixels = [line.zero(); PIXELS];
-                    for index in 0..PIXELS {
-                        pixels[index] = if GRADIENT {
-                            T::load(line, pixel(index).cast())
-                        } else {
-                            line.load_f32(at.weights.cast())
-                        };
-                    }
-                    if GRADIENT {
-                        let mut sum = pixels[0];
-                        for index in 1..PIXELS {
-                            sum = sum + pixels[index];
-                        }
-                        line.store_f32(at.weights.cast(), line.load_f32(at.weights.cast()) + sum);
-                    }
-                    for _ in 0..tiles.rows {
-                        let mut taps = [line.zero(); TAPS];
-                        for tap in 0..TAPS {
-                            taps[tap] = line.load_f32(weights.add(tap * LINE));
-                        }
-                        unrolled!(turn < (PIXELS - 1) * STRIDE + TAPS => {
-                            // The columns that may be padding go first. Otherwise the optimizer
-                            // sinks the products below their branches, and spills.
-                            let column = (turn + last_column + 1 - edge(TAPS)) % (last_column + 1);
-                            if PIXELS > 1 && turn >= 2 * edge(TAPS) || columns & 1 << column != 0 {
-                                let value = T::load(
-                                    line,
-                                    row.wrapping_add(column.wrapping_mul(column_pitch)).cast(),
-                                );
-                                for tap in 0..TAPS {
-                                    let offset = column.wrapping_sub(tap);
-                                    let index = offset / STRIDE;
-                                    if offset % STRIDE == 0 && index < PIXELS {
-                                        match GRADIENT {
-                                            true => {
-                                                taps[tap] = value.mul_add(pixels[index], taps[tap])
-                                            }
-                                            false => {
-                                                pixels[index] =
-                                                    value.mul_add(taps[tap], pixels[index])
-                                            }
-                                        }
-                                    }
-                                }
-                                keep_order();
+                    for part in 0..LINE / S::LANES {
+                        if let Some([input, output]) = ahead {
+                            for new_row in 0..STRIDE {
+                                let row = at.input.wrapping_add(new_row * tiles.row_pitch);
+                                input.prefetch::<S>(row, PIXELS * STRIDE, part);
                             }
-                        });
-                        for tap in 0..if GRADIENT { TAPS } else { 0 } {
-                            line.store_f32(weights.add(tap * LINE), taps[tap]);
+                            if GRADIENT || tiles.fetches_output {
+                                output.prefetch::<S>(at.output, PIXELS, part);
+                            }
                         }
-                        (row, weights) = (
-                            row.wrapping_add(tiles.row_pitch),
-                            weights.wrapping_byte_offset(tiles.tap_row_pitch),
-                        );
+                        let (lane, at) = (part * S::LANES, at.advanced(per_lane, part * S::LANES));
+                        let sums = window::<S, T, GRADIENT, TAPS, STRIDE, PIXELS>(simd, tiles, at);
+                        for index in 0..if GRADIENT { 0 } else { PIXELS } {
+                            simd.store_f32(lines[index].as_mut_ptr().add(lane), sums[index]);
+                        }
                     }
-                    if !GRADIENT {
+                    if const { !GRADIENT } {
+                        let line = simd.line();
+                        let mut pixels = [line.zero(); PIXELS];
+                        for index in 0..PIXELS {
+                            pixels[index] = line.load_f32(lines[index].as_ptr());
+                        }
                         tiles.clip.apply(line, &mut pixels);
                         match tiles.store {
-                            Store::Bf16 if T::KIND == Kind::Bf16 => {
+                            Store::Bf16 if const { matches!(T::KIND, Kind::Bf16) } => {
                                 unrolled!(index < PIXELS => {
                                     line.store_bf16(pixel(index).cast(), pixels[index % PIXELS])
                                 })
@@ -245,7 +229,82 @@ unsafe fn run<
                     }
                 }
                 at = at.advanced(tiles.step, 1);
+                ahead.iter_mut().flatten().for_each(Ahead::advance);
             }
         },
     );
+}
+
+/// Multiplies one vector of a tile's channels, and returns its pixels. The two passes differ in
+/// which side of a product is summed: the pixels in a data pass, and the taps in a gradient.
+///
+/// # Safety
+/// `at` must be valid for a vector of the window's rows at the columns that are not padding, of
+/// their weights, and of a gradient's outputs.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn window<
+    S: Simd,
+    T: Element,
+    const GRADIENT: bool,
+    const TAPS: usize,
+    const STRIDE: usize,
+    const PIXELS: usize,
+>(
+    simd: S,
+    tiles: &Tiles,
+    at: Places<*mut u8>,
+) -> [S::V; PIXELS] {
+    let Tiles { columns, column_pitch, output_pitch, .. } = *tiles;
+    let last_column = (PIXELS - 1) * STRIDE + TAPS - 1;
+    let (mut row, mut weights) = (at.input, at.weights.wrapping_add(tiles.first_tap).cast::<f32>());
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut pixels = [simd.load_f32(at.weights.cast()); PIXELS];
+        if const { GRADIENT } {
+            let bias = pixels[0];
+            for index in 0..PIXELS {
+                pixels[index] = T::load(simd, at.output.wrapping_add(index * output_pitch).cast());
+            }
+            let mut sum = pixels[0];
+            for index in 1..PIXELS {
+                sum = sum + pixels[index];
+            }
+            simd.store_f32(at.weights.cast(), bias + sum);
+        }
+        for _ in 0..tiles.rows {
+            let mut taps = [simd.zero(); TAPS];
+            for tap in 0..TAPS {
+                taps[tap] = simd.load_f32(weights.add(tap * LINE));
+            }
+            unrolled!(turn < (PIXELS - 1) * STRIDE + TAPS => {
+                // The columns that may be padding go first. Otherwise the optimizer sinks the
+                // products below their branches, and spills.
+                let column = (turn + last_column + 1 - edge(TAPS)) % (last_column + 1);
+                if PIXELS > 1 && turn >= 2 * edge(TAPS) || columns & 1 << column != 0 {
+                    let value =
+                        T::load(simd, row.wrapping_add(column.wrapping_mul(column_pitch)).cast());
+                    for tap in 0..TAPS {
+                        let offset = column.wrapping_sub(tap);
+                        let index = offset / STRIDE;
+                        if offset % STRIDE == 0 && index < PIXELS {
+                            match const { GRADIENT } {
+                                true => taps[tap] = value.mul_add(pixels[index], taps[tap]),
+                                false => pixels[index] = value.mul_add(taps[tap], pixels[index]),
+                            }
+                        }
+                    }
+                    keep_order();
+                }
+            });
+            for tap in 0..if GRADIENT { TAPS } else { 0 } {
+                simd.store_f32(weights.add(tap * LINE), taps[tap]);
+            }
+            (row, weights) = (
+                row.wrapping_add(tiles.row_pitch),
+                weights.wrapping_byte_offset(tiles.tap_row_pitch),
+            );
+        }
+        pixels
+    }
 }

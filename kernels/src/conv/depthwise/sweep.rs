@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::sliding_tile::{Pass, Places, Store, TileFn, Tiles, edge};
+use super::sliding_tile::{Ahead, Pass, Places, Store, TILE_PIXELS, TileFn, Tiles, edge};
 use crate::conv::geometry::{Image, Phase, Progression, Sides, inside};
 use crate::conv::grid::{Cell, Grid};
 use crate::conv::{Offer, Problem};
@@ -33,6 +33,7 @@ pub(super) struct Sweep {
     pub problem: Problem,
     pass: Pass,
     prefetches: bool,
+    whole_pixels: bool,
     depth: Vec<Phase>,
     height: Vec<Phase>,
     /// Undilated.
@@ -119,10 +120,8 @@ impl Sweep {
         super::check_steps(problem)?;
         let [depth, height, width] = geometry.axes.map(|axis| problem.direction.phases(axis));
         let taps = |phases: &[Phase]| phases.iter().map(|phase| phase.taps).max().unwrap_or(0);
-        if taps(&width) > crate::simd::Tiles::of(problem.cpu).sliding_taps
-            || taps(&height) > WINDOW_ROWS
-            || taps(&depth) > 1
-        {
+        let tiles = crate::simd::Tiles::of(problem.cpu);
+        if taps(&width) > tiles.sliding_taps || taps(&height) > WINDOW_ROWS || taps(&depth) > 1 {
             return Err("the window is too large for the registers");
         }
         let mut slots = vec![None; geometry.axes[2].kernel];
@@ -134,10 +133,12 @@ impl Sweep {
         }) {
             return Err("no tile has this width and stride");
         }
-        let prefetches = problem.whole_lens()[..1 + usize::from(pass == Pass::Gradient)]
+        let whole_pixels = tiles.slides_whole_pixels;
+        let fetched = if whole_pixels || pass == Pass::Gradient { 2 } else { 1 };
+        let prefetches = problem.whole_lens()[..fetched]
             .iter()
             .any(|&len| len >= PREFETCH_BYTES / problem.kind.bytes());
-        Ok(Sweep { problem: *problem, pass, prefetches, depth, height, width, slots })
+        Ok(Sweep { problem: *problem, pass, prefetches, whole_pixels, depth, height, width, slots })
     }
 
     /// The elements of a line's weights: the bias, and then the taps.
@@ -146,11 +147,12 @@ impl Sweep {
     }
 
     /// The most channels to sweep through a cell at a time. With few, a row of the input is still in
-    /// the first-level cache for each window that needs it, which gains up to 50%.
+    /// the first-level cache for each window that needs it.
     pub fn swept_channels(&self) -> usize {
         let [_, height, width] = self.problem.geometry.axes;
         let is_far = self.problem.whole_lens()[0] >= PREFETCH_BYTES / 2;
         match height.kernel * width.input {
+            _ if self.whole_pixels => usize::MAX,
             _ if height.dilation > 1 || height.input == 1 || height.stride > 1 && is_far => {
                 usize::MAX
             }
@@ -206,7 +208,7 @@ impl Sweep {
     }
 
     fn cut_into_runs(&self, columns: &Range<usize>, runs: &mut [Option<Run>; CELL_COLUMNS]) {
-        let (sizes, mut count) = (crate::simd::Tiles::of(self.problem.cpu).sliding_pixels, 0usize);
+        let mut count = 0usize;
         runs.fill(None);
         for (index, phase) in self.width.iter().enumerate() {
             let Range { start: mut first, end } = inside(
@@ -224,9 +226,9 @@ impl Sweep {
                         || inside.start <= edge(phase.taps) && inside.end + edge(phase.taps) >= len;
                     fits.then_some((pixels, (1 << inside.end) - (1 << inside.start)))
                 };
-                let even = even_block(end - first, sizes[3], 1);
+                let even = even_block(end - first, TILE_PIXELS[0], 1);
                 let fitting =
-                    sizes.iter().rev().filter(|&&size| size <= even).find_map(|&size| tile(size));
+                    TILE_PIXELS.iter().filter(|&&size| size <= even).find_map(|&size| tile(size));
                 let (pixels, columns) = fitting.expect("one pixel always fits");
                 match count.checked_sub(1).and_then(|last| runs[last].as_mut()) {
                     Some(run)
@@ -288,6 +290,18 @@ impl Sweep {
         };
         let next_input = row_pixels(sides.read, height.per_tap * row.rows_to_end)
             .wrapping_add(phase.taps / 2 * phase.per_tap);
+        // Channels are the inner loop, so that pixels are read front to back, unless they are few.
+        let by_pixel = channels / LINE > if self.whole_pixels { 1 } else { 2 };
+        let is_linear = self.whole_pixels && by_pixel && channels == sides.read.channels;
+        // A call that takes whole, adjacent pixels fetches the later ones front to back, which the
+        // processor's own prefetcher follows.
+        let ahead = |distance: usize, step: usize, pixels: usize| {
+            let (distance, line) = (distance.wrapping_mul(pixel_pitch), LINE * size);
+            match is_linear && step == 1 {
+                true => Ahead { distance, drift: (pixels - 1) * line, pitch: line },
+                false => Ahead { distance, drift: 0, pitch: step.wrapping_mul(pixel_pitch) },
+            }
+        };
         let start = Places {
             input: operands
                 .input
@@ -312,9 +326,12 @@ impl Sweep {
             column_pitch: phase.per_tap.wrapping_mul(pixel_pitch),
             output_pitch: operands.output_pitch * output_size,
             ahead: self.prefetches.then(|| {
-                [next_input, row_pixels(sides.written, 1)]
-                    .map(|pixels| pixels.wrapping_mul(pixel_pitch))
+                [
+                    ahead(next_input, phase.per_tap, run.pixels * phase.stride()),
+                    ahead(row_pixels(sides.written, 1), phase.written.step, run.pixels),
+                ]
             }),
+            fetches_output: self.whole_pixels && store != Store::Streaming,
             store,
             clip,
         };
@@ -330,8 +347,7 @@ impl Sweep {
             // within the run's tiles and the channels.
             unsafe { (run.kernel)(self.problem.cpu, &tiles) };
         };
-        // Channels are the inner loop, so that pixels are read front to back, unless they are few.
-        if lines > 2 {
+        if by_pixel {
             (0..run.tiles).for_each(|tile| call(start.advanced(tile_step, tile), line_step, lines));
         } else {
             (0..lines).for_each(|line| call(start.advanced(line_step, line), tile_step, run.tiles));

@@ -53,7 +53,9 @@ impl Task<'_> {
                 (Route::Dot, Weights::Strided(b)) => self.dot(b, waiting),
                 (Route::FewRows, Weights::Strided(b)) => {
                     let whole = start + (end - start) / LINE * LINE;
-                    let (streams, ahead) = Tiles::of(cpu).streams[usize::from(self.rows.len() > 1)];
+                    let Tiles { streams, memory_bound_rows, .. } = Tiles::of(cpu);
+                    let most_rows = if self.b.kind() == Kind::F32 { memory_bound_rows } else { 1 };
+                    let (streams, ahead) = streams[usize::from(self.rows.len() > most_rows)];
                     self.for_each_term(streams, |term| {
                         for columns in self.by_tile_width(start..whole) {
                             let rhs = Rhs {
