@@ -28,7 +28,12 @@ fn values(file: &SafeTensors<'_>, Slot { name, desc }: &Slot) -> Result<Vec<f32>
     let without_group_axis = name == "weights"
         && dims.len() > 3
         && tensor.shape() == [&[dims[0] * dims[1]], &dims[2..]].concat();
-    let with_spatial_axes = matches!((dims, tensor.shape()), ([rows, features], [own, rest @ ..]) if rest.len() > 1 && own == rows && rest.iter().product::<usize>() == *features);
+    let with_spatial_axes = match (dims, tensor.shape()) {
+        ([rows, features], [own, rest @ ..]) => {
+            rest.len() > 1 && own == rows && rest.iter().product::<usize>() == *features
+        }
+        _ => false,
+    };
     ensure!(
         tensor.shape() == dims || without_group_axis || with_spatial_axes,
         "{name}: expected dims {dims:?}, got {:?}",

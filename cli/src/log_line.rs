@@ -44,7 +44,8 @@ pub fn parse(line: &str) -> Result<Option<Case>> {
         "inner_product" => Driver::InnerProduct,
         "reorder" => Driver::Reorder,
         _ => bail!(
-            "the command does not run {kind:?}; keep only the lines of convolution, deconvolution, matmul, inner_product and reorder"
+            "the command does not run {kind:?}; keep only the lines of convolution, \
+             deconvolution, matmul, inner_product and reorder"
         ),
     };
     let mut case = Case { driver, descriptor: problem.into(), ..Case::default() };

@@ -34,7 +34,8 @@ use crate::autograd::{Parameter, Role, Tensor};
 ///     }
 /// }
 ///
-/// let model = Residual { inner: Linear::builder(4, 4).build(&Rng::new(0))?, gain: Parameter::new(&Tensor::ones([4])?)? };
+/// let inner = Linear::builder(4, 4).build(&Rng::new(0))?;
+/// let model = Residual { inner, gain: Parameter::new(&Tensor::ones([4])?)? };
 /// let names: Vec<String> = model.state().into_iter().map(|(name, _)| name).collect();
 /// assert_eq!(names, ["inner.weight", "inner.bias", "gain"]);
 /// # Ok::<(), anydnn::Error>(())

@@ -18,7 +18,8 @@ pub(crate) struct Context {
 }
 
 thread_local! {
-    static CURRENT: RefCell<Context> = const { RefCell::new(Context { no_grad: false, trace: None, depth: 0 }) };
+    static CURRENT: RefCell<Context> =
+        const { RefCell::new(Context { no_grad: false, trace: None, depth: 0 }) };
 }
 
 /// The traces that exist, so that no one else need look at their context.

@@ -54,13 +54,22 @@ macro_rules! conv_layer {
         impl Module for $name {
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
                 let options = ConvOptions::default()$(.$option(self.config().$option))*;
-                if is_supported(input) { $function(input, self.weight(), self.bias(), options) } else { self.0.forward(input) }
+                match is_supported(input) {
+                    true => $function(input, self.weight(), self.bias(), options),
+                    false => self.0.forward(input),
+                }
             }
         }
 
         $(
             #[doc = concat!("Like [`candle_nn::", stringify!($constructor), "`].")]
-            pub fn $constructor(inputs: usize, outputs: usize, kernel: usize, config: $config, weights: VarBuilder<'_>) -> Result<$name> {
+            pub fn $constructor(
+                inputs: usize,
+                outputs: usize,
+                kernel: usize,
+                config: $config,
+                weights: VarBuilder<'_>,
+            ) -> Result<$name> {
                 candle_nn::$constructor(inputs, outputs, kernel, config, weights).map($name)
             }
         )*

@@ -61,7 +61,7 @@ impl<'a> DotProduct<'a> {
                 macro_rules! tiles {
                     ($($rows:literal: $($columns:literal)*;)*) => {
                         match (height, columns.len()) {
-                            $($(($rows, $columns) if const { ($rows <= 2 || $rows == S::TILES.dot_tile.0) && $columns <= S::TILES.dot_tile.1 } => {
+                            $($(($rows, $columns) if const { has_tile::<S>($rows, $columns) } => {
                                 Self::tile::<S, T, $rows, $columns>
                             })*)*
                             _ => unreachable!("no tile has this size"),
@@ -129,4 +129,9 @@ impl<'a> DotProduct<'a> {
             },
         );
     }
+}
+
+const fn has_tile<S: Backend>(rows: usize, columns: usize) -> bool {
+    let (tallest, widest) = S::TILES.dot_tile;
+    (rows <= 2 || rows == tallest) && columns <= widest
 }

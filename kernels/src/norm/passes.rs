@@ -27,18 +27,24 @@ pub(super) struct Coefficients<'a> {
 /// Runs `$body` for each line of channels, which is `$lanes` wide from `$channel` on, and each band
 /// of rows, whose `$rows` are the offsets of that line. `$activation` is made constant if it is common.
 macro_rules! for_each_line {
-    ($self:ident, $len:expr, |$activation:ident, $channel:ident, $lanes:ident, $rows:ident| $body:block) => {
+    ($self:ident, $len:expr, $($closure:tt)*) => {
         match $self.activation {
-            None => for_each_line!(@ $self, $len, None::<Bounds>, $activation, $channel, $lanes, $rows, $body),
-            Some(Activation::Clip(low, high)) => for_each_line!(@ $self, $len, Some(Bounds(low, high)), $activation, $channel, $lanes, $rows, $body),
-            other => for_each_line!(@ $self, $len, other, $activation, $channel, $lanes, $rows, $body),
+            None => for_each_line!(@ $self, $len, None::<Bounds>, $($closure)*),
+            Some(Activation::Clip(low, high)) => {
+                for_each_line!(@ $self, $len, Some(Bounds(low, high)), $($closure)*)
+            }
+            other => for_each_line!(@ $self, $len, other, $($closure)*),
         }
     };
-    (@ $self:ident, $len:expr, $function:expr, $activation:ident, $channel:ident, $lanes:ident, $rows:ident, $body:block) => {{
+    (
+        @ $self:ident, $len:expr, $function:expr,
+        |$activation:ident, $channel:ident, $lanes:ident, $rows:ident| $body:block
+    ) => {{
         let (channels, $activation) = ($self.centre.len(), $function);
         for band in blocks(0..$len / channels, BAND) {
             for $channel in (0..channels).step_by(LINE) {
-                let ($lanes, $rows) = (channels - $channel, band.clone().map(|row| row * channels + $channel));
+                let $lanes = channels - $channel;
+                let $rows = band.clone().map(|row| row * channels + $channel);
                 $body
             }
         }
@@ -105,7 +111,7 @@ impl Coefficients<'_> {
         simd.enter(
             #[inline(always)]
             move || {
-                for_each_line!(@ self, x.len(), (), _none, channel, lanes, rows, {
+                for_each_line!(@ self, x.len(), (), |_none, channel, lanes, rows| {
                     let (centre, mut sum, mut squares) =
                         (line.read(&self.centre[channel..]), line.zero(), line.zero());
                     for at in rows {

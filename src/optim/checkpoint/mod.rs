@@ -38,7 +38,8 @@ const STEP: &str = "anydnn/step";
 /// use anydnn::optim::{AdamW, Checkpoint};
 /// use anydnn::autograd::Rng;
 ///
-/// let (rng, path) = (Rng::new(0), std::env::temp_dir().join(format!("model-{}.safetensors", std::process::id())));
+/// let path = std::env::temp_dir().join(format!("model-{}.safetensors", std::process::id()));
+/// let rng = Rng::new(0);
 /// let model = Linear::builder(4, 2).build(&rng)?;
 /// let mut optimizer = AdamW::builder(1e-3).build(model.parameters())?;
 /// Checkpoint::new(&model).optimizer(&mut optimizer).rng(&rng).step(500).save(&path)?;

@@ -12,7 +12,9 @@
 //! use anydnn::memory::{Buffer, DType, MemoryDesc};
 //! use anydnn::primitive::blas;
 //!
-//! let tensor = |dims: &[usize], values: &[f32]| Buffer::from_values(&MemoryDesc::row_major(dims, DType::F32)?, values);
+//! let tensor = |dims: &[usize], values: &[f32]| {
+//!     Buffer::from_values(&MemoryDesc::row_major(dims, DType::F32)?, values)
+//! };
 //! let (a, b) = (tensor(&[2, 1], &[1.0, 2.0])?, tensor(&[1, 2], &[3.0, 4.0])?);
 //! let row = tensor(&[2], &[10.0, 20.0])?;
 //!
@@ -25,7 +27,8 @@
 //!
 //! let (a, b) = (tensor(&[2, 1, 1], &[1.0, 2.0])?, tensor(&[2, 1, 2], &[3.0, 4.0, 5.0, 6.0])?);
 //! assert_eq!(blas::bmm(a.view(), b.view())?.to_values()?, [3.0, 4.0, 10.0, 12.0]);
-//! assert_eq!(blas::baddbmm(1.0, row.view(), 1.0, a.view(), b.view())?.to_values()?, [13.0, 24.0, 20.0, 32.0]);
+//! let products = blas::baddbmm(1.0, row.view(), 1.0, a.view(), b.view())?;
+//! assert_eq!(products.to_values()?, [13.0, 24.0, 20.0, 32.0]);
 //! assert_eq!(blas::addbmm(1.0, row.view(), 1.0, a.view(), b.view())?.to_values()?, [23.0, 36.0]);
 //! # Ok::<(), anydnn::Error>(())
 //! ```

@@ -251,11 +251,18 @@ impl OpPlan<Binary, Backward> {
 
 execute! {
     /// Computes `dst`.
-    Binary, Forward, (lhs: View<'_>, rhs: View<'_>, dst: ViewMut<'_>), |_| [Some(lhs), Some(rhs)], [Some(dst)]
+    Binary, Forward, (lhs: View<'_>, rhs: View<'_>, dst: ViewMut<'_>),
+    |_| [Some(lhs), Some(rhs)], [Some(dst)]
 }
 execute! {
     /// Computes the gradients that are asked for.
-    Binary, Backward, (lhs: View<'_>, rhs: View<'_>, diff_dst: View<'_>, diff_lhs: Option<ViewMut<'_>>, diff_rhs: Option<ViewMut<'_>>),
+    Binary, Backward, (
+        lhs: View<'_>,
+        rhs: View<'_>,
+        diff_dst: View<'_>,
+        diff_lhs: Option<ViewMut<'_>>,
+        diff_rhs: Option<ViewMut<'_>>
+    ),
     |_| [Some(lhs), Some(rhs), Some(diff_dst)], [diff_lhs, diff_rhs]
 }
 

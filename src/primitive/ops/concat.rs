@@ -12,7 +12,8 @@ use crate::primitive::Reorder;
 ///
 /// let column = MemoryDesc::row_major([2, 1], DType::F32)?;
 /// let plan = Concat::new([&column, &column], 1).dst("ab").plan()?;
-/// let (sources, mut dst) = ([View::new(&column, &[1.0f32, 2.0])?, View::new(&column, &[3.0f32, 4.0])?], [0.0f32; 4]);
+/// let sources = [View::new(&column, &[1.0f32, 2.0])?, View::new(&column, &[3.0f32, 4.0])?];
+/// let mut dst = [0.0f32; 4];
 /// plan.execute(&sources, ViewMut::new(plan.dst_desc(), &mut dst)?)?;
 /// assert_eq!(dst, [1.0, 3.0, 2.0, 4.0]);
 ///

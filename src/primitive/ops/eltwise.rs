@@ -145,5 +145,6 @@ execute! {
 }
 execute! {
     /// Computes `diff_src`. For ReLU and clip, the destination can stand in for `src`.
-    Eltwise, Backward, (src: View<'_>, diff_dst: View<'_>, diff_src: ViewMut<'_>), |_| [Some(src), Some(diff_dst)], [Some(diff_src)]
+    Eltwise, Backward, (src: View<'_>, diff_dst: View<'_>, diff_src: ViewMut<'_>),
+    |_| [Some(src), Some(diff_dst)], [Some(diff_src)]
 }

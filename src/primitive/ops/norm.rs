@@ -23,7 +23,8 @@ use crate::primitive::{Activation, Forward};
 /// let src = Buffer::from_values(&MemoryDesc::row_major([2, 1], DType::F32)?, &[1.0, 5.0])?;
 /// let norm = Norm::batch(src.desc()).epsilon(0.0);
 /// let statistics = norm.statistics().plan()?;
-/// let (mut mean, mut variance) = (Buffer::zeros(statistics.dst_desc())?, Buffer::zeros(statistics.dst_desc())?);
+/// let mut mean = Buffer::zeros(statistics.dst_desc())?;
+/// let mut variance = mean.clone();
 /// statistics.execute(src.view(), mean.view_mut(), variance.view_mut())?;
 ///
 /// let (statistics, mut dst) = ([mean.view(), variance.view()], Buffer::zeros(src.desc())?);
@@ -236,17 +237,45 @@ impl Norm {
 
 execute! {
     /// Computes the mean and the biased variance.
-    Norm, Statistics, (src: View<'_>, mean: ViewMut<'_>, variance: ViewMut<'_>), |_| [Some(src)], [Some(mean), Some(variance)]
+    Norm, Statistics, (src: View<'_>, mean: ViewMut<'_>, variance: ViewMut<'_>),
+    |_| [Some(src)], [Some(mean), Some(variance)]
 }
 execute! {
     /// Computes `dst`, given the mean and the variance, and the scale and the shift.
-    Norm, Forward, (src: View<'_>, statistics: [View<'_>; 2], affine: [Option<View<'_>>; 2], dst: ViewMut<'_>),
-    |operands| [Some(src), Some(statistics[0]), Some(statistics[1]), affine[0], affine[1], operands.first().copied()], [Some(dst)]
+    Norm, Forward, (
+        src: View<'_>,
+        statistics: [View<'_>; 2],
+        affine: [Option<View<'_>>; 2],
+        dst: ViewMut<'_>
+    ),
+    |operands| [
+        Some(src),
+        Some(statistics[0]),
+        Some(statistics[1]),
+        affine[0],
+        affine[1],
+        operands.first().copied(),
+    ],
+    [Some(dst)]
 }
 execute! {
     /// Computes those that are asked for of the gradients of the source, the scale and the shift.
-    Norm, Backward, (src: View<'_>, diff_dst: View<'_>, statistics: [View<'_>; 2], affine: [Option<View<'_>>; 2], gradients: [Option<ViewMut<'_>>; 3]),
-    |_| [Some(src), Some(statistics[0]), Some(statistics[1]), affine[0], affine[1], Some(diff_dst)], gradients
+    Norm, Backward, (
+        src: View<'_>,
+        diff_dst: View<'_>,
+        statistics: [View<'_>; 2],
+        affine: [Option<View<'_>>; 2],
+        gradients: [Option<ViewMut<'_>>; 3]
+    ),
+    |_| [
+        Some(src),
+        Some(statistics[0]),
+        Some(statistics[1]),
+        affine[0],
+        affine[1],
+        Some(diff_dst),
+    ],
+    gradients
 }
 
 /// Layer normalization over the last axes of a tensor. The scale and the shift are optional, f32
@@ -346,10 +375,16 @@ impl LayerNorm {
 
 execute! {
     /// Computes `dst`, given the scale and the shift.
-    LayerNorm, Forward, (src: View<'_>, affine: [Option<View<'_>>; 2], dst: ViewMut<'_>), |_| [Some(src), affine[0], affine[1]], [Some(dst)]
+    LayerNorm, Forward, (src: View<'_>, affine: [Option<View<'_>>; 2], dst: ViewMut<'_>),
+    |_| [Some(src), affine[0], affine[1]], [Some(dst)]
 }
 execute! {
     /// Computes those that are asked for of the gradients of the source, the scale and the shift.
-    LayerNorm, Backward, (src: View<'_>, diff_dst: View<'_>, scale: Option<View<'_>>, gradients: [Option<ViewMut<'_>>; 3]),
+    LayerNorm, Backward, (
+        src: View<'_>,
+        diff_dst: View<'_>,
+        scale: Option<View<'_>>,
+        gradients: [Option<ViewMut<'_>>; 3]
+    ),
     |_| [Some(src), scale, Some(diff_dst)], gradients
 }

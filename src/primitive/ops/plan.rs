@@ -85,7 +85,11 @@ pub type Plans<O> = Cache<(O, Request, Cpu), Arc<Core>>;
 
 /// Gives a plan `execute` and `execute_with`, which hand their arguments to its kernel in this order.
 macro_rules! execute {
-    ($(#[$doc:meta])* $type:ident, $pass:ident, ($($argument:ident: $kind:ty),*), |$operands:pat_param| $inputs:expr, $outputs:expr) => {
+    (
+        $(#[$doc:meta])*
+        $type:ident, $pass:ident, ($($argument:ident: $kind:ty),*),
+        |$operands:pat_param| $inputs:expr, $outputs:expr
+    ) => {
         impl super::OpPlan<$type, $pass> {
             $(#[$doc])*
             pub fn execute(&self, $($argument: $kind),*) -> Result<()> {
@@ -93,7 +97,11 @@ macro_rules! execute {
             }
 
             /// Like [`execute`](Self::execute), with the optional arguments.
-            pub fn execute_with(&self, $($argument: $kind,)* extras: $crate::primitive::Extras<'_>) -> Result<()> {
+            pub fn execute_with(
+                &self,
+                $($argument: $kind,)*
+                extras: $crate::primitive::Extras<'_>,
+            ) -> Result<()> {
                 let $operands = extras.operands;
                 self.core.execute($inputs, $outputs, extras)
             }

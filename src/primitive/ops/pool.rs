@@ -244,5 +244,6 @@ execute! {
 }
 execute! {
     /// Computes `diff_src`. Only a maximum needs `src`.
-    Pool, Backward, (src: Option<View<'_>>, diff_dst: View<'_>, diff_src: ViewMut<'_>), |_| [src, Some(diff_dst)], [Some(diff_src)]
+    Pool, Backward, (src: Option<View<'_>>, diff_dst: View<'_>, diff_src: ViewMut<'_>),
+    |_| [src, Some(diff_dst)], [Some(diff_src)]
 }

@@ -142,5 +142,6 @@ execute! {
 }
 execute! {
     /// Computes `diff_src`. Only the largest and the smallest need `src`.
-    Reduce, Backward, (src: Option<View<'_>>, diff_dst: View<'_>, diff_src: ViewMut<'_>), |_| [src, Some(diff_dst)], [Some(diff_src)]
+    Reduce, Backward, (src: Option<View<'_>>, diff_dst: View<'_>, diff_src: ViewMut<'_>),
+    |_| [src, Some(diff_dst)], [Some(diff_src)]
 }

@@ -83,5 +83,6 @@ execute! {
 }
 execute! {
     /// Computes `diff_src` from the destination and its gradient, which share a layout.
-    Softmax, Backward, (dst: View<'_>, diff_dst: View<'_>, diff_src: ViewMut<'_>), |_| [Some(dst), Some(diff_dst)], [Some(diff_src)]
+    Softmax, Backward, (dst: View<'_>, diff_dst: View<'_>, diff_src: ViewMut<'_>),
+    |_| [Some(dst), Some(diff_dst)], [Some(diff_src)]
 }

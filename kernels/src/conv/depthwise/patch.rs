@@ -358,43 +358,65 @@ impl Gather<'_> {
                     let from = &from[sources[0]..];
                     let parts = (sources[S::LANES - 1] + planes - sources[0]).div_ceil(S::LANES);
                     // For each plane, the vector that each lane comes from, and its place there.
-                    let (mut owners, mut places) = ([[0.0; LINE]; MOST_PLANES], [[0; LINE]; MOST_PLANES]);
-                    for (plane, (owners, places)) in owners.iter_mut().zip(&mut places).enumerate().take(planes) {
-                        for (lane, source) in sources.iter().map(|source| source - sources[0] + plane).enumerate() {
-                            (owners[lane], places[lane]) = ((source / S::LANES) as f32, (source % S::LANES) as u32);
+                    let (mut owners, mut places) =
+                        ([[0.0; LINE]; MOST_PLANES], [[0; LINE]; MOST_PLANES]);
+                    for (plane, (owners, places)) in
+                        owners.iter_mut().zip(&mut places).enumerate().take(planes)
+                    {
+                        for (lane, source) in
+                            sources.iter().map(|source| source - sources[0] + plane).enumerate()
+                        {
+                            (owners[lane], places[lane]) =
+                                ((source / S::LANES) as f32, (source % S::LANES) as u32);
                         }
                     }
                     for span in spans {
                         let from = &from[span.from..];
-                        let to = to[span.to + lane..][..reach(planes, plane_pitch, reach(span.count, LINE, S::LANES))].as_mut_ptr();
+                        let len = reach(planes, plane_pitch, reach(span.count, LINE, S::LANES));
+                        let to = to[span.to + lane..][..len].as_mut_ptr();
+                        let is_near =
+                            parts == 1 && reach(span.count, pitch, S::LANES) <= from.len();
                         macro_rules! within_one_vector {
-                            ($($planes:literal)*) => {$(
-                                if planes == $planes && parts == 1 && reach(span.count, pitch, S::LANES) <= from.len() {
+                            ($planes:literal) => {
+                                if is_near && planes == $planes {
                                     for pixel in 0..span.count {
-                                        // SAFETY: the condition leaves a vector at each pixel, and `to` is as below.
+                                        // SAFETY: `is_near` leaves a vector at each pixel, and
+                                        // `to` is as below.
                                         unsafe {
-                                            let near = T::load(simd, from.as_ptr().add(pixel * pitch));
+                                            let near =
+                                                T::load(simd, from.as_ptr().add(pixel * pitch));
                                             for plane in 0..$planes {
-                                                simd.store_f32(to.add(plane * plane_pitch + pixel * LINE), simd.permute(near, &places[plane]));
+                                                let at = plane * plane_pitch + pixel * LINE;
+                                                let value = simd.permute(near, &places[plane]);
+                                                simd.store_f32(to.add(at), value);
                                             }
                                         }
                                     }
                                     continue;
                                 }
-                            )*};
+                            };
                         }
-                        within_one_vector!(1 2 4 8);
+                        within_one_vector!(1);
+                        within_one_vector!(2);
+                        within_one_vector!(4);
+                        within_one_vector!(8);
                         for pixel in 0..span.count {
                             let from = &from[pixel * pitch..];
                             let first = simd.read(from);
-                            for (plane, (owners, places)) in owners.iter().zip(&places).enumerate().take(planes) {
+                            for (plane, (owners, places)) in
+                                owners.iter().zip(&places).enumerate().take(planes)
+                            {
                                 let mut value = simd.permute(first, places);
                                 for part in 1..parts {
-                                    let later = simd.permute(simd.read(&from[part * S::LANES..]), places);
-                                    value = simd.read(owners).if_less(simd.splat(part as f32), value, later);
+                                    let later = simd.read(&from[part * S::LANES..]);
+                                    let (owners, part) =
+                                        (simd.read(owners), simd.splat(part as f32));
+                                    value =
+                                        owners.if_less(part, value, simd.permute(later, places));
                                 }
+                                let at = plane * plane_pitch + pixel * LINE;
                                 // SAFETY: `to` was cut to a vector for each pixel of each plane.
-                                unsafe { simd.store_f32(to.add(plane * plane_pitch + pixel * LINE), value) };
+                                unsafe { simd.store_f32(to.add(at), value) };
                             }
                         }
                     }
