@@ -26,6 +26,7 @@
 //! ```toml
 //! [profile.dev.package.anydnn-kernels]
 //! opt-level = 3
+//! debug-assertions = false
 //! ```
 #![forbid(unsafe_code)]
 

@@ -79,15 +79,19 @@ fn bf16_rounds_to_nearest_even_and_keeps_nan() {
         (0xffff_ffff, 0xffff),
         (0x0001_8000, 0x0002),
     ];
-    // Rows, tails and transpositions each have their own code.
-    for (dims, tag) in [([11, 33], "ab"), ([11, 33], "ba"), ([11, 1], "ab")] {
-        let (from, to) = (desc(&dims, "ab"), desc(&dims, tag).with_dtype(DType::Bf16));
-        let data: Vec<_> = indices(&dims).map(|index| f32::from_bits(table[index[0]].0)).collect();
-        let mut bits = vec![0u16; data.len()];
+    // Rows, tails, transpositions, scattered elements and broadcasts each have their own code.
+    for (columns, step, tag) in
+        [(33, 1, "ab"), (33, 1, "ba"), (1, 1, "ab"), (33, 2, "ab"), (33, 0, "ab")]
+    {
+        let (dims, pitch) = ([11, columns], (columns * step).max(1));
+        let from = MemoryDesc::strided(dims, DType::F32, [pitch, step], 0).unwrap();
+        let to = desc(&dims, tag).with_dtype(DType::Bf16);
+        let data: Vec<_> = (0..11 * pitch).map(|at| f32::from_bits(table[at / pitch].0)).collect();
+        let mut bits = vec![0u16; 11 * columns];
         reorder(View::new(&from, &data).unwrap(), ViewMut::new(&to, &mut bits).unwrap()).unwrap();
         assert!(
             indices(&dims).all(|index| bits[to.offset_of(&index).unwrap()] == table[index[0]].1),
-            "{tag}"
+            "{from} to {tag}"
         );
     }
 }

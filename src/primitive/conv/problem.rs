@@ -13,7 +13,7 @@ pub enum Algorithm {
     Auto,
     /// Every product of the definition. NaN reaches only the windows that hold it.
     Direct,
-    /// Winograd's F(4x4, 3x3), for 2-D 3x3 windows with stride and dilation 1. It errs by about 1e-6
+    /// Winograd's F(4x4, 3x3), for 2-D 3x3 windows with stride and dilation 1. It errs by about 2e-6
     /// of the largest output, and NaN or infinity may spread through the 4x4 tiles that read it.
     Winograd,
 }
