@@ -6,7 +6,7 @@ use super::product::{Lhs, Segments};
 use super::rows::RowPointers;
 use crate::data::typed;
 use crate::parallel::blocks;
-use crate::simd::{Backend, Element, Vector, dispatch, keep_order};
+use crate::simd::{Backend, Element, Vector, dispatch, keep_order, tabulate};
 use crate::{Cpu, Slice, reach};
 
 /// Columns of weights that are ready to multiply strips. Both operands have one type.
@@ -86,8 +86,7 @@ impl<'a> DotProduct<'a> {
         target: &Target<'_>,
     ) {
         let a = a.get::<ROWS>(first_row).map(<*mut u8>::cast::<T>);
-        let b: [*const T; COLUMNS] =
-            std::array::from_fn(|j| b.wrapping_add((first_column + j) * self.pitch));
+        let b: [*const T; COLUMNS] = tabulate(|j| b.wrapping_add((first_column + j) * self.pitch));
         simd.enter(
             #[inline(always)]
             move || {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::rows::{RowPointers, RowTable, STRIP};
 use crate::copy::convert;
 use crate::epilogue::{Broadcast, Clip, Epilogue, Operand, PostOp, Row, Sink};
-use crate::simd::{Simd, Vector, prefetch};
+use crate::simd::{Simd, Vector, prefetch, tabulate};
 use crate::{Cpu, Kind, LINE, STREAMING_BYTES, Scratch, Slice, SliceMut};
 
 /// What a microkernel does in registers: `row = clip(scale * sums + addend_scale * addend)`.
@@ -103,7 +103,7 @@ impl<const ROWS: usize> TileTarget<'_, ROWS> {
     ) {
         let Target { scale, addend, clip, .. } = self.target;
         let places: [usize; VECTORS] =
-            std::array::from_fn(|v| self.place(column / LINE * LINE) + self.place(v * S::LANES));
+            tabulate(|v| self.place(column / LINE * LINE) + self.place(v * S::LANES));
         let (last, lanes) = (VECTORS - 1, width - (VECTORS - 1) * S::LANES);
         macro_rules! each {
             ($vectors:expr, |$i:ident, $v:ident| $body:expr) => {
@@ -144,9 +144,9 @@ impl<const ROWS: usize> TileTarget<'_, ROWS> {
                 each!(last..VECTORS, |i, v| simd
                     .store_f32(self.rows[i].wrapping_add(places[v]), sums[i][v]));
             } else {
-                let tails: [S::V; ROWS] = std::array::from_fn(|i| sums[i][last]);
+                let tails: [S::V; ROWS] = tabulate(|i| sums[i][last]);
                 simd.store_f32_partials(
-                    self.rows.map(|row| row.wrapping_add(places[last])),
+                    tabulate(|i| self.rows[i].wrapping_add(places[last])),
                     lanes,
                     tails,
                 );
@@ -165,7 +165,7 @@ impl<const ROWS: usize> TileTarget<'_, ROWS> {
         first_column: usize,
     ) {
         let Target { scale, addend, clip, .. } = *self.target;
-        let places: [usize; COLUMNS] = std::array::from_fn(|j| self.place(first_column + j));
+        let places: [usize; COLUMNS] = tabulate(|j| self.place(first_column + j));
         for i in 0..ROWS {
             for j in 0..COLUMNS {
                 let (at, mut value) = (places[j], sums[i][j] * scale);

@@ -1,5 +1,7 @@
 //! Where the rows of a strip are.
 
+use crate::simd::tabulate;
+
 /// The most rows in a strip: a whole number of tiles of any width.
 pub(crate) const STRIP: usize = 12;
 
@@ -79,6 +81,6 @@ impl<T> RowPointers<'_, T> {
     #[inline(always)]
     pub fn get<const N: usize>(&self, first: usize) -> [*mut T; N] {
         let numbers = &self.table.numbers[first..][..N];
-        std::array::from_fn(|i| self.start.wrapping_add(numbers[i].wrapping_mul(self.pitch)))
+        tabulate(|i| self.start.wrapping_add(numbers[i].wrapping_mul(self.pitch)))
     }
 }

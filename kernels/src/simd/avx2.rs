@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::doubled::Doubled;
-use super::{Backend, LINE, Simd, Tiles, Transpose, Vector, arithmetic};
+use super::{Backend, LINE, Simd, Tiles, Transpose, Vector, arithmetic, tabulate};
 use crate::{Cpu, Isa};
 
 #[derive(Clone, Copy)]
@@ -274,10 +274,10 @@ impl Simd for Avx2 {
         debug_assert!(count < 8);
         // SAFETY: the caller grants `count` elements at each, and both vector types are plain bytes.
         unsafe {
-            self.store_pieces(
-                to.map(<*mut f32>::cast),
+            self.store_pieces::<N>(
+                tabulate(|i| to[i].cast()),
                 count * 4,
-                values.map(|value| std::mem::transmute::<__m256, __m256i>(value.0)),
+                tabulate(|i| std::mem::transmute::<__m256, __m256i>(values[i].0)),
             )
         }
     }

@@ -283,6 +283,17 @@ macro_rules! unrolled {
 }
 pub(crate) use unrolled;
 
+/// Like `std::array::from_fn`, which takes long to compile and is not always inlined.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+pub(crate) fn tabulate<T: Copy, const N: usize>(value: impl Fn(usize) -> T) -> [T; N] {
+    let mut values = [value(0); N];
+    for index in 1..N {
+        values[index] = value(index);
+    }
+    values
+}
+
 /// Implements `+`, `-`, `*` and `/` for a wrapper of an x86 vector.
 #[cfg(target_arch = "x86_64")]
 macro_rules! arithmetic {
