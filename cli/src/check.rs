@@ -21,7 +21,8 @@ pub fn check(job: &Job, data: &mut Data) -> Result<Option<String>> {
     for ((slot, buffer), expected) in job.outputs.iter().zip(&data.outputs).zip(&expected) {
         let finite = expected.iter().filter(|value| value.is_finite());
         let scale = finite.fold(typical_term * terms.sqrt(), |scale, value| scale.max(value.abs()));
-        let slack = if job.products > 0.0 { SUM_TOLERANCE * scale } else { 0.0 };
+        // Only a reorder, with its one input, is exact. A bias gradient is a sum even of no products.
+        let slack = if inputs.len() > 1 { SUM_TOLERANCE * scale } else { 0.0 };
         let rounding = if slot.desc.dtype() == DType::Bf16 { 0.5f64.powi(8) } else { 0.0 };
         let actual = logical_values(buffer)?;
         let agrees = |actual: f64, expected: f64| {

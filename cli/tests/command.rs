@@ -94,6 +94,12 @@ fn every_driver_passes_its_check() {
 }
 
 #[test]
+fn a_bias_gradient_without_weights_may_round() {
+    let results = json(&["--ip", "--dir=BWD_WB", "mb22ic0oc21"]);
+    assert_eq!(results[0]["status"], "passed");
+}
+
+#[test]
 fn timing_gives_times_and_names_stay_text() {
     let problem = "mb1ic2oc2iw4kw1n\"a\\\"\u{1b}[0mé\"";
     let result = &json(&["--mode=P", problem])[0];
