@@ -8,6 +8,7 @@
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+#[cfg(target_arch = "x86_64")]
 mod doubled;
 mod element;
 pub(crate) mod math;
@@ -81,6 +82,7 @@ pub(crate) trait Simd: Copy {
     }
 
     /// Stores two vectors in a row, which some ISAs round more cheaply together.
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     unsafe fn store_bf16_pair(self, to: *mut u16, low: Self::V, high: Self::V) {
         // SAFETY: the caller grants room for both.
