@@ -1,8 +1,8 @@
 //! Reading a file, and replacing one atomically.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -27,30 +27,39 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
     read().map_err(|error| failure(path, "a file that can be read", error))
 }
 
-/// Writes a new file beside `path`, and renames it once it is on the disk.
-pub(super) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+/// A file beside `path` that no one else has. Processes in several containers may share an id.
+fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
     static SAVES: AtomicUsize = AtomicUsize::new(0);
+    loop {
+        let (process, save) = (std::process::id(), SAVES.fetch_add(1, Relaxed));
+        let temporary = path.with_file_name(format!(".anydnn-{process}-{save}.tmp"));
+        match File::create_new(&temporary) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return created.map(|file| (temporary, file)),
+        }
+    }
+}
+
+/// Has `write` fill a new file beside `path`, and renames that once it is on the disk.
+pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    let failure = |error| failure(path, "a file that can be written", error);
     // A link stays a link, and what it points to is replaced.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let temporary = target.with_file_name(format!(
-        ".anydnn-{}-{}.tmp",
-        std::process::id(),
-        SAVES.fetch_add(1, Relaxed)
-    ));
-    let write = || {
-        let old = fs::metadata(&target).ok();
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
-            return Err(io::Error::other("something that is not a file"));
-        }
-        let mut file = File::create(&temporary)?;
+    let old = fs::metadata(&target).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(failure(io::Error::other("something that is not a file")));
+    }
+    let (temporary, mut file) = create_beside(&target).map_err(failure)?;
+    let finish = || {
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-        file.write_all(bytes)?;
+        write(&mut file)?;
         file.sync_all()?;
+        drop(file);
         fs::rename(&temporary, &target)
     };
-    write().map_err(|error| {
+    finish().map_err(|error| {
         fs::remove_file(&temporary).ok();
-        failure(path, "a file that can be written", error)
+        failure(error)
     })?;
     // Not every system can sync a folder, and the file is whole either way.
     let folder =

@@ -1,5 +1,6 @@
 //! Saving and loading.
 
+mod contents;
 mod elements;
 mod file;
 
@@ -8,7 +9,6 @@ use std::fmt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
 use super::Optimizer;
@@ -16,6 +16,7 @@ use crate::Tensor;
 use crate::autograd::{Parameter, Rng, Role};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::nn::Module;
+use contents::{Contents, Entry};
 
 /// The only entry of the metadata, so that equal checkpoints are equal files.
 const VERSION_KEY: &str = "anydnn_format";
@@ -97,8 +98,8 @@ impl<'a> Checkpoint<'a> {
     /// Writes the file. Whatever happens meanwhile, `path` holds the old file or the new, whole.
     pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        self.encode()
-            .and_then(|bytes| file::replace(path, &bytes))
+        self.contents()
+            .and_then(|contents| file::replace(path, |file| contents.write(file)))
             .map_err(|error| error.during("save"))
     }
 
@@ -153,50 +154,22 @@ impl<'a> Checkpoint<'a> {
         Ok(parameters)
     }
 
-    fn encode(&self) -> Result<Vec<u8>> {
-        let mut entries = Vec::new();
-        for (name, parameter) in self.parameters()? {
-            let (values, dims) =
-                (parameter.tensor().to_values()?, parameter.desc().dims().to_vec());
-            entries.push(match parameter.role() {
-                Role::Counter => (
-                    name,
-                    Dtype::I64,
-                    dims,
-                    values
-                        .iter()
-                        .flat_map(|&value| (value as i64).to_le_bytes())
-                        .collect::<Vec<u8>>(),
-                ),
-                _ => (
-                    name,
-                    Dtype::F32,
-                    dims,
-                    values.iter().flat_map(|value| value.to_le_bytes()).collect(),
-                ),
-            });
-        }
+    fn contents(&self) -> Result<Contents> {
+        let tensors = self.parameters()?.into_iter().map(|(name, parameter)| {
+            let dtype = if parameter.role() == Role::Counter { Dtype::I64 } else { Dtype::F32 };
+            (name, dtype, Entry::Tensor(parameter.tensor().detach()))
+        });
         let rates = self.optimizers.iter().map(|optimizer| optimizer.learning_rate().to_bits());
         let lists: [(&str, Dtype, Vec<u64>); 3] = [
             (LEARNING_RATE, Dtype::F64, rates.collect()),
             (RNG, Dtype::I64, self.rngs.iter().map(|rng| rng.0.load(Relaxed)).collect()),
             (STEP, Dtype::I64, self.step.into_iter().collect()),
         ];
-        for (name, dtype, words) in lists.into_iter().filter(|list| !list.2.is_empty()) {
-            let dims = if words.len() == 1 { Vec::new() } else { vec![words.len()] };
-            let bytes = words.into_iter().flat_map(u64::to_le_bytes).collect();
-            entries.push((name.into(), dtype, dims, bytes));
-        }
-        let views = entries.iter().map(|(name, dtype, dims, bytes)| {
-            Ok((name, TensorView::new(*dtype, dims.clone(), bytes)?))
-        });
-        let metadata = [(VERSION_KEY.into(), VERSION.into())].into_iter().collect();
-        let bytes = views
-            .collect::<Result<Vec<_>, _>>()
-            .and_then(|views| safetensors::serialize(views, Some(metadata)));
-        bytes.map_err(|error| {
-            Error::new(ErrorKind::TooLarge, "model", "one that safetensors can hold", error)
-        })
+        let lists = lists
+            .into_iter()
+            .filter(|(_, _, words)| !words.is_empty())
+            .map(|(name, dtype, words)| (name.into(), dtype, Entry::Words(words)));
+        Contents::new(tensors.chain(lists).collect())
     }
 
     fn decode(self, bytes: &[u8], origin: &str) -> Result<Loaded> {

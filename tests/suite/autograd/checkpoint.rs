@@ -99,16 +99,9 @@ fn a_saved_model_is_pytorchs_state_dict() -> Result<()> {
     Checkpoint::new(&model).load_bytes(NETWORK)?;
     Checkpoint::new(&model).save(folder.0.join("model"))?;
     let saved = std::fs::read(folder.0.join("model")).unwrap();
-    let (ours, theirs) =
-        (SafeTensors::deserialize(&saved).unwrap(), SafeTensors::deserialize(NETWORK).unwrap());
-    assert!(
-        ours.len() == theirs.len()
-            && theirs.iter().all(|(name, view)| ours.tensor(name).unwrap() == view)
-    );
-    assert_eq!(
-        SafeTensors::read_metadata(&saved).unwrap().1.metadata().as_ref().unwrap()["anydnn_format"],
-        "1"
-    );
+    let theirs = SafeTensors::deserialize(NETWORK).unwrap();
+    let version = [("anydnn_format".into(), "1".into())].into();
+    assert!(saved == safetensors::serialize(theirs.tensors(), Some(version)).unwrap());
     Ok(())
 }
 
@@ -203,6 +196,19 @@ fn a_bad_file_is_named_and_changes_nothing() -> Result<()> {
     assert_eq!((absent.kind(), cause.kind()), (ErrorKind::Io, std::io::ErrorKind::NotFound));
     assert_eq!(Checkpoint::new(&model).save(&folder.0).unwrap_err().kind(), ErrorKind::Io);
     assert!(contents(&model) == before);
+    Ok(())
+}
+
+/// A process in another container may have the same id.
+#[test]
+fn a_save_leaves_another_unfinished_one_alone() -> Result<()> {
+    let folder = Folder::new("shared");
+    let others = Vec::from_iter(
+        (0..100).map(|save| folder.0.join(format!(".anydnn-{}-{save}.tmp", std::process::id()))),
+    );
+    others.iter().for_each(|path| std::fs::write(path, "theirs").unwrap());
+    Checkpoint::new(&BatchNorm1d::builder(2).build()?).save(folder.0.join("model"))?;
+    assert!(others.iter().all(|path| std::fs::read(path).unwrap() == b"theirs"));
     Ok(())
 }
 

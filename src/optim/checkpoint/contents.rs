@@ -1,0 +1,95 @@
+//! Writes a file a tensor at a time, so that saving needs no second copy of the model.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use super::{VERSION, VERSION_KEY};
+use crate::Tensor;
+use crate::error::{Error, ErrorKind, Result, ensure};
+
+/// Readers of safetensors refuse a longer header.
+const MOST_HEADER_BYTES: usize = 100_000_000;
+
+/// What a file has under one name.
+pub(super) enum Entry {
+    Tensor(Tensor),
+    /// The bits of a scalar, or of a vector if there are several.
+    Words(Vec<u64>),
+}
+
+impl Entry {
+    fn dims(&self) -> Vec<usize> {
+        match self {
+            Entry::Tensor(tensor) => tensor.dims().into(),
+            Entry::Words(words) if words.len() == 1 => Vec::new(),
+            Entry::Words(words) => vec![words.len()],
+        }
+    }
+
+    fn write(&self, dtype: Dtype, file: &mut impl Write) -> io::Result<()> {
+        let values = match self {
+            Entry::Words(words) => return write_each(file, words, u64::to_le_bytes),
+            Entry::Tensor(tensor) => tensor.to_values(),
+        };
+        let values = values.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
+        match dtype {
+            Dtype::I64 => write_each(file, &values, |value| (value as i64).to_le_bytes()),
+            _ => write_each(file, &values, f32::to_le_bytes),
+        }
+    }
+}
+
+fn write_each<T: Copy, const N: usize>(
+    file: &mut impl Write,
+    values: &[T],
+    bytes: impl Fn(T) -> [u8; N],
+) -> io::Result<()> {
+    values.chunks(4096).try_for_each(|run| {
+        file.write_all(Vec::from_iter(run.iter().map(|&value| bytes(value))).as_flattened())
+    })
+}
+
+/// A safetensors file that has yet to be written.
+pub(super) struct Contents {
+    header: Vec<u8>,
+    entries: Vec<(String, Dtype, Entry)>,
+}
+
+impl Contents {
+    pub fn new(mut entries: Vec<(String, Dtype, Entry)>) -> Result<Contents> {
+        // The widest types go first, after a padded header, so that each tensor is aligned.
+        entries.sort_by_cached_key(|(name, dtype, _)| (Reverse(*dtype), name.clone()));
+        let mut end = 0;
+        let places = entries.iter().map(|(name, dtype, entry)| {
+            let (shape, start) = (entry.dims(), end);
+            end += shape.iter().product::<usize>() * (dtype.bitsize() / 8);
+            (name.clone(), TensorInfo { dtype: *dtype, shape, data_offsets: (start, end) })
+        });
+        let refused = |error: &dyn std::error::Error| {
+            Error::new(ErrorKind::TooLarge, "model", "one that safetensors can hold", error)
+        };
+        let version = [(VERSION_KEY.into(), VERSION.into())].into_iter().collect();
+        let metadata =
+            Metadata::new(Some(version), places.collect()).map_err(|error| refused(&error))?;
+        let mut header = serde_json::to_vec(&metadata).map_err(|error| refused(&error))?;
+        let len = header.len().next_multiple_of(8);
+        ensure!(
+            len <= MOST_HEADER_BYTES,
+            TooLarge,
+            "model",
+            "names and dims of at most {MOST_HEADER_BYTES} bytes",
+            "{len}"
+        );
+        header.resize(len, b' ');
+        Ok(Contents { header, entries })
+    }
+
+    pub fn write(&self, file: &mut impl Write) -> io::Result<()> {
+        file.write_all(&(self.header.len() as u64).to_le_bytes())?;
+        file.write_all(&self.header)?;
+        self.entries.iter().try_for_each(|(_, dtype, entry)| entry.write(*dtype, file))
+    }
+}
