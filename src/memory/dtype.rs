@@ -65,6 +65,7 @@ pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
 pub(crate) mod sealed {
     use super::{Slice, SliceMut};
 
+    #[doc(hidden)]
     pub trait Sealed: Sized {
         fn erase(data: &[Self]) -> Slice<'_>;
         fn erase_mut(data: &mut [Self]) -> SliceMut<'_>;

@@ -1,6 +1,7 @@
 //! Requests for a layout.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Deref;
 
 use super::{DType, MemoryDesc, tag};
 use crate::error::{Result, ensure};
@@ -27,12 +28,27 @@ enum Request {
     #[default]
     Any,
     Tag(String),
-    Desc(AsWritten),
+    Desc(Box<AsWritten>),
 }
 
-/// Compares descriptors by how they were written, so that a cached plan repeats its caller's tag.
+/// Compares descriptors by how they were written, so that a cached plan is the one that its caller
+/// would have made, with the same tags and order of axes.
 #[derive(Clone, Debug, Eq)]
-struct AsWritten(Box<MemoryDesc>);
+pub(crate) struct AsWritten(MemoryDesc);
+
+impl From<&MemoryDesc> for AsWritten {
+    fn from(desc: &MemoryDesc) -> AsWritten {
+        AsWritten(desc.clone())
+    }
+}
+
+impl Deref for AsWritten {
+    type Target = MemoryDesc;
+
+    fn deref(&self) -> &MemoryDesc {
+        &self.0
+    }
+}
 
 impl PartialEq for AsWritten {
     fn eq(&self, other: &Self) -> bool {
@@ -82,10 +98,11 @@ impl Layout {
             Request::Tag(tag) => {
                 MemoryDesc::new(dims, dtype, tag).map(Some).map_err(|error| error.about(name))
             }
-            Request::Desc(AsWritten(desc)) => {
+            Request::Desc(desc) => {
+                let AsWritten(desc) = &**desc;
                 ensure!(desc.dims() == dims, ShapeMismatch, name, "dims {dims:?}", "{desc}");
                 ensure!(desc.dtype() == dtype, TypeMismatch, name, "{dtype}", "{desc}");
-                Ok(Some((**desc).clone()))
+                Ok(Some(desc.clone()))
             }
         }
     }
@@ -105,6 +122,6 @@ impl From<&MemoryDesc> for Layout {
 
 impl From<MemoryDesc> for Layout {
     fn from(desc: MemoryDesc) -> Layout {
-        Layout(Request::Desc(AsWritten(Box::new(desc))))
+        Layout(Request::Desc(Box::new(AsWritten(desc))))
     }
 }

@@ -18,6 +18,7 @@ pub use buffer::Buffer;
 pub(crate) use desc::Digit;
 pub use desc::{MAX_RANK, MemoryDesc};
 pub use dtype::{DType, Element};
+pub(crate) use layout::AsWritten;
 pub use layout::Layout;
 pub(crate) use storage::Storage;
 pub use view::{View, ViewMut};

@@ -15,6 +15,13 @@ use crate::{Cpu, Resources, STREAMING_BYTES, Scratch, ScratchSize, Slice, SliceM
 /// Elements in a task, unless a row is longer.
 const TASK_ELEMENTS: usize = 32 * 1024;
 
+/// The most rows that are summed in f32.
+const SPLIT_ROWS: usize = 4096;
+
+/// Moments are taken about a centre, so that a large mean does not drown the variance. It starts as
+/// the first row, which may be an outlier, and after this many rows moves to the mean so far.
+const CENTRED_AFTER: [usize; 2] = [16, 256];
+
 /// Each of `sets` runs of rows has statistics of its own, for each group of channels.
 #[derive(Clone, Copy, Debug)]
 pub struct ChannelNorm {
@@ -45,7 +52,7 @@ impl ChannelNorm {
 
     /// The parts of a set that are summed apart. Their sums are joined in f64.
     fn splits(&self) -> usize {
-        let least = self.rows.div_ceil(1 << 16);
+        let least = self.rows.div_ceil(SPLIT_ROWS);
         (self.rows * self.channels / TASK_ELEMENTS)
             .min(self.rows / 64)
             .min(64 / self.sets.max(1))
@@ -170,27 +177,9 @@ impl ChannelNorm {
     ) {
         let (resources, channels, splits) =
             (&mut resources.reborrow(), self.channels, self.splits());
-        // Sums are taken about a value of the data, so that a large mean does not drown the variance.
-        let sums = self.sums(resources, &|_, range, [centre, first, second]| {
+        let sums = self.sums(resources, &|_, range, sums| {
             if !range.is_empty() {
-                convert(
-                    cpu,
-                    src.skip((range.start + range.end) / channels / 2 * channels).head(channels),
-                    SliceMut::F32(centre),
-                );
-                let about = Coefficients {
-                    centre,
-                    scale: &[],
-                    shift: &[],
-                    slope: &[],
-                    offset: &[],
-                    activation: None,
-                };
-                dispatch!(cpu, simd => of_kind!(src.kind(), T => about.moments(
-                    simd,
-                    &T::of(src)[range],
-                    [first, second]
-                )));
+                moments(cpu, src.skip(range.start).head(range.len()), sums);
             }
         });
         let (count, groups) = ((self.rows * self.group).max(1) as f64, channels / self.group);
@@ -314,5 +303,30 @@ impl ChannelNorm {
                 }))
             });
         }
+    }
+}
+
+/// Picks a centre for each channel of `rows`, and adds `Σ (x - centre)` and `Σ (x - centre)²` to zeros.
+fn moments(cpu: Cpu, rows: Slice<'_>, [centre, first, second]: [&mut [f32]; 3]) {
+    let channels = centre.len();
+    let (count, mut done) = (rows.len() / channels, 0);
+    convert(cpu, rows.head(channels), SliceMut::F32(centre));
+    for end in CENTRED_AFTER.into_iter().filter(|&end| 2 * end <= count).chain([count]) {
+        if done > 0 {
+            let (seen, share) = (done as f32, (done as f32).recip());
+            for ((centre, first), second) in centre.iter_mut().zip(&mut *first).zip(&mut *second) {
+                let mean = *centre + *first * share;
+                let gap = mean - *centre;
+                *second -= gap * (2.0 * *first - seen * gap);
+                (*centre, *first) = (mean, *first - seen * gap);
+            }
+        }
+        let about = Coefficients { centre, ..Coefficients::default() };
+        dispatch!(cpu, simd => of_kind!(rows.kind(), T => about.moments(
+            simd,
+            &T::of(rows)[done * channels..end * channels],
+            [first, second]
+        )));
+        done = end;
     }
 }

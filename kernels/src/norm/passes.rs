@@ -12,7 +12,7 @@ const BAND: usize = 4;
 const AHEAD: usize = 2048;
 
 /// One value of each kind for each channel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Coefficients<'a> {
     /// The normalized value is `(x - centre) * scale + shift`.
     pub centre: &'a [f32],

@@ -8,7 +8,7 @@ use super::plan::{Core, Setup, Stage, execute, operation};
 use super::steps::{Folding, map, mapped};
 use super::{Backward, OpPlan};
 use crate::error::{Result, ensure};
-use crate::memory::{DType, MemoryDesc, View, ViewMut};
+use crate::memory::{AsWritten, DType, MemoryDesc, View, ViewMut};
 use crate::primitive::Forward;
 
 /// The function of a [`Binary`].
@@ -89,7 +89,7 @@ impl BinaryOp {
 #[must_use]
 pub struct Binary {
     op: BinaryOp,
-    sides: [MemoryDesc; 2],
+    sides: [AsWritten; 2],
 }
 
 operation!(Binary, "binary");
@@ -97,12 +97,12 @@ operation!(Binary, "binary");
 impl Binary {
     /// `op` of sources in any layouts.
     pub fn new(op: BinaryOp, lhs: &MemoryDesc, rhs: &MemoryDesc) -> Binary {
-        Binary { op, sides: [lhs.clone(), rhs.clone()] }
+        Binary { op, sides: [lhs.into(), rhs.into()] }
     }
 
     /// The layout of a side that is not broadcast, if there is one.
     fn default_dst(&self) -> Result<MemoryDesc> {
-        let [lhs, rhs] = self.sides.each_ref().map(MemoryDesc::dims);
+        let [lhs, rhs] = self.sides.each_ref().map(|side| side.dims());
         let size = |dims: &[usize], from_end: usize| {
             dims.len().checked_sub(from_end).map_or(1, |axis| dims[axis])
         };

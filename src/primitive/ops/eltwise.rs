@@ -7,7 +7,7 @@ use super::Backward;
 use super::plan::{Core, Setup, Stage, execute, operation};
 use super::steps::{Bits, Keyed, map, mapped};
 use crate::Result;
-use crate::memory::{MemoryDesc, View, ViewMut};
+use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
 use crate::primitive::{Activation, Forward};
 
 /// The function of an [`Eltwise`].
@@ -101,7 +101,7 @@ impl UnaryOp {
 #[must_use]
 pub struct Eltwise {
     op: Keyed<UnaryOp>,
-    src: MemoryDesc,
+    src: AsWritten,
 }
 
 operation!(Eltwise, "eltwise");
@@ -109,7 +109,7 @@ operation!(Eltwise, "eltwise");
 impl Eltwise {
     /// `op` of a source in any layout.
     pub fn new(op: impl Into<UnaryOp>, src: &MemoryDesc) -> Eltwise {
-        Eltwise { op: Keyed(op.into()), src: src.clone() }
+        Eltwise { op: Keyed(op.into()), src: src.into() }
     }
 
     fn lower(&self, mut setup: Setup<'_>) -> Result<Core> {

@@ -7,7 +7,7 @@ use super::plan::{Core, Setup, Stage, execute, operation};
 use super::steps::Keyed;
 use super::{Backward, OpBuilder, Statistics};
 use crate::error::{Result, ensure};
-use crate::memory::{DType, MemoryDesc, View, ViewMut};
+use crate::memory::{AsWritten, DType, MemoryDesc, View, ViewMut};
 use crate::primitive::{Activation, Forward};
 
 /// Batch or group normalization of a source `[N, C, …]`. It works in channels-last.
@@ -40,11 +40,11 @@ use crate::primitive::{Activation, Forward};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Norm {
-    src: MemoryDesc,
+    src: AsWritten,
     groups: Option<usize>,
     epsilon: Keyed<f32>,
     fixed: bool,
-    residual: Option<Box<MemoryDesc>>,
+    residual: Option<Box<AsWritten>>,
     activation: Option<Keyed<Activation>>,
 }
 
@@ -76,7 +76,7 @@ impl Norm {
     /// Each channel has statistics of its own, over the whole batch.
     pub fn batch(src: &MemoryDesc) -> Norm {
         Norm {
-            src: src.clone(),
+            src: src.into(),
             groups: None,
             epsilon: Keyed(1e-5),
             fixed: false,
@@ -103,7 +103,7 @@ impl Norm {
     /// Adds a tensor of the source's dims, before the activation. Pass it in
     /// [`Extras::operands`](crate::primitive::Extras::operands). Only the forward pass can do this.
     pub fn residual(self, residual: &MemoryDesc) -> Norm {
-        Norm { residual: Some(Box::new(residual.clone())), ..self }
+        Norm { residual: Some(Box::new(residual.into())), ..self }
     }
 
     /// Applies a function to the result. The backward pass computes its input again.
@@ -148,7 +148,7 @@ impl Norm {
     }
 
     fn lower(&self, mut setup: Setup<'_>) -> Result<Core> {
-        let (src, cpu, fixed, kernel) = (&self.src, setup.cpu, self.fixed, self.kernel()?);
+        let (src, cpu, fixed, kernel) = (&*self.src, setup.cpu, self.fixed, self.kernel()?);
         let (mut native, affine) = (
             MemoryDesc::channels_last(src.dims(), src.dtype())?,
             MemoryDesc::row_major([kernel.channels], DType::F32)?,
@@ -157,6 +157,8 @@ impl Norm {
             MemoryDesc::row_major([kernel.sets, groups], DType::F32)
         })?;
         if setup.stage() == Stage::Statistics {
+            let dst = setup.resolve_dst(&statistics)?;
+            ensure!(dst == statistics, Unsupported, "dst", "{statistics}", "{dst}");
             setup.input("src", src, &native)?.output("mean", &statistics, &statistics)?.output(
                 "variance",
                 &statistics,
@@ -195,7 +197,7 @@ impl Norm {
             )
         }
         if setup.stage() == Stage::Forward {
-            if let Some(residual) = &self.residual {
+            if let Some(residual) = self.residual.as_deref().map(|residual| &**residual) {
                 ensure!(
                     residual.dims() == src.dims(),
                     ShapeMismatch,
@@ -298,7 +300,7 @@ execute! {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct LayerNorm {
-    src: MemoryDesc,
+    src: AsWritten,
     axes: usize,
     epsilon: Keyed<f32>,
 }
@@ -308,7 +310,7 @@ operation!(LayerNorm, "layer_normalization");
 impl LayerNorm {
     /// Normalizes over the last `axes` axes of a source in any layout.
     pub fn new(src: &MemoryDesc, axes: usize) -> LayerNorm {
-        LayerNorm { src: src.clone(), axes, epsilon: Keyed(1e-5) }
+        LayerNorm { src: src.into(), axes, epsilon: Keyed(1e-5) }
     }
 
     /// What is added to the variance. The default is 1e-5.
@@ -317,7 +319,7 @@ impl LayerNorm {
     }
 
     fn lower(&self, mut setup: Setup<'_>) -> Result<Core> {
-        let (src, axes, cpu, dims) = (&self.src, self.axes, setup.cpu, self.src.dims());
+        let (src, axes, cpu, dims) = (&*self.src, self.axes, setup.cpu, self.src.dims());
         ensure!(
             (1..=dims.len()).contains(&axes),
             InvalidArgument,

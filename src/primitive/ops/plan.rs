@@ -27,6 +27,7 @@ pub enum Statistics {}
 /// crate.
 pub trait Operation: Sealed {}
 
+#[doc(hidden)]
 pub trait Sealed: Clone + fmt::Debug + Hash + Eq + Send + 'static {
     const NAME: &'static str;
     fn cache() -> &'static Cache<(Self, Request, Cpu), Arc<Core>>;

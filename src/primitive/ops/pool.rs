@@ -7,7 +7,7 @@ use anydnn_kernels::pool::{PoolAxis, Pooling};
 use super::Backward;
 use super::plan::{Core, Setup, Stage, execute, operation};
 use crate::error::{Result, ensure, error};
-use crate::memory::{MemoryDesc, View, ViewMut};
+use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
 use crate::primitive::Forward;
 
 /// The largest kernel, stride, dilation or adaptive size, and the most taps in a maximum's window.
@@ -34,7 +34,7 @@ const MAX_SIZE: usize = 1 << 24;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Pool {
-    src: MemoryDesc,
+    src: AsWritten,
     kind: Kind,
     /// The kernel, or an adaptive pool's output.
     size: Vec<usize>,
@@ -57,7 +57,7 @@ operation!(Pool, "pooling");
 impl Pool {
     fn of(kind: Kind, src: &MemoryDesc, size: &[usize]) -> Pool {
         Pool {
-            src: src.clone(),
+            src: src.into(),
             kind,
             size: size.into(),
             stride: None,
@@ -181,7 +181,7 @@ impl Pool {
     }
 
     fn lower(&self, mut setup: Setup<'_>) -> Result<Core> {
-        let (src, cpu, dims) = (&self.src, setup.cpu, self.src.dims());
+        let (src, cpu, dims) = (&*self.src, setup.cpu, self.src.dims());
         let fits = (3..=5).contains(&dims.len()) && !dims[1..].contains(&0);
         ensure!(
             fits,

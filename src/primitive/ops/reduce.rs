@@ -8,7 +8,7 @@ use super::Backward;
 use super::plan::{Core, Setup, Stage, execute, operation};
 use super::steps::{Folding, map};
 use crate::error::{Result, ensure};
-use crate::memory::{MemoryDesc, View, ViewMut};
+use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
 use crate::primitive::Forward;
 
 /// What a [`Reduce`] computes.
@@ -46,7 +46,7 @@ pub enum ReduceOp {
 #[must_use]
 pub struct Reduce {
     op: ReduceOp,
-    src: MemoryDesc,
+    src: AsWritten,
     axes: Vec<usize>,
 }
 
@@ -55,7 +55,7 @@ operation!(Reduce, "reduction");
 impl Reduce {
     /// `op` along `axes` of a source in any layout.
     pub fn new(op: ReduceOp, src: &MemoryDesc, axes: impl AsRef<[usize]>) -> Reduce {
-        Reduce { op, src: src.clone(), axes: axes.as_ref().into() }
+        Reduce { op, src: src.into(), axes: axes.as_ref().into() }
     }
 
     fn lower(&self, mut setup: Setup<'_>) -> Result<Core> {

@@ -5,7 +5,7 @@ use anydnn_kernels::{ScratchSize, softmax};
 use super::Backward;
 use super::plan::{Core, Setup, Stage, execute, operation};
 use crate::error::{Result, ensure};
-use crate::memory::{MemoryDesc, View, ViewMut};
+use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
 use crate::primitive::Forward;
 
 /// Softmax, or its logarithm, along one axis. It is fastest if that axis is innermost.
@@ -27,7 +27,7 @@ use crate::primitive::Forward;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Softmax {
-    src: MemoryDesc,
+    src: AsWritten,
     axis: usize,
     log: bool,
 }
@@ -37,7 +37,7 @@ operation!(Softmax, "softmax");
 impl Softmax {
     /// Softmax along `axis` of a source in any layout.
     pub fn new(src: &MemoryDesc, axis: usize) -> Softmax {
-        Softmax { src: src.clone(), axis, log: false }
+        Softmax { src: src.into(), axis, log: false }
     }
 
     /// Its logarithm.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::{position, run, sides, wide};
-use crate::common::{Guarded, cases, desc, indices, isas, scratch};
+use crate::common::{Guarded, cases, desc, indices, isas, scratch, values};
 use crate::threads::assert_same_bits;
 
 const EPSILON: f32 = 0.01;
@@ -237,6 +237,39 @@ fn a_large_mean_does_not_drown_the_variance() {
         run!(plan(src.view(), mean.view_mut(), variance.view_mut()));
         assert_eq!((mean.values(), variance.values()), (vec![10_000.5], vec![0.25]));
     }
+}
+
+#[test]
+fn an_outlier_anywhere_does_not_drown_the_variance() {
+    for (rows, noise) in [(56 * 56, 0.0), (224 * 224, 0.0), (128 * 128, 0.01)] {
+        let places = [0, 15, 16, 300, rows / 2, rows - 1];
+        let mut x: Vec<f32> = values(rows * places.len(), 1).iter().map(|x| x * noise).collect();
+        for (channel, row) in places.iter().enumerate() {
+            x[row * places.len() + channel] = 3.3;
+        }
+        let src = Guarded::new(&desc(&[rows, places.len()], "ab"), &x);
+        for isa in isas() {
+            let plan = Norm::batch(&src.desc).statistics().max_isa(isa).plan().unwrap();
+            let [mut mean, mut variance] = [plan.dst_desc(); 2].map(Guarded::poisoned);
+            run!(plan(src.view(), mean.view_mut(), variance.view_mut()));
+            for (channel, (mean, variance)) in
+                mean.values().into_iter().zip(variance.values()).enumerate()
+            {
+                let own = x[channel..].iter().step_by(places.len()).map(|&x| f64::from(x));
+                let right = own.clone().sum::<f64>() / rows as f64;
+                let spread = own.map(|x| (x - right).powi(2)).sum::<f64>() / rows as f64;
+                approx::assert_abs_diff_eq!(f64::from(mean), right, epsilon = 1e-5 * spread.sqrt());
+                approx::assert_relative_eq!(f64::from(variance), spread, max_relative = 1e-4);
+            }
+        }
+    }
+}
+
+#[test]
+fn statistics_have_one_layout() {
+    let statistics = Norm::group(&desc(&[2, 4, 3], "abc"), 2).statistics();
+    assert!(statistics.clone().dst("ab").plan().is_ok());
+    assert_eq!(statistics.dst("ba").plan().unwrap_err().kind(), anydnn::ErrorKind::Unsupported);
 }
 
 #[test]

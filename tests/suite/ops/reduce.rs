@@ -154,3 +154,12 @@ fn nan_and_empty_and_long_inputs() {
         assert_eq!(dst.values(), [0.5, 0.0, 0.5]);
     }
 }
+
+#[test]
+fn a_plan_does_not_depend_on_those_before_it() {
+    let [blocked, last] = ["aBcd16b", "acdb"].map(|tag| desc(&[2, 16, 7, 7], tag));
+    assert_eq!(blocked, last);
+    let tags =
+        [blocked, last].map(|src| Softmax::new(&src, 3).forward().plan().unwrap().dst_desc().tag());
+    assert_eq!(tags, ["abcd", "acbd"]);
+}
