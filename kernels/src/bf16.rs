@@ -1,4 +1,5 @@
-//! Scalar bf16 conversions. The vector versions give the same bits.
+//! Scalar bf16 conversions. The vector versions give the same bits, except that AVX-512 BF16
+//! rounds subnormal numbers to zero.
 
 /// The exact value of the bf16 number `bits`.
 #[inline(always)]

@@ -2,10 +2,10 @@
 //!
 //! **This crate is internal.** Anything in it may change in any release; depend on `anydnn`.
 //!
-//! It holds all of anydnn's `unsafe` code, behind entry points that are safe for any arguments:
-//! they check their extents and panic if a slice is too short. `anydnn` validates first, so that
-//! its users get errors instead. Offsets are computed with ordinary arithmetic and checked where
-//! they become pointers.
+//! It holds all of anydnn's `unsafe` code, behind entry points that are safe for any arguments: a
+//! slice that is too short gives a panic or a wrong result, and never a stray access. `anydnn`
+//! validates first, so that its users get errors instead. Offsets are computed with ordinary
+//! arithmetic and checked where they become pointers.
 
 pub mod bf16;
 pub mod conv;

@@ -1,8 +1,6 @@
 //! Long sums that are split between tasks. How they are split depends on the problem alone, and
 //! the parts are added in order, so the result does not depend on the threads.
 
-use crate::data::Shared;
-use crate::parallel::block;
 use crate::reduce::Fold;
 use crate::{Cpu, Resources, Slice, SliceMut};
 
@@ -19,22 +17,14 @@ pub(crate) fn add_up(
     accumulate: bool,
     resources: &mut Resources<'_>,
 ) {
-    let total = Shared::new(total);
-    let workers = resources.workers_for(parts * len / 4);
-    resources.share(workers, len.div_ceil(TASK_ELEMENTS), 0, &|tasks, _| {
-        let mut sums = [0.0; TASK_ELEMENTS];
-        for task in tasks {
-            let range = block(len, TASK_ELEMENTS, task);
-            let sums = &mut sums[..range.len()];
-            // SAFETY: each task has a block of its own.
-            let total = unsafe { total.part(range.clone()) };
-            sums.fill(0.0);
-            if accumulate {
-                add_rows(cpu, total.as_slice(), 1, 0, sums);
-            }
-            add_rows(cpu, Slice::F32(partials).skip(range.start), parts, pitch, sums);
-            crate::copy::convert(cpu, Slice::F32(sums), total);
+    let cost = [parts * len / 4, 0];
+    resources.for_each_run(total.head(len), TASK_ELEMENTS, cost, &|task, total, _| {
+        let sums = &mut [0.0; TASK_ELEMENTS][..total.as_slice().len()];
+        if accumulate {
+            add_rows(cpu, total.as_slice(), 1, 0, sums);
         }
+        add_rows(cpu, Slice::F32(partials).skip(task * TASK_ELEMENTS), parts, pitch, sums);
+        crate::copy::convert(cpu, Slice::F32(sums), total);
     });
 }
 

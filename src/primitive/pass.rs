@@ -12,6 +12,7 @@ pub(super) mod sealed {
         BackwardWeights,
     }
 
+    #[doc(hidden)]
     pub trait Sealed {
         const KIND: PassKind;
     }

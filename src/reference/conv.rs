@@ -1,24 +1,29 @@
 //! Convolution and deconvolution.
 
+use anydnn_kernels::conv::Axis;
+
 use super::{check_len, zeros};
 use crate::error::{Result, ensure};
 use crate::primitive::{Conv, ConvShape};
 
+/// The pairs of a source and a destination coordinate that `tap` joins.
+fn links(axis: Axis, tap: usize, transposed: bool) -> impl Iterator<Item = (usize, usize)> + Clone {
+    let reach = tap * axis.dilation;
+    let windows_before = |position: usize| {
+        (axis.padding + position).saturating_sub(reach).div_ceil(axis.stride).min(axis.output)
+    };
+    (windows_before(0)..windows_before(axis.input)).map(move |window| {
+        let under = window * axis.stride + reach - axis.padding;
+        if transposed { (window, under) } else { (under, window) }
+    })
+}
+
 /// Calls `visit` with the positions in the source, the weights and the destination of each product.
 fn for_each_product(shape: &ConvShape, mut visit: impl FnMut(usize, usize, usize)) {
-    // For each axis and tap, the pairs of a source and a destination coordinate that it joins.
-    let links = shape.geometry.axes.map(|axis| {
-        let link = move |tap: usize, window: usize| {
-            let under = (window * axis.stride + tap * axis.dilation).checked_sub(axis.padding)?;
-            (under < axis.input).then_some(if shape.transposed {
-                (window, under)
-            } else {
-                (under, window)
-            })
-        };
-        let links = |tap| (0..axis.output).filter_map(|window| link(tap, window)).collect();
-        (0..axis.kernel).map(links).collect::<Vec<Vec<_>>>()
-    });
+    let links = shape
+        .geometry
+        .axes
+        .map(|axis| Vec::from_iter((0..axis.kernel).map(|tap| links(axis, tap, shape.transposed))));
     let [input, output] =
         [shape.geometry.axes.map(|axis| axis.input), shape.geometry.axes.map(|axis| axis.output)];
     let (src, dst) = if shape.transposed { (output, input) } else { (input, output) };
@@ -35,11 +40,13 @@ fn for_each_product(shape: &ConvShape, mut visit: impl FnMut(usize, usize, usize
                 {
                     for widths in &links[2] {
                         for (d, h) in
-                            depths.iter().flat_map(|d| heights.iter().map(move |h| (d, h)))
+                            depths.clone().flat_map(|d| heights.clone().map(move |h| (d, h)))
                         {
                             let src_row = ((src_plane * src[0] + d.0) * src[1] + h.0) * src[2];
                             let dst_row = ((dst_plane * dst[0] + d.1) * dst[1] + h.1) * dst[2];
-                            widths.iter().for_each(|w| visit(src_row + w.0, weight, dst_row + w.1));
+                            widths
+                                .clone()
+                                .for_each(|w| visit(src_row + w.0, weight, dst_row + w.1));
                         }
                         weight += 1;
                     }

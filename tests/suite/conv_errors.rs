@@ -4,7 +4,9 @@ use anydnn::ErrorKind::{self, *};
 use anydnn::memory::DType;
 use anydnn::primitive::{Activation, Conv, Extras, PostOps};
 
-use crate::common::{Guarded, desc};
+use proptest::prelude::*;
+
+use crate::common::{Guarded, cases, desc};
 
 #[track_caller]
 fn assert_error<T>(result: anydnn::Result<T>, kind: ErrorKind, argument: &str) {
@@ -29,6 +31,11 @@ fn impossible_geometry() {
         (depthwise().padding([1, 1, 1]), InvalidArgument, "padding"),
         (depthwise().padding([usize::MAX, 0]), TooLarge, "padding"),
         (depthwise().padding([1 << 40, 1 << 40]), TooLarge, "dst dims"),
+        (
+            Conv::new([1, 1 << 44, 1], [1, 1 << 44, 3]).dilation([1 << 20]).padding([1 << 20]),
+            TooLarge,
+            "padding",
+        ),
         (depthwise().output_padding([1, 0]), InvalidArgument, "output_padding"),
         (
             Conv::transposed([1, 1, 4], [1, 1, 3]).output_padding([1]),
@@ -136,4 +143,55 @@ fn a_bad_call_leaves_the_output_alone() {
         "operands",
     );
     assert!(dst.is_untouched());
+}
+
+#[test]
+fn a_huge_window_that_no_output_uses_needs_no_memory() {
+    let conv = Conv::new([1, 16, 1], [16, 1, 1 << 40]).groups(16).stride([2]).dilation([2]);
+    let plan = conv.padding([(1 << 40) - 1]).backward_data().plan().unwrap();
+    assert_eq!(plan.dst_desc().dims(), [1, 16, 1]);
+}
+
+/// Mostly small, and else around a power of two up to `2^bits`.
+fn extreme(bits: u32) -> impl Strategy<Value = usize> {
+    let huge = (2..=bits, 0..3usize).prop_map(|(bits, above)| (1 << bits) - 1 + above);
+    prop_oneof![3 => 1..=3usize, 1 => Just(16usize), 1 => huge]
+}
+
+proptest! {
+    #![proptest_config(cases(1000))]
+
+    #[test]
+    fn any_sizes_are_planned_or_refused(
+        [batch, groups, inputs, outputs] in prop::array::uniform4(extreme(50)),
+        axes in prop::collection::vec(
+            (prop::array::uniform3(extreme(60)), prop::array::uniform2(extreme(14))),
+            1..=3,
+        ),
+        transposed: bool,
+    ) {
+        let each = |value: fn([usize; 3], [usize; 2]) -> usize| {
+            Vec::from_iter(axes.iter().map(|&(sizes, steps)| value(sizes, steps)))
+        };
+        let src = [vec![batch, groups.saturating_mul(inputs)], each(|sizes, _| sizes[0])].concat();
+        let weights = [vec![groups, outputs, inputs], each(|sizes, _| sizes[1])].concat();
+        // About half of the window, so that most problems have outputs.
+        let padding = each(|[_, kernel, extra], [_, dilation]| {
+            ((kernel - 1).saturating_mul(dilation) / 2).saturating_add(extra - 1)
+        });
+        let conv = if transposed { Conv::transposed(src, weights) } else { Conv::new(src, weights) };
+        let conv =
+            conv.stride(each(|_, steps| steps[0])).dilation(each(|_, steps| steps[1])).padding(padding);
+        let planned = [
+            conv.forward().plan().map(drop),
+            conv.backward_data().dtype(DType::Bf16).plan().map(drop),
+            conv.backward_weights().plan().map(drop),
+        ];
+        for result in planned {
+            match conv.dst_dims() {
+                Ok(_) => assert!(result.err().is_none_or(|error| error.kind() == TooLarge)),
+                Err(error) => assert_error(result, error.kind(), error.argument()),
+            }
+        }
+    }
 }

@@ -112,3 +112,14 @@ fn a_mismatch_leaves_the_output_alone() {
     );
     assert!(to.is_untouched());
 }
+
+#[test]
+fn blocks_that_need_endless_copies_are_refused() {
+    for (dims, from, to) in [
+        (&[2, 2][..], "ab", "AB1000000a2b2a"),
+        (&[50; 6], "ABCDEF3a3b3c3d3e3f", "ABCDEF16a16b16c16d16e16f"),
+    ] {
+        let error = Reorder::new(&desc(dims, from), &desc(dims, to)).unwrap_err();
+        assert_eq!((error.kind(), error.argument()), (ErrorKind::TooLarge, "blocks"));
+    }
+}

@@ -42,12 +42,13 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// Panics unless sizes are positive and all offsets fit 62 bits, as the kernels assume.
+    /// Panics unless sizes are positive and all offsets, those into the padding too, leave two bits
+    /// of a `usize` spare, as the kernels assume.
     pub(crate) fn validate(&self) {
         let fits = |factors: &[usize]| {
             let product =
                 factors.iter().try_fold(1usize, |product, &size| product.checked_mul(size));
-            product.is_some_and(|product| product > 0 && product as u64 >> 62 == 0)
+            product.is_some_and(|product| product > 0 && product.leading_zeros() >= 2)
         };
         let [d, h, w] = self.axes;
         let (batch, groups) = (self.batch.max(1), self.groups);
@@ -62,10 +63,11 @@ impl Geometry {
             h.kernel,
             w.kernel
         ]));
+        let channels = groups * self.inputs.max(self.outputs);
         assert!(self.axes.iter().all(|axis| {
-            fits(&[axis.output, axis.stride, 2])
-                && fits(&[axis.kernel, axis.dilation, 2])
-                && fits(&[axis.padding.max(1), 2])
+            fits(&[axis.output, axis.stride, channels, 2])
+                && fits(&[axis.kernel, axis.dilation, channels, 2])
+                && fits(&[axis.padding.max(1), channels, 2])
         }));
     }
 

@@ -68,9 +68,8 @@ pub(super) trait SplitKernel: Debug + Send + Sync {
 }
 
 impl Splits<'_> {
-    /// Adds share `share.0` of `share.1` of the pixels to a split's bias gradient, or starts that
-    /// with them if `first`. Kernels call it for pixels that they have just had in cache. The
-    /// channels are share `columns.0` of `columns.1`.
+    /// Adds a `share` of the pixels to the `columns` of a split's bias gradient, or starts those with
+    /// them if `first`. Kernels call it for pixels that they have just had in cache.
     ///
     /// # Safety
     /// Nothing else may be summing the same split and share of the channels.

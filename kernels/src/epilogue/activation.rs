@@ -59,7 +59,7 @@ pub(crate) use specialized;
 
 /// [`Activation::Clip`] alone. Kernels that need no other function use it, because inlining all of
 /// them only to drop the others takes the compiler long.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Bounds(pub f32, pub f32);
 
 impl Bounds {

@@ -114,7 +114,7 @@ impl<'a> Epilogue<'a> {
 
 /// Optional bounds, which microkernels apply in registers.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Clip(pub Option<(f32, f32)>);
+pub(crate) struct Clip(Option<Bounds>);
 
 impl Clip {
     /// The clip that does the same as `ops`, if there is one.
@@ -122,26 +122,26 @@ impl Clip {
     pub fn of(ops: &[PostOp]) -> Option<Clip> {
         match *ops {
             [] => Some(Clip(None)),
-            [PostOp::Activation(Activation::Clip(low, high))] => Some(Clip(Some((low, high)))),
+            [PostOp::Activation(Activation::Clip(low, high))] => {
+                Some(Clip(Some(Bounds(low, high))))
+            }
             _ => None,
         }
     }
 
     #[inline(always)]
     pub fn apply_to_one(self, value: f32) -> f32 {
-        match self.0 {
-            Some((low, _)) if value < low => low,
-            Some((_, high)) if value > high => high,
-            _ => value,
-        }
+        let Some(Bounds(low, high)) = self.0 else { return value };
+        let value = if value < low { low } else { value };
+        if value > high { high } else { value }
     }
 
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
     pub fn apply<S: Simd>(self, simd: S, values: &mut [S::V]) {
-        if let Some((low, high)) = self.0 {
+        if let Some(bounds) = self.0 {
             for i in 0..values.len() {
-                values[i] = Bounds(low, high).apply(simd, values[i]);
+                values[i] = bounds.apply(simd, values[i]);
             }
         }
     }

@@ -123,7 +123,7 @@ pub(crate) fn copy_rows<S: Simd, T: Element>(
     const BAND: usize = 8;
     let (whole, rest) = (columns / LINE, columns % LINE);
     let from = from[..reach(rows, pitch, columns)].as_ptr();
-    let to = to[..columns.next_multiple_of(LINE) * rows].as_mut_ptr();
+    let to = to[..columns.div_ceil(LINE).saturating_mul(LINE).saturating_mul(rows)].as_mut_ptr();
     line.enter(
         #[inline(always)]
         move || {

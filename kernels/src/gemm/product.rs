@@ -69,7 +69,7 @@ impl<'a> Segments<'a> {
 
     /// The length of the whole sum.
     pub fn depth(&self) -> usize {
-        self.list.iter().map(|segment| segment.len).sum()
+        self.list.iter().fold(0, |depth, segment| depth.saturating_add(segment.len))
     }
 
     /// Copies `lhs`, whose step must be 1, to f32 rows of `to` that are [`depth`](Self::depth) long.
@@ -85,7 +85,8 @@ impl<'a> Segments<'a> {
 
     fn gather_typed<S: Simd, T: Element>(&self, line: S, data: &[T], lhs: Lhs<'_>, to: &mut [f32]) {
         let (list, reach, rows) = (self.list, self.a_reach, lhs.table.numbers());
-        let mut to = to[..rows.len() * self.depth() + LINE].as_mut_ptr();
+        let mut to =
+            to[..rows.len().saturating_mul(self.depth()).saturating_add(LINE)].as_mut_ptr();
         line.enter(
             #[inline(always)]
             move || {

@@ -69,29 +69,25 @@ impl LayerNorm {
         resources: &mut Resources<'_>,
     ) {
         let (resources, splits, len) = (&mut resources.reborrow(), self.splits(), self.len);
+        let all = self.rows.checked_mul(len).expect("the elements can be counted");
         let sums = resources.scratch.take::<f32>(2 * splits * len);
         let (wanted, diff_src) = (!gradients.src.as_slice().is_empty(), Shared::new(gradients.src));
-        resources.for_each_run(
-            SliceMut::F32(sums),
-            2 * len,
-            [self.rows * len, 0],
-            &|split, sums, _| {
-                let rows = part(self.rows, splits, split);
-                let range = rows.start * len..rows.end * len;
-                // SAFETY: each split has rows of its own.
-                let diff_src = wanted.then(|| unsafe { diff_src.part(range.clone()) });
-                dispatch!(cpu, simd => of_kind!(inputs[0].kind(), T => {
-                    let inputs = inputs.map(|data| &T::of(data)[range.clone()]);
-                    self.backward_rows(
-                        simd,
-                        inputs,
-                        scale,
-                        diff_src.map(T::of_mut).unwrap_or_default(),
-                        f32::of_mut(sums),
-                    )
-                }))
-            },
-        );
+        resources.for_each_run(SliceMut::F32(sums), 2 * len, [all, 0], &|split, sums, _| {
+            let rows = part(self.rows, splits, split);
+            let range = rows.start * len..rows.end * len;
+            // SAFETY: each split has rows of its own, whose offsets do not wrap.
+            let diff_src = wanted.then(|| unsafe { diff_src.part(range.clone()) });
+            dispatch!(cpu, simd => of_kind!(inputs[0].kind(), T => {
+                let inputs = inputs.map(|data| &T::of(data)[range.clone()]);
+                self.backward_rows(
+                    simd,
+                    inputs,
+                    scale,
+                    diff_src.map(T::of_mut).unwrap_or_default(),
+                    f32::of_mut(sums),
+                )
+            }))
+        });
         for (start, total) in [(0, gradients.scale), (len, gradients.shift)] {
             total.fill(0.0);
             add_rows(cpu, Slice::F32(&sums[start..]), splits, 2 * len, total);

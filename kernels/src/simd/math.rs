@@ -15,7 +15,8 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: S::V, coefficients: [f32; N])
 
 #[inline(always)]
 pub(crate) fn abs<S: Simd>(simd: S, x: S::V) -> S::V {
-    x.at_least(simd.zero() - x)
+    // A tie keeps the first, so both zeros give +0.
+    (simd.zero() - x).at_least(x)
 }
 
 /// `e^x`. Results below about 1e-38 are zero.

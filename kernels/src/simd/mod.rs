@@ -47,7 +47,8 @@ pub(crate) trait Vector:
 /// A token that proves that an instruction set can run, with its memory operations.
 ///
 /// The `unsafe` methods need a pointer that is valid for the lanes they touch: `count` of them for
-/// the partial ones, where `count <= LANES`, else all. Only the streaming ones need alignment.
+/// the partial ones, where `count <= LANES`, else all. It must be aligned to an element, but
+/// for [`load_f32`](Self::load_f32), which also reads pairs of bf16.
 pub(crate) trait Simd: Copy {
     type V: Vector;
     const LANES: usize;

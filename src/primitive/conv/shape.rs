@@ -11,7 +11,7 @@ use crate::memory::{DType, MemoryDesc};
 /// The largest stride or dilation. Plans keep a table entry for each step of either.
 const MAX_STEP: usize = 1 << 20;
 
-/// The longest padded axis.
+/// The most elements in a padded row of pixels, along any axis.
 const MAX_EXTENT: u128 = (isize::MAX as u128) >> 3;
 
 /// A checked problem.
@@ -92,7 +92,7 @@ impl ConvShape {
         let spatial_rank = rank - 2;
         let mut axes = [Axis::ABSENT; 3];
         for (index, axis) in axes[3 - spatial_rank..].iter_mut().enumerate() {
-            *axis = spatial_axis(conv, index, kernel[index])?;
+            *axis = spatial_axis(conv, index, kernel[index], groups * per_src.max(per_dst))?;
         }
         let (inputs, outputs) = if *transposed { (per_dst, per_src) } else { (per_src, per_dst) };
         let geometry = Geometry { batch: src[0], groups, inputs, outputs, axes };
@@ -138,7 +138,7 @@ impl ConvShape {
 }
 
 /// Checks spatial axis `index` and works out the destination's size along it.
-fn spatial_axis(conv: &Conv, index: usize, kernel: usize) -> Result<Axis> {
+fn spatial_axis(conv: &Conv, index: usize, kernel: usize, channels: usize) -> Result<Axis> {
     let (rank, size) = (conv.src.len() - 2, conv.src[2 + index]);
     let option = |name: &'static str, values: Option<&Vec<usize>>, default: usize| match values {
         None => Ok(default),
@@ -181,13 +181,8 @@ fn spatial_axis(conv: &Conv, index: usize, kernel: usize) -> Result<Axis> {
     } else {
         size as u128 + padding
     };
-    ensure!(
-        padded < MAX_EXTENT,
-        TooLarge,
-        "padding",
-        "a padded size below {MAX_EXTENT}",
-        "{padded}"
-    );
+    let most = (MAX_EXTENT / channels as u128).saturating_sub(stride.max(dilation) as u128);
+    ensure!(padded < most, TooLarge, "padding", "a padded size below {most}", "{padded}");
     let (input, output) = if conv.transposed {
         ensure!(
             padding < padded,

@@ -2,7 +2,17 @@
 
 use anydnn_kernels::copy::{Loop, StridedCopy};
 
+use crate::error::{Result, ensure, error};
 use crate::memory::{Digit, MemoryDesc};
+
+/// Blocks that do not nest, or that padding cuts, need a loop nest for each. Real layouts need a few.
+const MOST_PIECES: usize = 1 << 18;
+
+fn check_count(pieces: usize) -> Result<()> {
+    let fits = pieces <= MOST_PIECES;
+    ensure!(fits, TooLarge, "blocks", "ones that {MOST_PIECES} strided copies can move", "others");
+    Ok(())
+}
 
 /// Indices along one axis, or along several, that loops with constant strides reach.
 #[derive(Clone, Default)]
@@ -33,7 +43,7 @@ fn in_units(digits: &[Digit], unit: usize) -> Vec<Digit> {
 }
 
 /// The indices `start..end`, in runs that cross no block boundary on either side.
-fn runs(from: &[Digit], to: &[Digit], mut start: usize, end: usize) -> Vec<Piece> {
+fn runs(from: &[Digit], to: &[Digit], mut start: usize, end: usize) -> Result<Vec<Piece>> {
     let mut pieces = Vec::new();
     while start < end {
         let count = [from[0], to[0]]
@@ -41,20 +51,21 @@ fn runs(from: &[Digit], to: &[Digit], mut start: usize, end: usize) -> Vec<Piece
             .fold(end - start, |count, digit| count.min(digit.radix - start % digit.radix));
         let loops = vec![Loop { count, from: from[0].stride, to: to[0].stride }];
         pieces.push(Piece { from: offset(from, start), to: offset(to, start), loops });
+        check_count(pieces.len())?;
         start += count;
     }
-    pieces
+    Ok(pieces)
 }
 
 /// The indices `0..len` of one axis.
-fn axis_pieces(from: &[Digit], to: &[Digit], len: usize) -> Vec<Piece> {
+fn axis_pieces(from: &[Digit], to: &[Digit], len: usize) -> Result<Vec<Piece>> {
     let unit = from[0].radix.min(to[0].radix);
     if len <= unit {
         return runs(from, to, 0, len);
     }
     let nests = |digits: &[Digit]| digits.len() == 1 || digits[0].radix.is_multiple_of(unit);
     let (mut pieces, repeated, period) = if nests(from) && nests(to) {
-        let pieces = axis_pieces(&in_units(from, unit), &in_units(to, unit), len / unit);
+        let pieces = axis_pieces(&in_units(from, unit), &in_units(to, unit), len / unit)?;
         (pieces, Loop { count: unit, from: from[0].stride, to: to[0].stride }, unit)
     } else {
         // Blocks such as 3 and 16 meet again only after their product.
@@ -63,48 +74,56 @@ fn axis_pieces(from: &[Digit], to: &[Digit], len: usize) -> Vec<Piece> {
             inner.fold(1usize, |period, digit| period.saturating_mul(digit.radix)).min(len);
         let periods =
             Loop { count: len / period, from: offset(from, period), to: offset(to, period) };
-        (runs(from, to, 0, period), periods, period)
+        (runs(from, to, 0, period)?, periods, period)
     };
     pieces.iter_mut().for_each(|piece| piece.loops.push(repeated));
-    pieces.extend(runs(from, to, len / period * period, len));
-    pieces
+    pieces.extend(runs(from, to, len / period * period, len)?);
+    Ok(pieces)
 }
 
-/// A copy for each choice of one piece from every axis.
+/// A copy into `dst` for each choice of one piece from every axis.
 fn copies(
-    axes: impl Iterator<Item = Vec<Piece>>,
+    axes: impl Iterator<Item = Result<Vec<Piece>>>,
     from: usize,
-    to: usize,
-) -> impl Iterator<Item = Option<StridedCopy>> {
-    let boxes = axes.fold(vec![Piece { from, to, loops: Vec::new() }], |boxes, pieces| {
-        let join = |a: &Piece, b: &Piece| Piece {
-            from: a.from + b.from,
-            to: a.to + b.to,
-            loops: [&a.loops[..], &b.loops].concat(),
-        };
-        boxes.iter().flat_map(|outer| pieces.iter().map(move |piece| join(outer, piece))).collect()
-    });
-    boxes.into_iter().map(|Piece { from, to, loops }| StridedCopy::new(loops, from, to))
+    dst: &MemoryDesc,
+) -> Result<Vec<StridedCopy>> {
+    let join = |a: &Piece, b: &Piece| Piece {
+        from: a.from + b.from,
+        to: a.to + b.to,
+        loops: [&a.loops[..], &b.loops].concat(),
+    };
+    let mut boxes = vec![Piece { from, to: dst.offset(), loops: Vec::new() }];
+    for pieces in axes {
+        let pieces = pieces?;
+        check_count(boxes.len().saturating_mul(pieces.len()))?;
+        boxes = boxes.iter().flat_map(|a| pieces.iter().map(move |b| join(a, b))).collect();
+    }
+    let copies =
+        boxes.into_iter().map(|Piece { from, to, loops }| StridedCopy::new(loops, from, to));
+    copies.collect::<Option<_>>().ok_or_else(|| {
+        error!(LayoutMismatch, "dst", "an output whose elements do not overlap", "{dst}")
+    })
 }
 
-/// The copies that move every element. `None` if `dst`'s elements overlap.
-pub(super) fn elements(src: &MemoryDesc, dst: &MemoryDesc) -> Option<Vec<StridedCopy>> {
+/// The copies that move every element.
+pub(super) fn elements(src: &MemoryDesc, dst: &MemoryDesc) -> Result<Vec<StridedCopy>> {
     let axes = (0..dst.rank())
         .map(|axis| axis_pieces(&digits(src, axis), &digits(dst, axis), dst.dims()[axis]));
-    copies(axes, src.offset(), dst.offset()).collect()
+    copies(axes, src.offset(), dst)
 }
 
 /// The copies that fill `dst`'s padding from one element.
-pub(super) fn padding(dst: &MemoryDesc) -> Option<Vec<StridedCopy>> {
-    let (dims, padded) = (dst.dims(), dst.padded_dims());
+pub(super) fn padding(dst: &MemoryDesc) -> Result<Vec<StridedCopy>> {
+    let (dims, padded, mut all) = (dst.dims(), dst.padded_dims(), Vec::new());
     let padded_axes =
         (0..dst.rank()).filter(|&axis| dims[axis] < padded[axis] && dst.required_len() > 0);
-    let fill = |padded_axis: usize| {
-        let axes = (0..dst.rank()).map(move |axis| match axis == padded_axis {
+    for padded_axis in padded_axes {
+        let axes = (0..dst.rank()).map(|axis| match axis == padded_axis {
             true => runs(&CONSTANT, &digits(dst, axis), dims[axis], padded[axis]),
             false => axis_pieces(&CONSTANT, &digits(dst, axis), padded[axis]),
         });
-        copies(axes, 0, dst.offset())
-    };
-    padded_axes.flat_map(fill).collect()
+        all.extend(copies(axes, 0, dst)?);
+        check_count(all.len())?;
+    }
+    Ok(all)
 }

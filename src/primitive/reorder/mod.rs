@@ -13,7 +13,7 @@ use anydnn_kernels::{self as kernels, Cpu, Resources, Slice, SliceMut};
 use super::cache::Cache;
 use super::verbose::{self, Fields};
 use super::{PlanInfo, runtime};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::isa;
 use crate::memory::{Layout, MemoryDesc, View, ViewMut};
 pub(super) use staging::{BatchStaging, Staging};
@@ -90,10 +90,7 @@ impl Reorder {
         let (from, to) = (regroup(src, dst), regroup(dst, src));
         let (from, to) = (from.as_ref().unwrap_or(src), to.as_ref().unwrap_or(dst));
         ensure!(from.dims() == to.dims(), ShapeMismatch, "dst", "the dims of {src}", "{dst}");
-        let (elements, padding) =
-            loops::elements(from, to).zip(loops::padding(to)).ok_or_else(|| {
-                error!(LayoutMismatch, "dst", "an output whose elements do not overlap", "{dst}")
-            })?;
+        let (elements, padding) = (loops::elements(from, to)?, loops::padding(to)?);
         let info = PlanInfo::new("strided_copy", cpu.at_most(kernels::Isa::Avx2));
         Ok(Reorder(Arc::new(Plan { src: src.clone(), dst: dst.clone(), info, elements, padding })))
     }

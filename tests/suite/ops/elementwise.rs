@@ -330,3 +330,14 @@ fn a_clip_has_no_slope_at_its_bounds() {
         assert_eq!(diff_src.values(), [0.0, 2.0, 0.0, 2.0]);
     }
 }
+
+#[test]
+fn the_size_of_either_zero_is_positive() {
+    let src = Guarded::new(&desc(&[2], "a"), &[-0.0, 0.0]);
+    for isa in isas() {
+        let plan = Eltwise::new(UnaryOp::Abs, &src.desc).forward().max_isa(isa).plan().unwrap();
+        let mut dst = Guarded::poisoned(&src.desc);
+        run!(plan(src.view(), dst.view_mut()));
+        assert_eq!(crate::common::bits(&dst.values()), [0, 0]);
+    }
+}

@@ -87,7 +87,8 @@ impl Sliding {
     }
 
     /// # Safety
-    /// Nothing else may access `channels` of the walk's output pixels.
+    /// The walk must have been prepared for the call's sides, which must have `channels`. Nothing else
+    /// may access those of the walk's output pixels.
     unsafe fn sweep(
         &self,
         call: &Call<'_>,

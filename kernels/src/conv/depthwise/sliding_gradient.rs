@@ -94,8 +94,18 @@ impl SlidingGradient {
     }
 
     /// Adds the walk's products to `sums`, which has a bias and taps for each line of `channels`.
-    fn sweep(&self, splits: &Splits<'_>, walk: &Walk, channels: &Range<usize>, sums: &mut [f32]) {
+    ///
+    /// # Safety
+    /// The walk must have been prepared for the sides of `splits`.
+    unsafe fn sweep(
+        &self,
+        splits: &Splits<'_>,
+        walk: &Walk,
+        channels: &Range<usize>,
+        sums: &mut [f32],
+    ) {
         let (sides, pitch) = (&splits.sides, splits.sides.written.channels);
+        assert!(channels.end <= pitch);
         let weights = sums[..channels.len().div_ceil(LINE) * self.0.line_pitch()].as_mut_ptr();
         for row in walk.rows() {
             for run in walk.runs() {
@@ -110,7 +120,7 @@ impl SlidingGradient {
                     store: Store::F32,
                     clip: Clip::default(),
                 };
-                // SAFETY: both tensors hold `sides`, and are only read.
+                // SAFETY: both tensors hold `sides` and are only read, and `sums` has each line.
                 unsafe { self.0.run(sides, row, run, operands) };
             }
         }
@@ -155,16 +165,13 @@ impl SplitKernel for SlidingGradient {
                     for cell in cells {
                         self.0.prepare(&sides, grid.get(cell), &mut walk);
                         for swept in (0..parts).map(|part| slab(&channels, parts, part)) {
-                            self.sweep(
-                                splits,
-                                &walk,
-                                &swept,
-                                &mut sums[(swept.start - channels.start) / LINE * pitch..],
-                            );
+                            let sums = &mut sums[(swept.start - channels.start) / LINE * pitch..];
+                            // SAFETY: the walk was just prepared.
+                            unsafe { self.sweep(splits, &walk, &swept, sums) };
                         }
                         sum_bias(cell..cell + 1, false);
                     }
-                    // SAFETY: as above.
+                    // SAFETY: each task has a split and a slab of its own.
                     unsafe { self.deliver(splits, split, channels, sums) };
                 }
             },

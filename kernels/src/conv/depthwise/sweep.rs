@@ -121,7 +121,9 @@ impl Sweep {
         let [depth, height, width] = geometry.axes.map(|axis| problem.direction.phases(axis));
         let taps = |phases: &[Phase]| phases.iter().map(|phase| phase.taps).max().unwrap_or(0);
         let tiles = crate::simd::Tiles::of(problem.cpu);
-        if taps(&width) > tiles.sliding_taps || taps(&height) > WINDOW_ROWS || taps(&depth) > 1 {
+        // Taps that no output uses count too, as `slots` has an entry for each.
+        let columns = taps(&width).max(geometry.axes[2].kernel.div_ceil(geometry.axes[2].stride));
+        if columns > tiles.sliding_taps || taps(&height) > WINDOW_ROWS || taps(&depth) > 1 {
             return Err("the window is too large for the registers");
         }
         let mut slots = vec![None; geometry.axes[2].kernel];
@@ -276,11 +278,13 @@ impl Sweep {
     /// Computes `run` in `row`.
     ///
     /// # Safety
-    /// The input must hold `sides.read`, and the caller must own the weights and the outputs that
-    /// `operands` describes.
+    /// `row` and `run` must come from [`prepare`](Self::prepare) with these `sides`. The input must
+    /// hold `sides.read` in the problem's type, and the caller must own the weights and the outputs
+    /// that `operands` describes, and keep what its [`Store`] asks.
     #[inline]
     pub unsafe fn run(&self, sides: &Sides, row: &CellRow, run: &Run, operands: Operands) {
         let Operands { output_size, channels, store, clip, .. } = operands;
+        assert!(channels >= LINE && (store != Store::Bf16 || self.problem.kind == Kind::Bf16));
         let (phase, height, size) =
             (&self.width[run.phase], &self.height[0], self.problem.kind.bytes());
         let pixel_pitch = sides.read.channels * size;
