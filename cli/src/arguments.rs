@@ -28,8 +28,8 @@ pub struct Mode {
 pub struct Arguments {
     /// The problems, in order.
     pub cases: Vec<Case>,
-    /// `--mode`, if it was given.
-    pub mode: Option<Mode>,
+    /// Each `--mode`, with the number of problems before it.
+    modes: Vec<(usize, Mode)>,
     /// `--json`.
     pub json: bool,
     /// `--load`.
@@ -48,7 +48,8 @@ struct Reader {
     flags: Vec<(String, String)>,
     /// The folders of the batch files read so far.
     folders: Vec<PathBuf>,
-    nesting: usize,
+    /// The folders of those that are still being read, the outermost first.
+    including: Vec<PathBuf>,
 }
 
 impl Arguments {
@@ -67,6 +68,13 @@ impl Arguments {
         }
         Ok(reader.arguments)
     }
+
+    /// The mode of problem `index`, if one was given. The first also holds for the problems before it.
+    pub fn mode(&self, index: usize) -> Option<Mode> {
+        let first_place = self.modes.first()?.0;
+        let given = self.modes.partition_point(|&(place, _)| place <= index.max(first_place));
+        Some(self.modes[given - 1].1)
+    }
 }
 
 impl Reader {
@@ -84,10 +92,12 @@ impl Reader {
             None if flag == "reset" => self.flags.clear(),
             None if flag == "json" => self.arguments.json = true,
             None => bail!("{word:?} is not a flag, or needs =VALUE; see --help"),
-            Some(("mode", mode)) => self.arguments.mode = Some(parse_mode(mode)?),
-            Some(("load", path)) => self.arguments.load = Some(path.into()),
-            Some(("save", path)) => self.arguments.save = Some(path.into()),
-            Some(("batch", path)) => self.batch(Path::new(path))?,
+            Some(("mode", mode)) => {
+                self.arguments.modes.push((self.arguments.cases.len(), parse_mode(mode)?))
+            }
+            Some(("load", path)) => self.arguments.load = Some(unquoted(path)),
+            Some(("save", path)) => self.arguments.save = Some(unquoted(path)),
+            Some(("batch", path)) => self.batch(&unquoted(path))?,
             Some((name, values)) => {
                 for value in values.split(',') {
                     let known =
@@ -105,40 +115,24 @@ impl Reader {
     /// Adds a case for every combination of the flags' values.
     fn problem(&mut self, descriptor: &str, origin: Option<&str>) -> Result<()> {
         let origin = origin.map(str::to_owned);
-        if log_line::is_start(descriptor) {
-            ensure!(
-                self.arguments.cases.len() < MAX_CASES,
-                "there are more than {MAX_CASES} problems"
-            );
-            let batch = self
-                .flags
-                .iter()
-                .find(|flag| flag.0 == "mb")
-                .and_then(|flag| flag.1.parse().ok())
-                .unwrap_or(0);
-            self.arguments.cases.extend(log_line::parse(descriptor)?.map(|case| Case {
-                origin,
-                batch,
-                ..case
-            }));
+        let is_logged = log_line::is_start(descriptor);
+        let mut cases = if is_logged {
             self.arguments.selects_problems = true;
-            return Ok(());
-        }
-        let mut cases = vec![Case {
-            driver: self.driver,
-            descriptor: descriptor.into(),
-            origin,
-            ..Case::default()
-        }];
-        let count = self
-            .flags
-            .iter()
-            .fold(1usize, |count, flag| count.saturating_mul(flag.1.split(',').count()));
+            Vec::from_iter(log_line::parse(descriptor)?.map(|case| Case { origin, ..case }))
+        } else {
+            let (driver, descriptor) = (self.driver, descriptor.into());
+            vec![Case { driver, descriptor, origin, ..Case::default() }]
+        };
+        // A logged line brings its own flags.
+        let flags = self.flags.iter().filter(|flag| !is_logged || flag.0 == "mb");
+        let count = flags
+            .clone()
+            .fold(cases.len(), |count, flag| count.saturating_mul(flag.1.split(',').count()));
         ensure!(
             count <= MAX_CASES - self.arguments.cases.len(),
             "there are more than {MAX_CASES} problems"
         );
-        for (name, values) in &self.flags {
+        for (name, values) in flags {
             let combinations = cases
                 .iter()
                 .flat_map(|case| values.split(',').map(move |value| (case.clone(), value)));
@@ -152,28 +146,37 @@ impl Reader {
 
     fn batch(&mut self, name: &Path) -> Result<()> {
         ensure!(
-            self.nesting < MAX_NESTING,
+            self.including.len() < MAX_NESTING,
             "batch files nest more than {MAX_NESTING} deep; does {name:?} include itself?"
         );
         ensure!(
             self.folders.len() < MAX_BATCH_FILES,
             "more than {MAX_BATCH_FILES} batch files were read"
         );
-        let beside_earlier = self.folders.iter().rev().map(|folder| folder.join(name));
-        let path = [name.to_owned()].into_iter().chain(beside_earlier).find(|path| path.exists());
+        let here = PathBuf::new();
+        let folders =
+            self.including.last().into_iter().chain([&here]).chain(self.folders.iter().rev());
+        let path =
+            folders.map(|folder| folder.join(name)).find(|path| path.exists() && !path.is_dir());
         let path = path.unwrap_or_else(|| name.to_owned());
         let text =
             read_text(&path).with_context(|| format!("cannot read the batch file {path:?}"))?;
-        self.folders.push(path.parent().unwrap_or(&path).to_owned());
+        let folder = path.parent().unwrap_or(&path);
+        self.folders.push(folder.into());
+        self.including.push(folder.into());
         self.arguments.selects_problems = true;
-        self.nesting += 1;
         for (line, word) in words(&text) {
             let origin = format!("{}:{line}", path.display());
             self.word(&word, Some(&origin)).context(origin)?;
         }
-        self.nesting -= 1;
+        self.including.pop();
         Ok(())
     }
+}
+
+/// No shell takes the quotes off a path in a batch file.
+fn unquoted(path: &str) -> PathBuf {
+    path.strip_prefix('"').and_then(|path| path.strip_suffix('"')).unwrap_or(path).into()
 }
 
 fn parse_mode(mode: &str) -> Result<Mode> {

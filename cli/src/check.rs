@@ -28,7 +28,8 @@ pub fn check(job: &Job, data: &mut Data) -> Result<Option<String>> {
         let agrees = |actual: f64, expected: f64| {
             actual == expected
                 || actual.is_nan() && expected.is_nan()
-                || (actual - expected).abs() <= slack + rounding * (expected.abs() + slack)
+                || expected.is_finite()
+                    && (actual - expected).abs() <= slack + rounding * (expected.abs() + slack)
         };
         let mut wrong = (0..expected.len()).filter(|&at| !agrees(actual[at].into(), expected[at]));
         if let Some(at) = wrong.next() {

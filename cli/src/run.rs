@@ -43,7 +43,11 @@ pub fn main(words: &[String]) -> Result<bool> {
         !uses_files || count == 1,
         "--load and --save take one problem with one value for each flag, not {count}"
     );
-    let mode = arguments.mode.unwrap_or(Mode { check: arguments.load.is_none(), time: headline });
+    ensure!(
+        !uses_files || arguments.mode(0) != Some(Mode { check: false, time: false }),
+        "--load and --save need a mode that executes, not L"
+    );
+    let default_mode = Mode { check: arguments.load.is_none(), time: headline };
 
     if !arguments.json {
         if headline {
@@ -54,7 +58,7 @@ pub fn main(words: &[String]) -> Result<bool> {
     let progress = ProgressBar::new(count as u64)
         .with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}")?);
     let mut statuses = Vec::new();
-    for case in &arguments.cases {
+    for (index, case) in arguments.cases.iter().enumerate() {
         let label = match headline {
             true => format!(
                 "{:6} {:6} {}",
@@ -65,7 +69,7 @@ pub fn main(words: &[String]) -> Result<bool> {
             false => case.to_string(),
         };
         progress.set_message(report::plain(&label));
-        let outcome = run_case(case, mode, &arguments);
+        let outcome = run_case(case, arguments.mode(index).unwrap_or(default_mode), &arguments);
         progress.suspend(|| {
             writeln!(
                 out,
@@ -102,7 +106,7 @@ fn run_case(case: &Case, mode: Mode, arguments: &Arguments) -> Outcome {
 
 fn try_case(case: &Case, mode: Mode, arguments: &Arguments, outcome: &mut Outcome) -> Result<()> {
     let job = &*outcome.job.insert(Job::plan(case)?);
-    if !mode.check && !mode.time && arguments.mode.is_some() {
+    if !mode.check && !mode.time && arguments.load.is_none() {
         return Ok(());
     }
     let mut data = match &arguments.load {

@@ -171,6 +171,7 @@ fn verbose_lines_are_problems() {
                 .all(|result| result["status"] == "passed" && result["src"] == "aBcd8b")
     );
     assert_eq!(json(&[&lines[0]]), results[..1]);
+    assert_eq!(json(&["--mb=1,3", "--dt=f32,bf16", &lines[0]]).len(), 2);
     assert_eq!(json(&lines[0].split_whitespace().collect::<Vec<_>>()), results[..1]);
     let table = String::from_utf8(command(&["--batch=log"]).output().unwrap().stdout).unwrap();
     for flags in [
@@ -210,6 +211,28 @@ fn batch_files_read_alike_however_they_were_saved() {
 }
 
 #[test]
+fn a_nested_file_is_first_looked_for_beside_the_one_that_names_it() {
+    std::fs::create_dir_all(concat!(env!("CARGO_TARGET_TMPDIR"), "/outer/inner")).unwrap();
+    file("outer/main", "--batch=inner/empty --batch=\"the shapes\"");
+    file("outer/inner/empty", "");
+    file("outer/the shapes", "ic1oc1iw2kw1");
+    file("outer/inner/the shapes", "ic2oc2iw2kw1");
+    file("the shapes", "ic3oc3iw2kw1");
+    assert_eq!(json(&["--batch=outer/main"]), json(&["ic1oc1iw2kw1"]));
+}
+
+#[test]
+fn a_mode_lasts_until_the_next() {
+    let problem = "ic1oc1iw2kw1";
+    let statuses = |arguments: &[&str]| {
+        Vec::from_iter(json(arguments).iter().map(|result| result["status"].clone()))
+    };
+    assert_eq!(statuses(&["--mode=C", problem, "--mode=L", problem]), ["passed", "listed"]);
+    assert_eq!(statuses(&[problem, "--mode=L", problem]), ["listed", "listed"]);
+    assert_eq!(statuses(&["--mode=L", "--mode=C", problem]), ["passed"]);
+}
+
+#[test]
 fn mistakes_are_named_with_their_place_and_set_the_status() {
     file("flags", "\n--dir=SIDEWAYS");
     file("problems", "ic1oc1iw2kw1\n\nic1oc1iw2kw5");
@@ -221,6 +244,7 @@ fn mistakes_are_named_with_their_place_and_set_the_status() {
         (&["--batch=loop"], 2, "include itself"),
         (&["--batch=huge"], 2, "larger than"),
         (&["--batch=absent"], 2, "absent"),
+        (&["--mode=L", "--save=none", "ic1oc1iw2kw1"], 2, "--save"),
         (&["--speed=11"], 2, "--speed"),
         (&["--stag=abcq", "ic1oc1ih2kh1"], 1, "abcq"),
         (&["--alg=winograd", "ic1oc1ih2kh1"], 1, "3x3"),
