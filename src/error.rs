@@ -116,6 +116,18 @@ impl Error {
     }
 }
 
+/// Collects `items` into a list that may be as long as a tensor.
+#[cfg(feature = "autograd")]
+pub(crate) fn try_collect<T>(
+    what: &'static str,
+    items: impl ExactSizeIterator<Item = T>,
+) -> Result<Vec<T>> {
+    let (mut list, bytes) = (Vec::new(), items.len().saturating_mul(size_of::<T>()));
+    list.try_reserve_exact(items.len()).map_err(|_| Error::out_of_memory(what, bytes))?;
+    list.extend(items);
+    Ok(list)
+}
+
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { operation, argument, expected, found, .. } = &*self.0;

@@ -7,8 +7,8 @@ use super::Tensor;
 use super::graph::{Derivative, Kind, Node, State, is_recording, no_grad, recording};
 use super::value::lock;
 use crate::error::{Error, Result, ensure, error};
-use crate::primitive::add_in_place;
 use crate::primitive::context::{Label, in_pool, traced};
+use crate::primitive::{add_in_place, reorder};
 
 /// A graph with fewer nodes is not worth moving into the pool.
 const POOLED_NODES: usize = 8;
@@ -72,15 +72,31 @@ impl<'a> Backprop<'a> {
     }
 
     /// Records the pass, so that the results of [`grad`](Self::grad) have gradients too. The graph is
-    /// retained.
+    /// retained. [`accumulate`](Self::accumulate) refuses this.
     pub fn create_graph(self) -> Self {
         Backprop { retains: true, records: true, ..self }
     }
 
-    /// Adds to the gradient of every leaf.
+    /// Adds to the gradient of every leaf. If it fails, no gradient has changed.
     pub fn accumulate(self) -> Result<()> {
-        let gradients =
-            Backprop { records: false, ..self }.run(&|node| matches!(node.kind, Kind::Leaf(_)))?;
+        if self.records {
+            return Err(error!(
+                Unsupported,
+                "create_graph", "it with `grad`", "it with `accumulate`"
+            )
+            .during("backward"));
+        }
+        let mut gradients = self.run(&|node| matches!(node.kind, Kind::Leaf(_)))?;
+        // Sums are then made in place, so memory cannot run out once a leaf has changed.
+        for (leaf, gradient) in &mut gradients {
+            let is_shared = |tensor: &mut Tensor| tensor.exclusive().is_none();
+            let needs_copy =
+                leaf.gradient().is_some_and(|mut earlier| earlier.as_mut().is_some_and(is_shared));
+            if needs_copy && is_shared(gradient) {
+                let (desc, view) = (gradient.desc(), gradient.view()?);
+                *gradient = Tensor::written(desc, |copy| reorder(view, copy))?;
+            }
+        }
         for (leaf, mut gradient) in gradients {
             // Another thread may add to the same leaf while the sum is being made.
             loop {

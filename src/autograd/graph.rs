@@ -14,7 +14,8 @@ pub fn is_recording() -> bool {
     !Context::current().no_grad
 }
 
-/// Runs `work` without recording a graph on this thread, which saves time and memory.
+/// Runs `work` without recording a graph on this thread, which saves time and memory. If
+/// `work` uses rayon, see [`enable_grad`].
 ///
 /// ```
 /// use anydnn::{Tensor, autograd::no_grad};
@@ -25,6 +26,23 @@ pub fn is_recording() -> bool {
 /// ```
 pub fn no_grad<R>(work: impl FnOnce() -> R) -> R {
     recording(false, work)
+}
+
+/// Runs `work` with a graph being recorded on this thread, even inside [`no_grad`] or a derivative.
+///
+/// ```
+/// use anydnn::{Tensor, autograd::{enable_grad, no_grad}};
+///
+/// let x = Tensor::ones([2])?.with_grad();
+/// assert!(no_grad(|| enable_grad(|| x.exp()))?.requires_grad());
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+///
+/// Start a rayon task that must record with this, if other tasks call rayon themselves inside
+/// `no_grad`, an [`operation`] or a derivative: a thread that waits there may run your task
+/// meanwhile, with recording off. anydnn's own use of rayon needs no such care.
+pub fn enable_grad<R>(work: impl FnOnce() -> R) -> R {
+    recording(true, work)
 }
 
 pub(super) fn recording<R>(on: bool, work: impl FnOnce() -> R) -> R {
@@ -104,7 +122,8 @@ impl fmt::Debug for Derivative {
 /// Runs an operation as one node of the graph. Every built-in operation is made this way.
 ///
 /// `forward` runs without recording, and returns the result together with its derivative. Only
-/// `inputs` get gradients, so list the parameters' tensors there too.
+/// `inputs` get gradients, so list the parameters' tensors there too. If `forward` or the derivative
+/// uses rayon, see [`enable_grad`].
 ///
 /// ```
 /// use anydnn::Tensor;

@@ -23,7 +23,7 @@ mod tensor;
 mod value;
 
 pub use backprop::{Backprop, grad};
-pub use graph::{Derivative, is_recording, no_grad, operation};
+pub use graph::{Derivative, enable_grad, is_recording, no_grad, operation};
 pub use ops::ConvOptions;
 pub(crate) use ops::{BatchStatistics, packed_layout};
 pub use parameter::Parameter;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Tensor;
-use crate::Result;
+use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
 
 /// SplitMix64's step.
@@ -58,6 +58,8 @@ impl Rng {
 
     /// An f32 tensor of values spread evenly from `low` to `high`.
     pub fn uniform(&self, dims: impl AsRef<[usize]>, low: f32, high: f32) -> Result<Tensor> {
+        let is_range = low <= high && (high - low).is_finite();
+        ensure!(is_range, InvalidArgument, "bounds", "a finite range", "{low} to {high}");
         self.tensor(&MemoryDesc::row_major(dims, DType::F32)?, |bits| {
             low + (high - low) * fraction(bits)
         })

@@ -228,7 +228,7 @@ impl Tensor {
 
     /// The memory of a dense f32 tensor.
     pub(crate) fn memory(&self) -> Result<&[f32]> {
-        Ok(&self.value().elements()?.f32s()[self.desc().offset()..self.desc().required_len()])
+        Ok(self.view()?.elements().f32s())
     }
 
     /// The elements to write, if no one else can see them.

@@ -10,6 +10,9 @@ use crate::autograd::{Parameter, Role, Tensor};
 /// Something with parameters: a layer or a model. If it takes one tensor and gives one, it can also be
 /// a [`Layer`].
 ///
+/// Implement only [`visit`](Self::visit): it is all that an outer module calls. A layer that acts
+/// differently in training keeps a [`Mode`].
+///
 /// ```
 /// use anydnn::autograd::{Parameter, Rng};
 /// use anydnn::nn::{Layer, Linear, Module, Visitor};

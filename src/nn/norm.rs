@@ -62,12 +62,14 @@ impl<L> NormBuilder<L> {
     }
 
     fn build_affine(&self) -> Result<Affine> {
+        let (epsilon, is_valid) = (self.epsilon, self.epsilon >= 0.0);
+        ensure!(is_valid, InvalidArgument, "epsilon", "0 or more", "{epsilon}");
         let parameter = |value: f32| {
             self.affine.then(|| Parameter::new(&Tensor::full(&self.dims, value)?)).transpose()
         };
         Ok(Affine {
             dims: self.dims.clone(),
-            epsilon: self.epsilon,
+            epsilon,
             weight: parameter(1.0)?,
             bias: parameter(0.0)?,
         })
@@ -134,9 +136,17 @@ impl<const D: usize> NormBuilder<BatchNormNd<D>> {
 
     /// Makes the layer.
     pub fn build(self) -> Result<BatchNormNd<D>> {
+        let momentum = self.momentum;
+        ensure!(
+            (0.0..=1.0).contains(&momentum),
+            InvalidArgument,
+            "momentum",
+            "0 to 1",
+            "{momentum}"
+        );
         Ok(BatchNormNd {
             affine: self.build_affine()?,
-            momentum: self.momentum,
+            momentum,
             running: [
                 Parameter::buffer(&Tensor::zeros(&self.dims)?)?,
                 Parameter::buffer(&Tensor::ones(&self.dims)?)?,

@@ -26,7 +26,7 @@ pub use sgd::{Sgd, SgdBuilder};
 
 /// Something that updates parameters from their gradients.
 pub trait Optimizer: Send + Sync {
-    /// Updates each parameter that has a gradient.
+    /// Updates each parameter that has a gradient. If a built-in optimizer fails, none has changed.
     fn step(&mut self) -> Result<()>;
 
     /// Forgets the gradients.
@@ -35,12 +35,39 @@ pub trait Optimizer: Send + Sync {
     /// The learning rate.
     fn learning_rate(&self) -> f64;
 
-    /// Sets the learning rate, as a schedule does.
+    /// Sets the learning rate, as a schedule does. The next step refuses a negative or infinite one, or NaN.
     fn set_learning_rate(&mut self, rate: f64);
 
     /// What a checkpoint must hold.
     fn state(&self) -> Vec<StateEntry>;
 }
+
+macro_rules! through_pointer {
+    ($($pointer:ty),*) => {$(
+        impl<O: Optimizer + ?Sized> Optimizer for $pointer {
+            fn step(&mut self) -> Result<()> {
+                (**self).step()
+            }
+
+            fn zero_grad(&self) {
+                (**self).zero_grad();
+            }
+
+            fn learning_rate(&self) -> f64 {
+                (**self).learning_rate()
+            }
+
+            fn set_learning_rate(&mut self, rate: f64) {
+                (**self).set_learning_rate(rate);
+            }
+
+            fn state(&self) -> Vec<StateEntry> {
+                (**self).state()
+            }
+        }
+    )*};
+}
+through_pointer!(&mut O, Box<O>);
 
 /// A buffer that an [`Optimizer`] keeps for one parameter.
 #[derive(Clone, Debug)]
@@ -120,6 +147,11 @@ impl Slots {
         /// Fewer elements than this are not worth waking a thread for.
         const PER_WORKER: usize = 32 * 1024;
         let (cpu, next, failure) = (isa::cpu(None)?, AtomicUsize::new(0), OnceLock::new());
+        // What a graph still has is copied first, so that memory cannot run out halfway.
+        for (parameter, buffers) in self.slots.iter().filter(|slot| slot.0.grad().is_some()) {
+            let unshared = buffers.iter().chain([parameter]).try_for_each(|own| own.update(|_| ()));
+            unshared.map_err(|error| error.during(name))?;
+        }
         let job = || {
             while let Some((parameter, buffers)) = self.slots.get(next.fetch_add(1, Relaxed)) {
                 let Some(gradient) = parameter.grad() else { continue };

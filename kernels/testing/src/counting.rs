@@ -1,17 +1,35 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The system's allocator, with counters.
-#[derive(Default)]
+/// The system's allocator, with counters. It can be told to run out.
 pub struct Counting {
     calls: AtomicUsize,
     live: AtomicUsize,
+    large_left: AtomicUsize,
+}
+
+impl Default for Counting {
+    fn default() -> Self {
+        Counting::new()
+    }
 }
 
 impl Counting {
+    /// The size from which [`grant_large`](Self::grant_large) counts an allocation.
+    pub const LARGE_BYTES: usize = 64 << 10;
+
     /// With both counters at zero.
     pub const fn new() -> Counting {
-        Counting { calls: AtomicUsize::new(0), live: AtomicUsize::new(0) }
+        Counting {
+            calls: AtomicUsize::new(0),
+            live: AtomicUsize::new(0),
+            large_left: AtomicUsize::new(usize::MAX),
+        }
+    }
+
+    /// Refuses all large allocations but the next `count`.
+    pub fn grant_large(&self, count: usize) {
+        self.large_left.store(count, Relaxed);
     }
 
     /// The allocations so far.
@@ -25,9 +43,14 @@ impl Counting {
     }
 }
 
-// SAFETY: it hands every call to the system's allocator.
+// SAFETY: it hands every call to the system's allocator, or refuses it.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let take_one =
+            || self.large_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+        if layout.size() >= Self::LARGE_BYTES && take_one().is_err() {
+            return std::ptr::null_mut();
+        }
         // SAFETY: the same contract.
         let memory = unsafe { System.alloc(layout) };
         self.calls.fetch_add(1, Relaxed);

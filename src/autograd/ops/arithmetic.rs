@@ -69,6 +69,19 @@ impl Tensor {
         })
     }
 
+    /// `self / number`. A product with the reciprocal would round twice.
+    pub(super) fn over_number(&self, number: f32) -> Result<Tensor> {
+        operation("div", &[self], || {
+            let derivative = Derivative::linear(move |gradient, _| gradient.over_number(number));
+            Ok((self.combined(BinaryOp::Div, &Tensor::full([], number)?)?, derivative))
+        })
+    }
+
+    /// `number / self`.
+    pub(super) fn under_number(&self, number: f32) -> Result<Tensor> {
+        Tensor::full([], number)?.div(&self.to_dtype(DType::F32)?)?.to_dtype(self.dtype())
+    }
+
     /// The larger of each pair of elements.
     pub fn maximum(&self, other: &Tensor) -> Result<Tensor> {
         self.extreme("maximum", BinaryOp::Max, other)

@@ -1,7 +1,7 @@
 //! Losses. Each is an f32 scalar, whatever the type of its input.
 
 use crate::autograd::{Derivative, Tensor, operation};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, try_collect};
 use crate::memory::{DType, MemoryDesc};
 
 impl Tensor {
@@ -25,11 +25,9 @@ impl Tensor {
             }
             let desc = MemoryDesc::channels_last(dims, DType::F32)?;
             let logs = self.in_layout(&desc)?.log_softmax(1)?.in_layout(&desc)?;
-            let places: Vec<usize> = targets
-                .iter()
-                .enumerate()
-                .map(|(sample, target)| sample * dims[1] + target)
-                .collect();
+            let places =
+                targets.iter().enumerate().map(|(sample, target)| sample * dims[1] + target);
+            let places = try_collect("targets", places)?;
             let memory = logs.memory()?;
             let loss =
                 -places.iter().map(|&place| f64::from(memory[place])).sum::<f64>() / count as f64;

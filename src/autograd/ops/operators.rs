@@ -54,7 +54,7 @@ operators! {
     Add add |tensor, number| tensor.affine(1.0, number), tensor.affine(1.0, number);
     Sub sub |tensor, number| tensor.affine(1.0, -number), tensor.affine(-1.0, number);
     Mul mul |tensor, number| tensor.affine(number, 0.0), tensor.affine(number, 0.0);
-    Div div |tensor, number| tensor.affine(number.recip(), 0.0), tensor.powf(-1.0)?.affine(number, 0.0);
+    Div div |tensor, number| tensor.over_number(number), tensor.under_number(number);
 }
 
 impl Neg for Tensor {

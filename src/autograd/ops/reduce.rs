@@ -2,7 +2,7 @@
 
 use super::check_axis;
 use crate::autograd::{Derivative, Tensor, operation};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, try_collect};
 use crate::primitive::{Reduce, ReduceOp, Softmax};
 
 impl Tensor {
@@ -96,12 +96,8 @@ impl Tensor {
                     if row[best].is_nan() || row[at] <= row[best] { best } else { at }
                 })
             };
-            Ok(self
-                .described(self.desc().permute(order)?)
-                .to_values()?
-                .chunks(dims[axis])
-                .map(first_largest)
-                .collect())
+            let values = self.described(self.desc().permute(order)?).to_values()?;
+            try_collect("indices", values.chunks(dims[axis]).map(first_largest))
         };
         find().map_err(|error: crate::Error| error.during("argmax"))
     }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use anydnn::autograd::{
-    Backprop, ConvOptions, Derivative, Parameter, Rng, grad, no_grad, operation, profile,
+    Backprop, ConvOptions, Derivative, Parameter, Rng, enable_grad, grad, no_grad, operation,
+    profile,
 };
 use anydnn::nn::{Conv2d, Layer};
 use anydnn::optim::{Optimizer, Sgd};
@@ -221,5 +222,52 @@ fn a_number_goes_on_either_side_of_an_operator() -> Result<()> {
     let results = [&x + 2.0, 2.0 + &x, &x - 1.0, 1.0 - &x, &x * 3.0, 3.0 * &x, &x / 2.0, 2.0 / &x];
     let values = results.map(|result: Result<Tensor>| result.unwrap().item().unwrap());
     assert_eq!(values, [6.0, 6.0, 3.0, -3.0, 12.0, 12.0, 2.0, 0.5]);
+    Ok(())
+}
+
+#[test]
+fn division_by_a_number_rounds_once() -> Result<()> {
+    let x = scalar(41.0);
+    let (over, under) = ((&x / 41.0)?, (41.0 / &x)?);
+    assert_eq!(
+        [over.item()?, under.item()?, (Tensor::zeros([])? / 1e-40)?.item()?],
+        [1.0, 1.0, 0.0]
+    );
+    let slope = |output: &Tensor| grad(output, &[&x])?[0].item();
+    assert_eq!([slope(&over)?, slope(&under)?], [1.0 / 41.0, -1.0 / 41.0]);
+    let narrow = x.to_dtype(anydnn::memory::DType::Bf16)?;
+    assert!(
+        [(&narrow / 3.0)?, (3.0 / &narrow)?].iter().all(|result| result.dtype() == narrow.dtype())
+    );
+    Ok(())
+}
+
+#[test]
+fn accumulating_refuses_to_create_a_graph() {
+    let x = scalar(2.0);
+    let error = Backprop::new(&x.exp().unwrap()).create_graph().accumulate().unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && x.grad().is_none());
+}
+
+#[test]
+fn a_derivative_can_compute_its_graph_again() -> Result<()> {
+    let x = scalar(2.0);
+    let saved = x.detach();
+    let again = Derivative::new(move |gradient, _| {
+        let x = saved.with_grad();
+        Ok(Backprop::new(&enable_grad(|| x.powf(3.0))?).seed(gradient).grad(&[&x])?.remove(0))
+    });
+    operation("cube", &[&x], || Ok((x.powf(3.0)?, again)))?.backward()?;
+    assert_eq!(x.grad().unwrap().item()?, 12.0);
+    Ok(())
+}
+
+#[test]
+fn an_empty_parameter_takes_a_step() -> Result<()> {
+    let [full, empty] = [3, 0].map(|len| Parameter::new(&Tensor::ones([len]).unwrap()).unwrap());
+    Tensor::concat([&full.tensor(), &empty.tensor()], 0)?.powf(2.0)?.sum()?.backward()?;
+    let boxed: Box<dyn Optimizer> = Box::new(Sgd::builder(0.25).build([full.clone(), empty])?);
+    Optimizer::step(&mut { boxed })?;
+    assert_eq!(full.tensor().to_values()?, [0.5; 3]);
     Ok(())
 }

@@ -169,3 +169,20 @@ fn dropout_and_initialization_have_their_distributions() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn options_that_would_ruin_a_model_are_refused() {
+    let (norm, rng) = (|| BatchNorm2d::builder(2), Rng::new(0));
+    for (error, argument) in [
+        (norm().momentum(f32::NAN).build().unwrap_err(), "momentum"),
+        (norm().momentum(1.5).build().unwrap_err(), "momentum"),
+        (norm().epsilon(-1.0).build().unwrap_err(), "epsilon"),
+        (rng.uniform([1], 1.0, 0.0).unwrap_err(), "bounds"),
+        (rng.uniform([1], 0.0, f32::INFINITY).unwrap_err(), "bounds"),
+    ] {
+        assert_eq!(
+            (error.kind(), error.argument()),
+            (anydnn::ErrorKind::InvalidArgument, argument)
+        );
+    }
+}
