@@ -5,6 +5,7 @@ mod cases;
 mod checkpoint;
 mod fusion;
 mod graph;
+mod programs;
 mod training;
 
 use anydnn::autograd::{Profile, Rng};
