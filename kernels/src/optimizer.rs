@@ -68,13 +68,14 @@ impl AdamW {
     ) {
         assert!([gradient.len(), means.len(), squares.len()] == [weights.len(); 3]);
         let [first, second] = self.betas.map(|beta| 1.0 - beta.powf(self.step));
-        let [kept, size, root_scale, epsilon, first_share, second_share] = [
+        let [kept, size, root_scale, epsilon, first_share, second_share, second_kept] = [
             1.0 - self.rate * self.weight_decay,
             -self.rate / first,
             second.sqrt().recip(),
             self.epsilon,
             1.0 - self.betas[0],
             1.0 - self.betas[1],
+            self.betas[1],
         ]
         .map(|value| value as f32);
         dispatch!(cpu, simd => simd.enter(
@@ -89,7 +90,7 @@ impl AdamW {
                         (simd.read(gradient), simd.read(means), simd.read(squares));
                     let mean = (gradient - mean).mul_add(simd.splat(first_share), mean);
                     let square =
-                        (gradient * gradient - square).mul_add(simd.splat(second_share), square);
+                        (gradient * simd.splat(second_share)).mul_add(gradient, square * simd.splat(second_kept));
                     simd.write(means, mean);
                     simd.write(squares, square);
                     let step =

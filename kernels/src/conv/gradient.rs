@@ -67,6 +67,9 @@ pub(super) trait SplitKernel: Debug + Send + Sync {
     fn run(&self, splits: &Splits<'_>, resources: &mut Resources<'_>);
 }
 
+/// The columns of a bias gradient that are summed at a time.
+const BIAS_COLUMNS: usize = 256;
+
 impl Splits<'_> {
     /// Adds a `share` of the pixels to the `columns` of a split's bias gradient, or starts those with
     /// them if `first`. Kernels call it for pixels that they have just had in cache.
@@ -87,7 +90,12 @@ impl Splits<'_> {
             sums.fill(0.0);
         }
         let data = data.skip(pixels.start * image.channels + columns.start);
-        add_rows(self.cpu, data, pixels.len(), image.channels, sums);
+        // A share is summed from zero, which keeps the chains of additions short.
+        for (index, sums) in sums.chunks_mut(BIAS_COLUMNS).enumerate() {
+            let own = &mut [0.0; BIAS_COLUMNS][..sums.len()];
+            add_rows(self.cpu, data.skip(index * BIAS_COLUMNS), pixels.len(), image.channels, own);
+            sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += *own);
+        }
     }
 
     pub fn bias_source(&self) -> Option<BiasSource> {

@@ -99,7 +99,7 @@ impl Activation {
     }
 
     /// The gradient of `x`, given that of the result. At a clip's bounds it is zero, so for a clip
-    /// the result can stand in for `x`.
+    /// the unrounded result can stand in for `x`.
     #[inline(always)]
     pub(crate) fn gradient<S: Simd>(self, simd: S, x: S::V, dy: S::V) -> S::V {
         let (zero, one) = (simd.zero(), simd.splat(1.0));

@@ -22,6 +22,8 @@ pub enum Function {
     ExpGradient,
     /// The natural logarithm of `x`.
     Ln,
+    /// `y / x`.
+    LnGradient,
     /// The square root of `x`.
     Sqrt,
     /// `x` to this power.
@@ -34,6 +36,8 @@ pub enum Function {
     Sub,
     /// `x y`.
     Mul,
+    /// `x y`, but zero where `x` is, whatever `y` is.
+    Masked,
     /// `x / y`.
     Div,
     /// The larger.
@@ -98,6 +102,7 @@ impl Function {
             }
             Function::Exp => each!(|x, _| math::exp(simd, x)),
             Function::Ln => each!(|x, _| math::ln(simd, x)),
+            Function::LnGradient => each!(|x, y| y / x),
             Function::Sqrt => each!(|x, _| x.sqrt()),
             Function::Power(exponent) => each!(|x, _| power(simd, x, exponent)),
             Function::ExpGradient => each!(|x, y| y * math::exp(simd, x)),
@@ -107,6 +112,7 @@ impl Function {
             Function::Add => each!(|x, y| x + y),
             Function::Sub => each!(|x, y| x - y),
             Function::Mul => each!(|x, y| x * y),
+            Function::Masked => each!(|x, y| x.if_equal(simd.zero(), x, x * y)),
             Function::Div => each!(|x, y| x / y),
             Function::Max => each!(|x, y| math::max(x, y)),
             Function::Min => each!(|x, y| math::min(x, y)),

@@ -97,17 +97,22 @@ impl LayerNorm {
     /// The mean of `row`, and the reciprocal of its deviation.
     #[inline(always)]
     fn statistics<S: Backend, T: Element>(self, simd: S, row: &[T]) -> (S::V, S::V) {
-        let (share, mut sum, mut squares) =
-            (1.0 / self.len as f32, LongSum::new(simd), LongSum::new(simd));
+        let (share, [mut sum, mut rest, mut squares]) =
+            (1.0 / self.len as f32, [LongSum::new(simd); 3]);
         for x in row.chunks(S::LANES) {
             sum.add(simd.read(x));
         }
         let mean = simd.splat(sum.total().sum() * share);
         for x in row.chunks(S::LANES) {
             let centred = simd.read_or(x, mean) - mean;
+            rest.add(centred);
             squares.add(centred * centred);
         }
-        (mean, simd.splat((squares.total().sum() * share + self.epsilon).sqrt().recip()))
+        // What rounding took from the mean is put back, or it would be all that a constant row shows.
+        let error = rest.total().sum() * share;
+        let variance = squares.total().sum() * share - error * error;
+        let variance = if variance < 0.0 { 0.0 } else { variance };
+        (mean + simd.splat(error), simd.splat((variance + self.epsilon).sqrt().recip()))
     }
 
     fn forward_rows<S: Backend, T: Element>(

@@ -3,7 +3,7 @@
 use super::Recipe;
 use crate::Result;
 use crate::autograd::{Derivative, Tensor, is_recording, operation};
-use crate::memory::ViewMut;
+use crate::memory::{DType, ViewMut};
 use crate::primitive::{Activation, Eltwise, UnaryOp};
 
 fn name_of(function: Activation) -> &'static str {
@@ -16,6 +16,15 @@ fn name_of(function: Activation) -> &'static str {
         Activation::HardSwish => "hard_swish",
         Activation::Sigmoid => "sigmoid",
         Activation::Tanh => "tanh",
+    }
+}
+
+/// Whether the gradient at the result is that at the input. A bound that is rounded may move inwards.
+fn result_shows_slope(function: Activation, dtype: DType) -> bool {
+    let is_exact = |bound: f32| dtype == DType::F32 || bound.to_bits() & 0xffff == 0;
+    match function {
+        Activation::Clip(low, high) => is_exact(low) && is_exact(high),
+        _ => matches!(function, Activation::Relu),
     }
 }
 
@@ -86,11 +95,14 @@ impl Tensor {
             let (op, fused) = (UnaryOp::Activation(function), self.fused_activation(function)?);
             let follows_norm = self.is_pending_norm();
             let result = fused.map_or_else(|| self.mapped(op), Ok)?;
-            let is_clip = matches!(function, Activation::Relu | Activation::Clip(..));
             // The next layer is likely to save the result anyway.
-            let mut input = if is_clip && !follows_norm { result.clone() } else { self.clone() };
+            let saves_result = !follows_norm && result_shows_slope(function, self.dtype());
+            let mut input = if saves_result { result.clone() } else { self.clone() };
             input.node.clone_from(&self.node);
-            let has_pieces = is_clip || matches!(function, Activation::LeakyRelu(_));
+            let has_pieces = matches!(
+                function,
+                Activation::Relu | Activation::Clip(..) | Activation::LeakyRelu(_)
+            );
             let derivative =
                 Derivative::new(move |gradient, _| match follows_norm && !is_recording() {
                     true => Ok(Tensor::deferred(
@@ -131,7 +143,7 @@ impl Tensor {
     pub fn affine(&self, scale: f32, shift: f32) -> Result<Tensor> {
         operation("affine", &[self], || {
             let derivative = Derivative::linear(move |gradient, _| {
-                if scale == 1.0 { Ok(gradient.clone()) } else { gradient.affine(scale, 0.0) }
+                if scale == 1.0 { Ok(gradient.clone()) } else { gradient * scale }
             });
             Ok((self.mapped(UnaryOp::Affine(scale, shift))?, derivative))
         })

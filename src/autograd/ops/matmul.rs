@@ -6,14 +6,32 @@ use crate::error::{Result, error};
 use crate::memory::MemoryDesc;
 use crate::primitive::{Matmul, blas};
 
+fn transposed(matrices: &Tensor) -> Result<Tensor> {
+    matrices.transpose(matrices.rank() - 2, matrices.rank() - 1)
+}
+
+/// One matrix with the rows of all.
+fn stacked(matrices: &Tensor) -> Result<Tensor> {
+    let (rows, columns) = matrices.dims().split_at(matrices.rank() - 1);
+    matrices.reshape([rows.iter().product(), columns[0]])
+}
+
 /// The gradient of either factor of a product.
 fn factor_gradients(a: &Tensor, b: &Tensor) -> impl Fn(&Tensor, usize) -> Result<Tensor> + use<> {
     let sides = [(a, b), (b, a)]
         .map(|(own, other)| (own.dims().to_vec(), own.requires_grad().then(|| other.clone())));
     move |gradient, side| {
         let (dims, other) = (&sides[side].0, saved(&sides[side].1));
-        let other = other.transpose(other.rank() - 2, other.rank() - 1)?;
-        if side == 0 { gradient.matmul(&other) } else { other.matmul(gradient) }?.sum_to(dims)
+        // Either gradient sums over the rows of these two.
+        let [left, right] = match side {
+            0 => [transposed(gradient)?, transposed(other)?],
+            _ => [other.clone(), gradient.clone()],
+        };
+        // A matrix that the whole batch shares takes one product, with no gradient for each item.
+        if dims.iter().rev().skip(2).all(|&size| size == 1) && gradient.rank() > 2 {
+            return transposed(&stacked(&left)?)?.matmul(&stacked(&right)?)?.reshape(dims);
+        }
+        transposed(&left)?.matmul(&right)?.sum_to(dims)
     }
 }
 

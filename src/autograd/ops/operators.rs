@@ -49,11 +49,11 @@ macro_rules! operators {
     };
 }
 
-// The tensor before the number, and then after it.
+// The tensor before the number, and then after it. Adding -0 keeps the sign of a zero.
 operators! {
     Add add |tensor, number| tensor.affine(1.0, number), tensor.affine(1.0, number);
     Sub sub |tensor, number| tensor.affine(1.0, -number), tensor.affine(-1.0, number);
-    Mul mul |tensor, number| tensor.affine(number, 0.0), tensor.affine(number, 0.0);
+    Mul mul |tensor, number| tensor.affine(number, -0.0), tensor.affine(number, -0.0);
     Div div |tensor, number| tensor.over_number(number), tensor.under_number(number);
 }
 

@@ -49,21 +49,26 @@ impl BinaryOp {
 
     /// The maps that make the gradient of one side, before it is summed.
     fn gradient(self, of_rhs: bool) -> Vec<(Function, [Option<usize>; 2])> {
-        let times_diff_dst = (Function::Mul, [SO_FAR, DIFF_DST]);
+        // Ties share the gradient, and both sides of a NaN get it.
+        let unless_less = |operands| {
+            vec![
+                (Function::Compare([0.0, 0.5, 1.0]), operands),
+                (Function::Masked, [SO_FAR, DIFF_DST]),
+            ]
+        };
         match (self, of_rhs) {
             (BinaryOp::Sub, true) => vec![(Function::Affine(-1.0, 0.0), [DIFF_DST; 2])],
             (BinaryOp::Add | BinaryOp::Sub, _) => vec![(Function::Affine(1.0, 0.0), [DIFF_DST; 2])],
             (BinaryOp::Mul, _) => vec![(Function::Mul, [if of_rhs { LHS } else { RHS }, DIFF_DST])],
             (BinaryOp::Div, false) => vec![(Function::Div, [DIFF_DST, RHS])],
-            (BinaryOp::Div, true) => {
-                vec![(Function::ScaledPower(-1.0, -2.0), [RHS, LHS]), times_diff_dst]
-            }
-            (BinaryOp::Max, false) | (BinaryOp::Min, true) => {
-                vec![(Function::Compare([0.0, 0.5, 1.0]), [LHS, RHS]), times_diff_dst]
-            }
-            (BinaryOp::Max, true) | (BinaryOp::Min, false) => {
-                vec![(Function::Compare([1.0, 0.5, 0.0]), [LHS, RHS]), times_diff_dst]
-            }
+            // The square of the divisor might overflow.
+            (BinaryOp::Div, true) => vec![
+                (Function::Div, [LHS, RHS]),
+                (Function::Div, [SO_FAR, RHS]),
+                (Function::ScaledPower(-1.0, 1.0), [SO_FAR, DIFF_DST]),
+            ],
+            (BinaryOp::Max, false) | (BinaryOp::Min, true) => unless_less([LHS, RHS]),
+            (BinaryOp::Max, true) | (BinaryOp::Min, false) => unless_less([RHS, LHS]),
         }
     }
 }

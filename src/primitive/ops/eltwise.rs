@@ -72,7 +72,7 @@ impl UnaryOp {
             UnaryOp::Affine(scale, _) => Function::ScaledPower(scale, 0.0),
             UnaryOp::Abs => Function::AbsGradient,
             UnaryOp::Exp => Function::ExpGradient,
-            UnaryOp::Log => Function::ScaledPower(1.0, -1.0),
+            UnaryOp::Log => Function::LnGradient,
             UnaryOp::Sqrt => Function::ScaledPower(0.5, -0.5),
             UnaryOp::Pow(0.0) => Function::ScaledPower(0.0, 0.0),
             UnaryOp::Pow(exponent) => Function::ScaledPower(exponent, exponent - 1.0),
@@ -144,7 +144,8 @@ execute! {
     Eltwise, Forward, (src: View<'_>, dst: ViewMut<'_>), |_| [Some(src)], [Some(dst)]
 }
 execute! {
-    /// Computes `diff_src`. For ReLU and clip, the destination can stand in for `src`.
+    /// Computes `diff_src`. For ReLU, and for a clip whose bounds the destination's type holds exactly,
+    /// the destination can stand in for `src`.
     Eltwise, Backward, (src: View<'_>, diff_dst: View<'_>, diff_src: ViewMut<'_>),
     |_| [Some(src), Some(diff_dst)], [Some(diff_src)]
 }

@@ -226,23 +226,6 @@ fn a_number_goes_on_either_side_of_an_operator() -> Result<()> {
 }
 
 #[test]
-fn division_by_a_number_rounds_once() -> Result<()> {
-    let x = scalar(41.0);
-    let (over, under) = ((&x / 41.0)?, (41.0 / &x)?);
-    assert_eq!(
-        [over.item()?, under.item()?, (Tensor::zeros([])? / 1e-40)?.item()?],
-        [1.0, 1.0, 0.0]
-    );
-    let slope = |output: &Tensor| grad(output, &[&x])?[0].item();
-    assert_eq!([slope(&over)?, slope(&under)?], [1.0 / 41.0, -1.0 / 41.0]);
-    let narrow = x.to_dtype(anydnn::memory::DType::Bf16)?;
-    assert!(
-        [(&narrow / 3.0)?, (3.0 / &narrow)?].iter().all(|result| result.dtype() == narrow.dtype())
-    );
-    Ok(())
-}
-
-#[test]
 fn accumulating_refuses_to_create_a_graph() {
     let x = scalar(2.0);
     let error = Backprop::new(&x.exp().unwrap()).create_graph().accumulate().unwrap_err();

@@ -3,6 +3,7 @@
 mod cases;
 #[cfg(feature = "safetensors")]
 mod checkpoint;
+mod corners;
 mod fusion;
 mod graph;
 mod programs;

@@ -341,3 +341,13 @@ fn the_size_of_either_zero_is_positive() {
         assert_eq!(crate::common::bits(&dst.values()), [0, 0]);
     }
 }
+
+#[test]
+fn a_divisor_has_a_gradient_even_if_its_square_overflows() {
+    let vector = |values: [f32; 3]| Guarded::new(&desc(&[3], "a"), &values);
+    let [lhs, rhs, ones] = [[1e-20, 0.0, 1e20], [1e-20, 1e-20, 1e20], [1.0; 3]].map(vector);
+    let plan = Binary::new(BinaryOp::Div, &lhs.desc, &rhs.desc).backward().plan().unwrap();
+    let mut diff_rhs = Guarded::poisoned(&rhs.desc);
+    run!(plan(lhs.view(), rhs.view(), ones.view(), None, Some(diff_rhs.view_mut())));
+    assert_eq!(diff_rhs.values(), [-1.0 / 1e-20, 0.0, -1.0 / 1e20]);
+}
