@@ -1,11 +1,10 @@
 //! Convolution and transposed convolution.
 
 use anydnn::memory::MemoryDesc;
-use anydnn::primitive::{Conv, Reduce, ReduceOp};
-use candle_core::{
-    CpuStorage, CustomOp1, CustomOp2, CustomOp3, Error, Layout, Result, Shape, Tensor, bail,
-};
+use anydnn::primitive::Conv;
+use candle_core::{CpuStorage, CustomOp2, CustomOp3, Error, Layout, Result, Shape, Tensor, bail};
 
+use crate::bias::bias_gradient;
 use crate::storage::{Operand, written};
 
 /// The geometry of a convolution. Each number holds for every spatial axis.
@@ -234,10 +233,7 @@ impl CustomOp3 for Forward {
         gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
         let (of_input, of_weight) = CustomOp2::bwd(self, input, weight, output, gradient)?;
-        let of_bias = bias.track_op().then(|| {
-            gradient.apply_op1_no_bwd(&ChannelSums)?.reshape(bias.shape())?.to_dtype(bias.dtype())
-        });
-        Ok((of_input, of_weight, of_bias.transpose()?))
+        Ok((of_input, of_weight, bias_gradient(bias, gradient)?))
     }
 }
 
@@ -258,28 +254,5 @@ impl CustomOp2 for Backward<'_> {
     ) -> Result<(CpuStorage, Shape)> {
         (self.1)(self.0, Operand::new(first, first_layout)?, Operand::new(second, second_layout)?)
             .map_err(Error::wrap)
-    }
-}
-
-/// Unlike candle's own sum, it adds bf16 in f32.
-struct ChannelSums;
-
-impl CustomOp1 for ChannelSums {
-    fn name(&self) -> &'static str {
-        "anydnn-bias-backward"
-    }
-
-    fn cpu_fwd(&self, gradient: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        let gradient = Operand::new(gradient, layout)?;
-        let axes: Vec<usize> = (0..gradient.desc.rank()).filter(|&axis| axis != 1).collect();
-        let plan = Reduce::new(ReduceOp::Sum, &gradient.desc, axes)
-            .forward()
-            .dst("abx")
-            .plan()
-            .map_err(Error::wrap)?;
-        written(plan.dst_desc().dims(), gradient.desc.dtype(), |sums| {
-            plan.execute(gradient.view()?, sums)
-        })
-        .map_err(Error::wrap)
     }
 }

@@ -7,6 +7,7 @@ use candle_nn::{
 };
 
 use crate::functional::{ConvOptions, conv, conv_transpose, matmul};
+use crate::matmul::affine;
 use crate::storage::is_supported;
 
 macro_rules! layer {
@@ -126,12 +127,13 @@ impl Module for Linear {
         else {
             return self.0.forward(input);
         };
-        let product = matmul(
-            &input.reshape((batch.iter().product::<usize>(), features))?,
-            &self.weight().t()?,
-        )?;
-        let output = product.reshape([batch, &product.dims()[1..]].concat())?;
-        self.bias().map_or(Ok(output.clone()), |bias| output.broadcast_add(bias))
+        let (rows, weight) =
+            (input.reshape((batch.iter().product::<usize>(), features))?, self.weight().t()?);
+        let output = match self.bias() {
+            Some(bias) => affine(&rows, &weight, bias)?,
+            None => matmul(&rows, &weight)?,
+        };
+        output.reshape([batch, &output.dims()[1..]].concat())
     }
 }
 

@@ -131,9 +131,20 @@ fn views_need_no_copy() -> Result<()> {
 #[test]
 fn products() -> Result<()> {
     check(&[&[5, 7], &[9, 7]], &|x| matmul(&x[0], &x[1].t()?), &|x| x[0].matmul(&x[1].t()?))?;
+    check(&[&[2, 3, 4], &[4, 5]], &|x| matmul(&x[0], &x[1]), &|x| x[0].broadcast_matmul(&x[1]))?;
     check(&[&[2, 1, 3, 4], &[3, 4, 5]], &|x| matmul(&x[0], &x[1]), &|x| {
         x[0].broadcast_matmul(&x[1])
     })
+}
+
+#[test]
+fn a_linear_layer_sums_its_bias_gradient_in_f32() -> Result<()> {
+    let ones = |dims: &[usize]| Tensor::ones(dims, DType::BF16, &Device::Cpu);
+    let bias = Var::from_tensor(&ones(&[6])?)?;
+    let layer = anydnn_candle::Linear::new(ones(&[6, 4])?, Some(bias.as_tensor().clone()));
+    let gradients = layer.forward(&ones(&[1024, 4])?)?.sum_all()?.backward()?;
+    assert_eq!(gradients.get(&bias).unwrap().to_dtype(DType::F32)?.to_vec1::<f32>()?, [1024.0; 6]);
+    Ok(())
 }
 
 #[test]
