@@ -109,7 +109,9 @@ impl Pooling {
 
     /// The rows of `diff_src` in a task. Windows at its edges are searched twice, so it has several.
     fn band(&self) -> usize {
-        (TASK_ELEMENTS / self.side(false).1.max(1)).max(8)
+        let Axis { input, kernel, dilation, .. } = self.axes[1].axis;
+        let searched = if self.max { kernel.saturating_mul(dilation).min(input) } else { 0 };
+        (TASK_ELEMENTS / self.side(false).1.max(1)).max(searched).max(8)
     }
 
     /// The scratch that `backward` needs.

@@ -42,6 +42,9 @@ pub(super) fn parse(tag: &str, rank: usize) -> Result<Tag> {
     let axis_of = |letter: char| letters.find(letter.to_ascii_lowercase());
     let each_axis_once = || invalid(&format!("a tag for {rank} axes that names each of them once"));
 
+    if outer.len() > MAX_RANK + 1 {
+        return Err(each_axis_once());
+    }
     let (mut order, mut capitals) = (Vec::new(), Vec::new());
     for letter in outer.chars() {
         if letter == 'x' {

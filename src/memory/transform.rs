@@ -282,6 +282,12 @@ fn reshape(old: &Parts, mut new: Parts) -> Option<Parts> {
         }
         outside = stride_after(new_count)?;
     }
+    // A block of 1 changes nothing, and its axis may be gone.
+    new.block_count = 0;
+    for block in std::mem::take(&mut new.blocks).into_iter().filter(|block| block.size > 1) {
+        new.blocks[usize::from(new.block_count)] = block;
+        new.block_count += 1;
+    }
     new.derive_order();
     Some(new)
 }

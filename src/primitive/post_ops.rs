@@ -178,30 +178,41 @@ impl PostOps {
         self.0.iter().any(|step| matches!(step, Step::Sum(_)))
     }
 
-    /// The attributes field of a verbose line.
-    pub(super) fn attribute(&self) -> String {
-        if self.0.is_empty() { String::new() } else { format!("attr-post-ops:{self}") }
+    /// The attributes field of a verbose line, for a destination of `rank` axes.
+    pub(super) fn attribute(&self, rank: usize) -> String {
+        if self.0.is_empty() {
+            String::new()
+        } else {
+            format!("attr-post-ops:{}", self.notation(rank))
+        }
+    }
+
+    /// Operands get leading axes up to `rank`, as a mask counts those of the destination.
+    fn notation(&self, rank: usize) -> String {
+        let steps = self.0.iter().map(|step| {
+            let (name, parameters, operand) = step.spelling();
+            let mut text = name.to_owned();
+            parameters.iter().flatten().for_each(|parameter| text += &format!(":{parameter}"));
+            if let Some(desc) = operand {
+                let dims = [&vec![1; rank.saturating_sub(desc.rank())], desc.dims()].concat();
+                let mask: usize = dims
+                    .iter()
+                    .enumerate()
+                    .map(|(axis, &size)| usize::from(size > 1) << axis)
+                    .sum();
+                let tag = desc.reshape(dims).map_or_else(|_| desc.tag(), |whole| whole.tag());
+                text += &format!(":{}:{mask}:{tag}", desc.dtype());
+            }
+            text
+        });
+        Vec::from_iter(steps).join("+")
     }
 }
 
 /// In oneDNN's notation, such as `sum:1+eltwise_relu`.
 impl fmt::Display for PostOps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, step) in self.0.iter().enumerate() {
-            let (name, parameters, operand) = step.spelling();
-            write!(f, "{}{name}", if index > 0 { "+" } else { "" })?;
-            parameters.iter().flatten().try_for_each(|parameter| write!(f, ":{parameter}"))?;
-            if let Some(desc) = operand {
-                let mask: usize = desc
-                    .dims()
-                    .iter()
-                    .enumerate()
-                    .map(|(axis, &size)| usize::from(size > 1) << axis)
-                    .sum();
-                write!(f, ":{}:{mask}:{}", desc.dtype(), desc.tag())?;
-            }
-        }
-        Ok(())
+        f.write_str(&self.notation(0))
     }
 }
 

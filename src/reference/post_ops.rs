@@ -56,6 +56,18 @@ pub fn post_ops(
     operands: &[&[f32]],
 ) -> Result<()> {
     check_len("values", values, dims)?;
+    // A trial on no values finds every mistake before anything is written.
+    apply(steps, &mut [], dims, before, operands)?;
+    apply(steps, values, dims, before, operands)
+}
+
+fn apply(
+    steps: &PostOps,
+    values: &mut [f64],
+    dims: &[usize],
+    before: &[f32],
+    operands: &[&[f32]],
+) -> Result<()> {
     let mut operands = operands.iter();
     for step in &steps.0 {
         match step {

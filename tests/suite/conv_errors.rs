@@ -70,6 +70,8 @@ fn impossible_requests() {
         LayoutMismatch,
         "dst",
     );
+    let across_groups = Conv::new([1, 32, 5], [32, 8, 3]).groups(4).forward().weights("Oiw16o");
+    assert!(across_groups.plan().unwrap_err().argument().starts_with("weights"));
     let fused = |steps| forward.clone().post_ops(steps).plan();
     assert_error(
         fused(PostOps::new().binary_add(&desc(&[24], "a"))),

@@ -194,3 +194,8 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_block_of_one_is_no_block() {
+    assert_eq!(desc(&[4, 1], "aB1b").reshape([4]).unwrap().tag(), "a");
+}

@@ -187,3 +187,9 @@ fn empty_bf16_sums_over_many_columns() {
         .for_each(|pass| pass.check());
     }
 }
+
+#[test]
+fn an_empty_product_needs_no_scratch() {
+    let plan = anydnn::primitive::Matmul::new([0, 0], [0, 1 << 32]).weights("ab").plan().unwrap();
+    assert_eq!(plan.info().scratch_bytes(), 0);
+}

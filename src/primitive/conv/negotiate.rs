@@ -144,7 +144,7 @@ fn fixed_weights(
         (false, true) => desc.with_groups(shape.geometry.groups),
         _ => Ok(desc),
     };
-    fixed.map(regroup).transpose()
+    fixed.map(regroup).transpose().map_err(|error| error.about(request.pass.tensor_names()[1]))
 }
 
 /// A kernel's weights layout as a descriptor of the problem's weights.

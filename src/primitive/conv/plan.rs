@@ -22,7 +22,8 @@ use crate::primitive::{BackwardData, BackwardWeights, Extras, Forward, Pass, Pla
 /// The types and layouts for one pass of a [`Conv`].
 ///
 /// Activations that are *any* become channels-last. Weights that are *any* take the kernel's
-/// layout. Fixed weights may be described with or without their group axis.
+/// layout. Fixed weights may be described with or without their group axis, but
+/// without it no inner block may cross the end of a group of several channels.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConvBuilder<P: Pass> {
@@ -104,7 +105,7 @@ impl Plan {
             implementation: self.info.to_string(),
             pass: self.request.pass.name(),
             tensors: self.descs.verbose(&self.request),
-            attributes: self.request.post_ops.attribute(),
+            attributes: self.request.post_ops.attribute(self.descs.dst.rank()),
             auxiliary: format!(
                 "alg:{}_{}",
                 self.name(),

@@ -5,8 +5,8 @@
 //! it is the output. With `beta == 0` it is not read, and with `alpha == 0` neither are the factors,
 //! so NaN in them does no harm. The factors have one type; the addend and the output may have either.
 //!
-//! Unless a layout is blocked, or an output has neither adjacent rows nor adjacent columns, a warm
-//! call into a given output allocates nothing.
+//! A warm call allocates nothing if no layout is blocked and it is given an output whose rows each
+//! have adjacent elements.
 //!
 //! ```
 //! use anydnn::memory::{Buffer, DType, MemoryDesc};

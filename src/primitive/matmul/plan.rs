@@ -20,9 +20,9 @@ use crate::{Result, isa};
 
 /// The product of a source `[…, M, K]` and weights `[…, K, N]`, whose batch axes broadcast.
 ///
-/// Any strides work in place, so a transpose, slice or broadcast needs no copy. A source or
-/// destination that is *any* is row-major. Weights that are *any* are packed for the kernel: reorder
-/// them once, and reuse them with every plan of the same weights' dims and type.
+/// Factors with any strides work in place, so a transpose, slice or broadcast needs no copy. A source
+/// or destination that is *any* is row-major. Weights that are *any* are packed for the kernel:
+/// reorder them once, and reuse them with every plan of the same weights' dims and type.
 ///
 /// For one product, the functions of [`blas`](super::blas) are shorter.
 ///
@@ -202,7 +202,7 @@ impl Plan {
             implementation: self.info.to_string(),
             pass,
             tensors: self.descs.verbose(&self.request),
-            attributes: self.request.post_ops.attribute(),
+            attributes: self.request.post_ops.attribute(self.descs.dst.rank()),
             problem,
             ..Fields::default()
         }

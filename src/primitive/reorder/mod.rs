@@ -15,7 +15,7 @@ use super::verbose::{self, Fields};
 use super::{PlanInfo, runtime};
 use crate::error::{Result, ensure};
 use crate::isa;
-use crate::memory::{Layout, MemoryDesc, View, ViewMut};
+use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
 pub(super) use staging::{BatchStaging, Staging};
 
 /// Copies `src` into `dst`, whatever their layouts and types. See [`Reorder`].
@@ -40,7 +40,7 @@ pub fn reorder(src: View<'_>, dst: ViewMut<'_>) -> Result<()> {
 /// A plan to copy between two layouts, converting the type on the way and zeroing the padding.
 ///
 /// The dims must be equal, except that one side may be weights with a group axis and the other
-/// the same weights without.
+/// the same weights without, in a layout that [`MemoryDesc::with_groups`] takes.
 ///
 /// ```
 /// use anydnn::memory::{DType, MemoryDesc, View, ViewMut};
@@ -69,7 +69,7 @@ struct Plan {
 impl Reorder {
     /// Plans the copy from `src` to `dst`.
     pub fn new(src: &MemoryDesc, dst: &MemoryDesc) -> Result<Reorder> {
-        static CACHE: Cache<(Layout, Layout, Cpu), Reorder> = Cache::new();
+        static CACHE: Cache<(AsWritten, AsWritten, Cpu), Reorder> = Cache::new();
         let cpu = isa::cpu(None)?;
         let plan =
             CACHE.get_or_build((src.into(), dst.into(), cpu), |_| Reorder::build(cpu, src, dst));
@@ -83,11 +83,11 @@ impl Reorder {
             ([all, rest @ ..], [groups, each, same @ ..])
                 if *all == groups * each && rest == same =>
             {
-                flat.with_groups(*groups).ok()
+                flat.with_groups(*groups).map(Some).map_err(|error| error.about("weights"))
             }
-            _ => None,
+            _ => Ok(None),
         };
-        let (from, to) = (regroup(src, dst), regroup(dst, src));
+        let (from, to) = (regroup(src, dst)?, regroup(dst, src)?);
         let (from, to) = (from.as_ref().unwrap_or(src), to.as_ref().unwrap_or(dst));
         ensure!(from.dims() == to.dims(), ShapeMismatch, "dst", "the dims of {src}", "{dst}");
         let (elements, padding) = (loops::elements(from, to)?, loops::padding(to)?);

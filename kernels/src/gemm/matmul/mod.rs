@@ -206,6 +206,9 @@ impl Matmul {
     #[inline]
     pub fn scratch(&self, products: usize) -> ScratchSize {
         let [m, n, _] = self.shape.size;
+        if m == 0 || n == 0 || products == 0 {
+            return ScratchSize::default();
+        }
         let split_sums =
             if self.splits > 1 { self.splits * m * n.next_multiple_of(LINE) } else { 0 };
         self.worker_scratch()
