@@ -35,6 +35,12 @@ impl Cpu {
         *DETECTED.get_or_init(|| detect_l2_kib().unwrap_or(512).clamp(256, 2048) * 1024)
     }
 
+    /// Whether it is of AMD's family 1Ah, whose caches like another order of work.
+    pub(crate) fn is_zen5(self) -> bool {
+        static DETECTED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+        *DETECTED.get_or_init(|| detect_amd_family() == Some(0x1a))
+    }
+
     /// The same processor, held to `limit`.
     pub fn at_most(self, limit: Isa) -> Cpu {
         Cpu(self.0.min(limit))
@@ -60,17 +66,28 @@ fn detect() -> Isa {
     Isa::Portable
 }
 
+fn detect_l2_kib() -> Option<usize> {
+    let [_, _, cache, _] = cpuid(0x8000_0006)?;
+    Some((cache >> 16) as usize).filter(|&kib| kib > 0)
+}
+
+fn detect_amd_family() -> Option<u32> {
+    let ([_, vendor, ..], [signature, ..]) = (cpuid(0)?, cpuid(1)?);
+    // The vendor's name starts so: "AuthenticAMD".
+    (vendor.to_le_bytes() == *b"Auth").then_some((signature >> 8 & 0xf) + (signature >> 20 & 0xff))
+}
+
+/// The registers `eax` to `edx` of a leaf, if the processor has it.
 #[cfg(target_arch = "x86_64")]
 #[allow(unused_unsafe, reason = "`__cpuid` is safe only in newer Rust")]
-fn detect_l2_kib() -> Option<usize> {
-    const L2_LEAF: u32 = 0x8000_0006;
+fn cpuid(leaf: u32) -> Option<[u32; 4]> {
     // SAFETY: every x86-64 processor has the instruction, and it accepts any leaf.
-    let [highest, l2] =
-        [0x8000_0000, L2_LEAF].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
-    (highest.eax >= L2_LEAF && l2.ecx >> 16 > 0).then_some((l2.ecx >> 16) as usize)
+    let [highest, found] =
+        [leaf & 0x8000_0000, leaf].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
+    (highest.eax >= leaf).then_some([found.eax, found.ebx, found.ecx, found.edx])
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn detect_l2_kib() -> Option<usize> {
+fn cpuid(_leaf: u32) -> Option<[u32; 4]> {
     None
 }

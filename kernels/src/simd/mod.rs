@@ -171,9 +171,6 @@ pub(crate) struct Tiles {
     pub lanes: usize,
     /// The most columns that the window of a sliding depthwise kernel can have.
     pub sliding_taps: usize,
-    /// Whether a sliding kernel takes all of a pixel's channels before the next pixel's, and
-    /// prefetches both sides. That gains up to 70% on Zen 3; a few lines at a time, 50% on Zen 5.
-    pub slides_whole_pixels: bool,
     /// The most line-wide sums that the packed depthwise kernel keeps.
     pub line_sums: usize,
     /// The width, in vectors, of the main GEMM tile.
@@ -196,7 +193,6 @@ impl Tiles {
     const NARROW: Tiles = Tiles {
         lanes: 8,
         sliding_taps: 7,
-        slides_whole_pixels: true,
         line_sums: 7,
         gemm_vectors: 2,
         gemm_rows: [6, 6, 4, 0],
@@ -210,7 +206,6 @@ impl Tiles {
     const WIDE: Tiles = Tiles {
         lanes: 16,
         sliding_taps: 7,
-        slides_whole_pixels: false,
         line_sums: 14,
         gemm_vectors: 4,
         gemm_rows: [12, 6, 6, 6],

@@ -8,7 +8,7 @@ use crate::conv::grid::{Cell, Grid};
 use crate::conv::{Offer, Problem};
 use crate::epilogue::Clip;
 use crate::parallel::{even_block, part};
-use crate::{Kind, LINE, PREFETCH_BYTES};
+use crate::{Cpu, Isa, Kind, LINE, PREFETCH_BYTES};
 
 /// The most rows that a window has.
 const WINDOW_ROWS: usize = 9;
@@ -25,6 +25,17 @@ pub(super) fn slab(channels: &Range<usize>, parts: usize, index: usize) -> Range
         channels.end
     } else {
         channels.start + lines.end * LINE
+    }
+}
+
+/// Whether to take all of a pixel's channels before the next pixel's, and to prefetch both sides.
+/// That gains up to 70% on Zen 3 and 130% on Zen 4; a few lines at a time, 50% on Zen 5.
+fn takes_whole_pixels(cpu: Cpu) -> bool {
+    match cpu.isa() {
+        // It depends on prefetching, which only x86-64 has here.
+        Isa::Portable => false,
+        Isa::Avx2 => true,
+        Isa::Avx512 | Isa::Avx512Bf16 => !cpu.is_zen5(),
     }
 }
 
@@ -135,7 +146,7 @@ impl Sweep {
         }) {
             return Err("no tile has this width and stride");
         }
-        let whole_pixels = tiles.slides_whole_pixels;
+        let whole_pixels = takes_whole_pixels(problem.cpu);
         let fetched = if whole_pixels || pass == Pass::Gradient { 2 } else { 1 };
         let prefetches = problem.whole_lens()[..fetched]
             .iter()
