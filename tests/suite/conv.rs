@@ -186,6 +186,7 @@ fn large_dense_layers_are_cut_into_stages_blocks_and_splits() {
         Conv::new([2, 150, 6, 6], [300, 150, 3, 3]).padding([1, 1]).algorithm(Algorithm::Direct),
         Conv::transposed([2, 330, 3, 4], [20, 330, 4, 4]).stride([2, 2]),
         Conv::new([3, 10, 40, 40], [20, 10, 1, 1]),
+        Conv::new([2, 8, 181, 190], [6, 8, 3, 2]).stride([3, 2]).padding([1, 0]),
         Conv::new([1, 6, 1100], [5, 6, 1000]).padding([200]),
         Conv::new([1, 40, 600], [2, 40, 500]),
         Conv::new([1, 9, 7, 8, 9], [17, 9, 7, 7, 8]).padding([1, 0, 1]),

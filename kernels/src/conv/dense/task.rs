@@ -248,6 +248,7 @@ impl<'a> Task<'a> {
 
         let rhs =
             Rhs { data: self.weights, panel_stride: matrix.rows * LINE, pairs: matrix.has_pairs() };
+        let (fetch, ahead) = self.ahead(class, list);
         if self.kernel.widens() && data.kind() == Kind::Bf16 {
             let mut depth = 0;
             for (to, &segment) in buffers.gathered_segments.iter_mut().zip(list) {
@@ -258,38 +259,53 @@ impl<'a> Task<'a> {
                 rhs,
                 Segments::new(&buffers.gathered_segments[..list.len()], 1, LINE),
                 columns,
-                Fetch::Nothing,
+                fetch,
             );
             self.for_each_strip(class, |table, pixels| {
                 segments.gather(cpu, Lhs { data, table, pitch }, buffers.gathered);
                 let lhs = Lhs::even(Slice::F32(buffers.gathered), table.len(), depth);
                 // SAFETY: as above.
-                add(pixels, &|target| unsafe { product.multiply(lhs, std::ptr::null(), target) });
+                add(pixels, &|target| unsafe { product.multiply(lhs, ahead(table), target) });
             });
             return count;
         }
 
-        // With one tap no other strip brings a strip's input into the cache.
-        let (step, bytes) = (
-            class[2].phase.per_output * pitch * data.kind().bytes(),
-            segments.depth() * data.kind().bytes(),
-        );
-        let fetch = match list.len() == 1 && read.len() * data.kind().bytes() >= PREFETCH_BYTES / 4
-        {
-            true if step == bytes => Fetch::Run(STRIP * step),
-            true => Fetch::Rows { pitch: step, len: bytes },
-            false => Fetch::Nothing,
-        };
         let product = Product::new(cpu, rhs, segments, columns, fetch);
         self.for_each_strip(class, |table, pixels| {
-            let ahead = data
-                .address(table.last() * pitch + list.first().map_or(0, |first| first.a))
-                .wrapping_add(step);
             // SAFETY: as above.
             add(pixels, &|target| unsafe {
-                product.multiply(Lhs { data, table, pitch }, ahead, target)
+                product.multiply(Lhs { data, table, pitch }, ahead(table), target)
             });
         });
         count
+    }
+
+    /// What a strip prefetches, and where that starts given its windows. Windows that overlap little
+    /// are not brought into the cache by their neighbours.
+    fn ahead(
+        &self,
+        [_, h, w]: [&Span<'_>; 3],
+        list: &[Segment],
+    ) -> (Fetch, impl Fn(&RowTable) -> *const u8) {
+        let (input, read, size) = (self.input, self.sides.read, self.input.kind().bytes());
+        let (step, row) = (w.phase.per_output * read.channels, read.size[2] * read.channels);
+        let (down, is_ungrouped) = (h.phase.per_output, self.kernel.problem.geometry.groups == 1);
+        let (fetch, distance, drift) = match *list {
+            _ if read.len().min(input.len()) * size < PREFETCH_BYTES / 4 => (Fetch::Nothing, 0, 0),
+            [only] if only.len == step => (Fetch::Run(STRIP * step * size), only.a + step, 0),
+            [only] => (Fetch::Rows { pitch: step * size, len: only.len * size }, only.a + step, 0),
+            // A row of windows fetches, front to back, the rows that the next one adds.
+            [.., last] if is_ungrouped && (2..=h.taps.len()).contains(&down) => {
+                (Fetch::Run(STRIP * step * down * size), (last.a / row + 1) * row, down - 1)
+            }
+            _ => (Fetch::Nothing, 0, 0),
+        };
+        (fetch, move |windows: &RowTable| {
+            let pixel = match drift {
+                0 => windows.last(),
+                _ => windows.numbers()[0] + windows.numbers()[0] % read.size[2] * drift,
+            };
+            input.address(pixel * read.channels + distance)
+        })
     }
 }
