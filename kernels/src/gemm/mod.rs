@@ -15,7 +15,7 @@ mod tile;
 pub(crate) use dot::DotProduct;
 pub use matmul::{BatchAxis, Matmul, MatmulShape, Strides, Weights};
 pub(crate) use output::{Output, Stage, StripRows, Target};
-pub(crate) use pack::copy_rows;
+pub(crate) use pack::{copy_rows, pair_rows};
 pub(crate) use product::{Fetch, Lhs, Product, Rhs, Segment, Segments};
 pub(crate) use rows::{RowTable, STRIP};
 

@@ -170,3 +170,25 @@ fn interleave(from: &[u16], strides: Strides, [rows, columns]: [usize; 2], to: &
         }
     }
 }
+
+/// Turns `rows` of widened bf16, each `width` long, into half as many rows of pairs at the start.
+/// An odd last row is paired with zeros.
+pub(crate) fn pair_rows(cpu: Cpu, rows: &mut [f32], width: usize) {
+    let (lines, width) = (rows.as_chunks_mut::<LINE>().0, width / LINE);
+    dispatch!(cpu, simd => simd.enter(
+        #[inline(always)]
+        move || {
+            for pair in 0..(lines.len() / width).div_ceil(2) {
+                for at in pair * width..(pair + 1) * width {
+                    let mut both = lines[at + pair * width];
+                    let odd = lines.get(at + (pair + 1) * width).unwrap_or(&[0.0; LINE]);
+                    for lane in 0..LINE {
+                        let bits = both[lane].to_bits() >> 16 | odd[lane].to_bits();
+                        both[lane] = f32::from_bits(bits);
+                    }
+                    lines[at] = both;
+                }
+            }
+        }
+    ));
+}

@@ -156,7 +156,8 @@ impl<'a> Lhs<'a> {
 pub(crate) struct Rhs<'a> {
     pub data: Slice<'a>,
     pub panel_stride: usize,
-    /// Each column has two steps side by side. Then both operands are bf16, and else the left is f32.
+    /// Each row and column has two steps side by side. Then both operands are bf16, and else the left
+    /// is f32.
     pub pairs: bool,
 }
 
@@ -218,10 +219,12 @@ impl<'a> Product<'a> {
                 || segments.b_last.saturating_add(panel_reach) <= rhs.data.len()
         );
         if rhs.pairs {
+            // The reaches count single steps, so they cover a pair unless a step is 0.
             assert!(
                 bf16_pairs
                     && rhs.data.kind() == Kind::Bf16
-                    && (segments.a_step, segments.b_step) == (1, LINE)
+                    && segments.a_step >= 1
+                    && segments.b_step == LINE
             );
             assert!(segments.list.iter().all(|segment| segment.len % 2 == 0));
         }
@@ -348,7 +351,8 @@ impl<'a> Product<'a> {
     pub unsafe fn multiply(&self, lhs: Lhs<'_>, ahead: *const u8, target: &Target<'_>) {
         let (Segments { list, a_step, b_step, .. }, count) = (self.segments, lhs.table.len());
         assert!(lhs.data.kind() == if self.rhs.pairs { Kind::Bf16 } else { Kind::F32 });
-        let is_adjacent = lhs.pitch == 1 && std::ptr::eq(lhs.table, RowTable::counting(count));
+        let is_adjacent = lhs.pitch == 1 + usize::from(self.rhs.pairs)
+            && std::ptr::eq(lhs.table, RowTable::counting(count));
         assert!(self.steps != ADJACENT_ROWS || is_adjacent);
         let a = lhs.checked(&self.segments);
         let (b, (per_tile, per_step)) = (self.rhs.data.address(0), self.pace);

@@ -143,7 +143,7 @@ pub(super) fn select<S: Backend, O: Operands>(
                 UNIT_STEPS | UNIT_STEPS_FETCHING if const { $rows >= 4 } => {
                     run::<S, O, UNIT_STEPS, $rows, $vectors>
                 }
-                ADJACENT_ROWS if const { $rows >= 4 && size_of::<O::B>() == 4 } => {
+                ADJACENT_ROWS if const { $rows >= 4 && size_of::<O::B>() * O::DEPTH == 4 } => {
                     run::<S, O, ADJACENT_ROWS, $rows, $vectors>
                 }
                 LINE_STEPS if const { $rows >= 4 && size_of::<O::B>() == 4 } => {
@@ -199,7 +199,7 @@ unsafe fn run<S: Backend, O: Operands, const STEPS: u8, const ROWS: usize, const
                                 }
                                 for i in 0..ROWS {
                                     let a = match const { STEPS == ADJACENT_ROWS } {
-                                        true => starts[0].cast::<O::A>().add(at).add(i),
+                                        true => starts[0].cast::<O::A>().add(at + i * O::DEPTH),
                                         false => starts[i].cast::<O::A>().add(at),
                                     };
                                     let a = O::broadcast(simd, a);

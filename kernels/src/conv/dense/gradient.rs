@@ -10,9 +10,12 @@ use crate::conv::blocks::{Block, Blocks, split_shape};
 use crate::conv::gradient::{Share, SplitKernel, Splits};
 use crate::conv::{GradientKernel, Offer, Problem};
 use crate::data::typed;
-use crate::gemm::{Fetch, Lhs, Product, Rhs, STRIP, Segment, Segments, Target, copy_rows};
+use crate::gemm::{
+    Fetch, Lhs, Product, Rhs, STRIP, Segment, Segments, Target, copy_rows, pair_rows,
+};
 use crate::parallel::{blocks, even_block, part};
-use crate::simd::{Backend, dispatch};
+use crate::scratch::as_halves;
+use crate::simd::{Backend, Tiles, dispatch};
 use crate::{Kind, LINE, Resources, ScratchSize, Slice};
 
 /// The most pixels that a tile runs through before it adds to the gradient.
@@ -32,6 +35,12 @@ impl DenseGradient {
         let kernel = DenseGradient { problem: *problem, matrix: Matrix::of(problem, false) };
         let shape = split_shape(problem, &kernel.matrix, kernel.matrix.rows, kernel.scratch());
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
+    }
+
+    /// Whether each two pixels are multiplied as a bf16 pair.
+    fn pairs_pixels(&self) -> bool {
+        let Problem { cpu, kind, .. } = self.problem;
+        kind == Kind::Bf16 && Tiles::of(cpu).bf16_pairs && !self.matrix.is_narrow()
     }
 
     fn panels_len(&self) -> usize {
@@ -57,6 +66,7 @@ impl DenseGradient {
         let (DenseGradient { problem: Problem { cpu, geometry, .. }, matrix }, pitch) =
             (self, splits.sides.written.channels);
         let (cpu, count, columns) = (*cpu, pixels.len(), block.columns.len());
+        let pairs = self.pairs_pixels();
         if count > 0 {
             let from = splits
                 .output
@@ -68,6 +78,10 @@ impl DenseGradient {
                 [count, columns],
                 panels
             )));
+            if pairs {
+                let filled = panels.chunks_mut(count * LINE).take(columns.div_ceil(LINE));
+                filled.for_each(|panel| pair_rows(cpu, panel, LINE));
+            }
         }
         let windows = Windows {
             cpu,
@@ -76,10 +90,14 @@ impl DenseGradient {
             shape: splits.sides.read,
             group: block.group,
         };
-        let segment = &[Segment { a: 0, b: 0, len: count }][..count.min(1)];
+        // The elements in the place of one f32.
+        let per_lane = 1 + usize::from(pairs);
+        let segment =
+            &[Segment { a: 0, b: 0, len: count.next_multiple_of(per_lane) }][..count.min(1)];
         let start = block.split * matrix.start(geometry.groups, 0)
             + matrix.start(block.group, block.columns.start);
-        let rhs = Rhs { data: Slice::F32(panels), panel_stride: count * LINE, pairs: false };
+        let rhs =
+            Rhs { data: operand(panels, pairs), panel_stride: count * LINE * per_lane, pairs };
         // The strips share out the fetching of the next pixels' gradients, if those are adjacent.
         let size = splits.output.kind().bytes();
         let share = (count * pitch * size).div_ceil(block.rows.len().div_ceil(STRIP));
@@ -102,7 +120,11 @@ impl DenseGradient {
                             .fill(0.0);
                     }
                     product.multiply(
-                        Lhs::even(data.skip(rows.start - all.start), rows.len(), 1),
+                        Lhs::even(
+                            data.skip((rows.start - all.start) * per_lane),
+                            rows.len(),
+                            per_lane,
+                        ),
                         ahead.replace(ahead.get().wrapping_add(share)),
                         &target,
                     );
@@ -129,10 +151,13 @@ impl DenseGradient {
         }
         for chunk in blocks(block.rows.clone(), CHUNK) {
             windows.copy(pixels.clone(), chunk.clone(), values);
+            if pairs {
+                pair_rows(cpu, &mut values[..count * CHUNK], CHUNK);
+            }
             if !matrix.is_narrow() {
                 add_rows(
                     &Product::new(cpu, rhs, Segments::new(segment, CHUNK, LINE), columns, fetch),
-                    Slice::F32(values),
+                    operand(values, pairs),
                     chunk,
                 );
                 continue;
@@ -174,6 +199,10 @@ impl DenseGradient {
             && long_runs
             && step <= 256
     }
+}
+
+fn operand(lanes: &mut [f32], pairs: bool) -> Slice<'_> {
+    if pairs { Slice::Bf16(as_halves(lanes)) } else { Slice::F32(lanes) }
 }
 
 impl SplitKernel for DenseGradient {
