@@ -9,7 +9,7 @@ use crate::data::of_kind;
 use crate::parallel::block;
 use crate::simd::math::LongSum;
 use crate::simd::{Backend, Element, Vector, dispatch, math};
-use crate::{Cpu, Resources, ScratchSize, Slice, SliceMut};
+use crate::{Cpu, Kind, Resources, ScratchSize, Slice, SliceMut};
 
 /// Elements in a task, unless a row is longer.
 const TASK_ELEMENTS: usize = 16 * 1024;
@@ -114,10 +114,11 @@ impl Pooling {
         (TASK_ELEMENTS / self.side(false).1.max(1)).max(searched).max(8)
     }
 
-    /// The scratch that `backward` needs.
-    pub fn scratch(&self) -> ScratchSize {
-        ScratchSize::default()
-            .and_each::<f32>(self.len(false).min(self.band() * self.side(false).1))
+    /// The scratch that `backward` needs for a `diff_src` of `kind`.
+    pub fn scratch(&self, kind: Kind) -> ScratchSize {
+        let (len, task) = (self.len(false), self.band() * self.side(false).1);
+        let sums = if kind == Kind::F32 { 0 } else { len.min(task) };
+        ScratchSize::default().and_each::<f32>(sums).for_tasks(len.div_ceil(task.max(1)))
     }
 
     /// Computes `dst`.
@@ -154,7 +155,7 @@ impl Pooling {
         resources: &mut Resources<'_>,
     ) {
         let (([_, height, _], row), len) = (self.side(false), self.len(false));
-        let work = [len + self.len(true), self.scratch().per_worker()];
+        let work = [len + self.len(true), self.scratch(diff_src.as_slice().kind()).per_worker()];
         resources.for_each_run(
             diff_src.head(len),
             self.band() * row,

@@ -79,6 +79,7 @@ pub(crate) fn as_halves(values: &mut [f32]) -> &mut [u16] {
 pub struct ScratchSize {
     shared: usize,
     per_worker: usize,
+    most_workers: usize,
 }
 
 impl ScratchSize {
@@ -96,7 +97,8 @@ impl ScratchSize {
     /// Room for `len` values for each worker, as well.
     #[inline]
     pub(crate) fn and_each<T>(self, len: usize) -> Self {
-        ScratchSize { per_worker: self.per_worker.saturating_add(room::<T>(len)), ..self }
+        let per_worker = self.per_worker.saturating_add(room::<T>(len));
+        ScratchSize { per_worker, most_workers: usize::MAX, ..self }
     }
 
     /// Room for `other` as well.
@@ -104,6 +106,7 @@ impl ScratchSize {
         ScratchSize {
             shared: self.shared.saturating_add(other.shared),
             per_worker: self.per_worker.saturating_add(other.per_worker),
+            most_workers: self.most_workers.max(other.most_workers),
         }
     }
 
@@ -112,6 +115,7 @@ impl ScratchSize {
         ScratchSize {
             shared: self.shared.max(other.shared),
             per_worker: self.per_worker.max(other.per_worker),
+            most_workers: self.most_workers.max(other.most_workers),
         }
     }
 
@@ -120,10 +124,15 @@ impl ScratchSize {
     pub(crate) fn for_cycles(self, cycles: usize) -> Self {
         match cycles / crate::parallel::CYCLES_PER_WORKER {
             0 | 1 => {
-                ScratchSize { shared: self.shared.saturating_add(self.per_worker), per_worker: 0 }
+                ScratchSize::default().and_shared::<u8>(self.shared.saturating_add(self.per_worker))
             }
             _ => self,
         }
+    }
+
+    /// The same, knowing that no more than `tasks` workers will have something to do.
+    pub(crate) fn for_tasks(self, tasks: usize) -> Self {
+        ScratchSize { most_workers: tasks.max(1), ..self }
     }
 
     #[inline]
@@ -134,6 +143,7 @@ impl ScratchSize {
     /// The length of a byte slice, at any address, that serves `workers` threads.
     #[inline]
     pub fn bytes(self, workers: usize) -> usize {
+        let workers = workers.min(self.most_workers);
         match self.per_worker.saturating_mul(workers).saturating_add(self.shared) {
             0 => 0,
             bytes => bytes.saturating_add(ALIGN - 1),

@@ -227,7 +227,7 @@ impl Pool {
             .optional(!kernel.max)
             .input("diff_dst", &dst, &pooled)?
             .diff_src(src, &whole)?;
-        setup.finish(kernel.scratch(), move |inputs, outputs, resources| {
+        setup.finish(kernel.scratch(whole.dtype().kind()), move |inputs, outputs, resources| {
             kernel.backward(
                 cpu,
                 [inputs[usize::from(!kernel.max)], inputs[1]],

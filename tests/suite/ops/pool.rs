@@ -187,3 +187,13 @@ fn large_windows_keep_their_accuracy() {
         );
     }
 }
+
+#[test]
+fn a_global_maximum_takes_no_scratch_for_idle_threads() {
+    use anydnn::memory::{DType, MemoryDesc};
+    for (dtype, most) in [(DType::F32, 0), (DType::Bf16, 65 << 20)] {
+        let src = MemoryDesc::new([1, 256, 256, 256], dtype, "acdb").unwrap();
+        let plan = Pool::max(&src, [256, 256]).backward().plan().unwrap();
+        assert!(crate::common::on_threads(64, || plan.info().scratch_bytes()) <= most);
+    }
+}
