@@ -129,11 +129,14 @@ impl Module for Linear {
         };
         let (rows, weight) =
             (input.reshape((batch.iter().product::<usize>(), features))?, self.weight().t()?);
-        let output = match self.bias() {
-            Some(bias) => affine(&rows, &weight, bias)?,
-            None => matmul(&rows, &weight)?,
-        };
-        output.reshape([batch, &output.dims()[1..]].concat())
+        let dims = [batch, &weight.dims()[1..]].concat();
+        match self.bias() {
+            None => matmul(&rows, &weight)?.reshape(dims),
+            Some(bias) if bias.dims() == &dims[batch.len()..] => {
+                affine(&rows, &weight, bias)?.reshape(dims)
+            }
+            Some(bias) => matmul(&rows, &weight)?.reshape(dims)?.broadcast_add(bias),
+        }
     }
 }
 

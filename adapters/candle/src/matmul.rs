@@ -13,7 +13,7 @@ pub fn matmul(lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
 
 /// The product of two matrices, plus a bias for each column.
 pub(crate) fn affine(lhs: &Tensor, rhs: &Tensor, bias: &Tensor) -> Result<Tensor> {
-    lhs.apply_op3(rhs, &bias.flatten_all()?.broadcast_as(rhs.dim(1)?)?.contiguous()?, Product)
+    lhs.apply_op3(rhs, &bias.contiguous()?, Product)
 }
 
 struct Product;

@@ -148,6 +148,21 @@ fn a_linear_layer_sums_its_bias_gradient_in_f32() -> Result<()> {
 }
 
 #[test]
+fn a_linear_layer_broadcasts_its_bias_as_candle_does() -> Result<()> {
+    let (weight, input) = (values(&[3, 4], 1), values(&[2, 3, 4], 2));
+    for dims in [&[3][..], &[1], &[3, 1], &[3, 3], &[2, 1, 3]] {
+        let bias = Some(values(dims, 3));
+        let theirs = candle_nn::Linear::new(weight.clone(), bias.clone()).forward(&input)?;
+        assert_close(
+            &anydnn_candle::Linear::new(weight.clone(), bias).forward(&input)?,
+            &theirs,
+            1e-5,
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn layers_load_the_same_weights_and_leave_other_types_to_candle() -> Result<()> {
     for dtype in [DType::F32, DType::F64] {
         let variables = VarMap::new();
