@@ -110,7 +110,8 @@ impl LayerNorm {
         }
         // What rounding took from the mean is put back, or it would be all that a constant row shows.
         let error = rest.total().sum() * share;
-        let variance = squares.total().sum() * share - error * error;
+        // The cap keeps an infinite sum of squares from becoming NaN.
+        let variance = squares.total().sum() * share - (error * error).min(f32::MAX);
         let variance = if variance < 0.0 { 0.0 } else { variance };
         (mean + simd.splat(error), simd.splat((variance + self.epsilon).sqrt().recip()))
     }

@@ -69,18 +69,18 @@ impl Tensor {
         })
     }
 
-    /// `slope` is the derivative in recorded operations, for gradients of gradients.
+    /// `recorded` takes a gradient and the input to the input's gradient, for gradients of gradients.
     fn smooth(
         &self,
         name: &'static str,
         op: UnaryOp,
-        slope: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+        recorded: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Result<Tensor> {
         operation(name, &[self], || {
             let input = self.clone();
             let derivative = Derivative::new(move |gradient, _| {
                 if is_recording() {
-                    gradient.mul(&slope(&input)?)
+                    recorded(gradient, &input)
                 } else {
                     gradient.through(op, &input)
                 }
@@ -168,23 +168,23 @@ impl Tensor {
 
     /// `e^x`.
     pub fn exp(&self) -> Result<Tensor> {
-        self.smooth("exp", UnaryOp::Exp, Tensor::exp)
+        self.smooth("exp", UnaryOp::Exp, |gradient, x| gradient * x.exp()?)
     }
 
     /// The natural logarithm.
     pub fn log(&self) -> Result<Tensor> {
-        self.smooth("log", UnaryOp::Log, |x| x.powf(-1.0))
+        self.smooth("log", UnaryOp::Log, |gradient, x| gradient / x)
     }
 
     /// The square root.
     pub fn sqrt(&self) -> Result<Tensor> {
-        self.smooth("sqrt", UnaryOp::Sqrt, |x| x.powf(-0.5)? * 0.5)
+        self.smooth("sqrt", UnaryOp::Sqrt, |gradient, x| gradient * (x.powf(-0.5)? * 0.5)?)
     }
 
     /// `x` to the power `exponent`.
     pub fn powf(&self, exponent: f32) -> Result<Tensor> {
-        self.smooth("powf", UnaryOp::Pow(exponent), move |x| {
-            x.powf(if exponent == 0.0 { 0.0 } else { exponent - 1.0 })? * exponent
+        self.smooth("powf", UnaryOp::Pow(exponent), move |gradient, x| {
+            gradient * (x.powf(if exponent == 0.0 { 0.0 } else { exponent - 1.0 })? * exponent)?
         })
     }
 }

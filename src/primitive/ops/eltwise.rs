@@ -144,8 +144,8 @@ execute! {
     Eltwise, Forward, (src: View<'_>, dst: ViewMut<'_>), |_| [Some(src)], [Some(dst)]
 }
 execute! {
-    /// Computes `diff_src`. For ReLU, and for a clip whose bounds the destination's type holds exactly,
-    /// the destination can stand in for `src`.
+    /// Computes `diff_src`. A destination of the source's type can stand in for `src` of a ReLU, and of a
+    /// clip whose bounds that type holds exactly.
     Eltwise, Backward, (src: View<'_>, diff_dst: View<'_>, diff_src: ViewMut<'_>),
     |_| [Some(src), Some(diff_dst)], [Some(diff_src)]
 }

@@ -39,13 +39,17 @@ fn the_losing_side_of_an_extreme_gets_no_gradient() -> Result<()> {
 fn tiny_numbers_and_zeros_keep_their_size_and_sign() -> Result<()> {
     let x = vector(&[1e-39]);
     approx::assert_relative_eq!(gradient(&(&x * x.log()?)?, &x)?[0], -88.8008, epsilon = 1e-3);
+    let recorded = Backprop::new(&(&x * x.log()?)?.sum()?).create_graph().grad(&[&x])?;
+    approx::assert_relative_eq!(recorded[0].to_values()?[0], -88.8008, epsilon = 1e-3);
     assert_eq!((1.0 / (Tensor::zeros([])? * -1.0)?)?.item()?, f32::NEG_INFINITY);
     Ok(())
 }
 
 #[test]
 fn a_constant_row_normalizes_to_zero() -> Result<()> {
-    for (len, value) in [(768, 0.7), (2048, 0.7), (1021, 100.1), (768, 1000.1)] {
+    for (len, value) in
+        [(768, 0.7), (2048, 0.7), (1021, 100.1), (768, 1000.1), (1021, -1e30), (768, 7e29)]
+    {
         let row = Tensor::full([len], value)?.layer_norm([len], None, None, 1e-12)?;
         assert_eq!(row.to_values()?, vec![0.0; len]);
     }
