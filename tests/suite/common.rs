@@ -39,6 +39,11 @@ pub fn values(len: usize, seed: u64) -> Vec<f32> {
     (0..len).map(|_| next()).collect()
 }
 
+/// The largest finite magnitude, or 1.
+pub fn magnitude(values: &[f64]) -> f64 {
+    values.iter().filter(|value| value.is_finite()).fold(1.0, |most, value| value.abs().max(most))
+}
+
 pub fn desc(dims: &[usize], tag: &str) -> MemoryDesc {
     MemoryDesc::new(dims, DType::F32, tag).unwrap()
 }
@@ -183,11 +188,7 @@ impl Guarded {
     /// and then rounded once.
     #[track_caller]
     pub fn assert_near(&self, expected: &[f64], tolerance: f64, context: &dyn std::fmt::Display) {
-        let slack = tolerance
-            * expected
-                .iter()
-                .filter(|value| value.is_finite())
-                .fold(1.0, |largest: f64, value| largest.max(value.abs()));
+        let slack = tolerance * magnitude(expected);
         let rounding = if self.desc.dtype() == DType::Bf16 { 1.0 / 256.0 } else { 0.0 };
         let actual = self.values();
         assert_eq!(actual.len(), expected.len());

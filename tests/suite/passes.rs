@@ -25,12 +25,15 @@ impl Setup {
 pub struct Outcome {
     pub info: PlanInfo,
     pub outputs: Vec<(Guarded, Vec<f64>)>,
+    /// How many times smaller the post-ops made the values. A clip does not shrink their errors.
+    pub shrinkage: f64,
 }
 
 impl Outcome {
     #[track_caller]
     pub fn check(&self) {
         let tolerance = if self.info.kernel() == "winograd" { 1e-4 } else { 1e-5 };
+        let tolerance = tolerance * self.shrinkage.max(1.0);
         self.outputs
             .iter()
             .for_each(|(actual, expected)| actual.assert_near(expected, tolerance, &self.info));
@@ -91,8 +94,11 @@ macro_rules! forward {
 
         let mut expected = $reference(&src.1, &weights.1, bias.as_ref().map(|bias| &bias.1[..]));
         let operands: Vec<_> = operands.iter().map(|operand| &operand.1[..]).collect();
+        let sum_size = $crate::common::magnitude(&expected);
         anydnn::reference::post_ops(&steps, &mut expected, &dims, &before, &operands).unwrap();
-        $crate::passes::Outcome { info: plan.info().clone(), outputs: vec![(dst, expected)] }
+        let shrinkage = sum_size / $crate::common::magnitude(&expected);
+        let outputs = vec![(dst, expected)];
+        $crate::passes::Outcome { info: plan.info().clone(), outputs, shrinkage }
     }};
 }
 pub(crate) use forward;
@@ -121,7 +127,7 @@ macro_rules! all_passes {
         )
         .unwrap();
         let outputs = vec![(diff_src, reference::$data($layer, &diff_dst.1, &weights.1).unwrap())];
-        let backward_data = Outcome { info: plan.info().clone(), outputs };
+        let backward_data = Outcome { info: plan.info().clone(), outputs, shrinkage: 1.0 };
 
         let builder = configured!($layer.backward_weights(), $setup, $isa);
         let plan = $setup
@@ -142,7 +148,7 @@ macro_rules! all_passes {
         outputs.extend(diff_bias.map(|bias| {
             (bias, reference::bias_gradient(&diff_dst.1, &dims, $channel_axis).unwrap())
         }));
-        [forward, backward_data, Outcome { info: plan.info().clone(), outputs }]
+        [forward, backward_data, Outcome { info: plan.info().clone(), outputs, shrinkage: 1.0 }]
     }};
 }
 pub(crate) use all_passes;
