@@ -62,6 +62,8 @@ pub(super) trait Operands {
     type B;
     /// The elements of the sum that one step takes.
     const DEPTH: usize;
+    /// Whether `b` is bf16 that becomes f32 in registers.
+    const WIDENS: bool = size_of::<Self::B>() * Self::DEPTH < 4;
 
     unsafe fn broadcast<S: Backend>(simd: S, a: *const Self::A) -> S::V;
     unsafe fn load<S: Backend>(simd: S, b: *const Self::B) -> S::V;
@@ -137,13 +139,16 @@ pub(super) fn select<S: Backend, O: Operands>(
         };
         (@ $rows:literal, $vectors:literal) => {
             match steps {
-                UNIT_STEPS_FETCHING if const { $rows == S::TILES.gemm_rows[$vectors - 1] } => {
+                // Widening takes the last of 16 registers, and then this variant spills a sum.
+                UNIT_STEPS_FETCHING if const {
+                    $rows == S::TILES.gemm_rows[$vectors - 1] && (!O::WIDENS || S::LANES == LINE)
+                } => {
                     run::<S, O, UNIT_STEPS_FETCHING, $rows, $vectors>
                 }
                 UNIT_STEPS | UNIT_STEPS_FETCHING if const { $rows >= 4 } => {
                     run::<S, O, UNIT_STEPS, $rows, $vectors>
                 }
-                ADJACENT_ROWS if const { $rows >= 4 && size_of::<O::B>() * O::DEPTH == 4 } => {
+                ADJACENT_ROWS if const { $rows >= 4 && !O::WIDENS } => {
                     run::<S, O, ADJACENT_ROWS, $rows, $vectors>
                 }
                 LINE_STEPS if const { $rows >= 4 && size_of::<O::B>() == 4 } => {
