@@ -37,8 +37,12 @@ impl Cpu {
 
     /// Whether it is of AMD's family 1Ah, whose caches like another order of work.
     pub(crate) fn is_zen5(self) -> bool {
-        static DETECTED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-        *DETECTED.get_or_init(|| detect_amd_family() == Some(0x1a))
+        amd_family() == Some(0x1a)
+    }
+
+    /// Whether it has a `vdpbf16ps` that beats widening. Intel's does half the work of its f32 FMA.
+    pub(crate) fn has_fast_pairs(self) -> bool {
+        self.0 == Isa::Avx512Bf16 && (cfg!(feature = "always-pairs") || amd_family().is_some())
     }
 
     /// The same processor, held to `limit`.
@@ -69,6 +73,11 @@ fn detect() -> Isa {
 fn detect_l2_kib() -> Option<usize> {
     let [_, _, cache, _] = cpuid(0x8000_0006)?;
     Some((cache >> 16) as usize).filter(|&kib| kib > 0)
+}
+
+fn amd_family() -> Option<u32> {
+    static DETECTED: std::sync::OnceLock<Option<u32>> = std::sync::OnceLock::new();
+    *DETECTED.get_or_init(detect_amd_family)
 }
 
 fn detect_amd_family() -> Option<u32> {

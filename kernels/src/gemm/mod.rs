@@ -19,11 +19,10 @@ pub(crate) use pack::{copy_rows, pair_rows};
 pub(crate) use product::{Fetch, Lhs, Product, Rhs, Segment, Segments};
 pub(crate) use rows::{RowTable, STRIP};
 
-use crate::simd::Tiles;
 use crate::{Cpu, Kind};
 
 /// Whether weights of `kind` whose inner dimension comes in runs of `depth` are best stored with
 /// each two neighbours along it side by side, as `vdpbf16ps` takes them.
 pub fn prefers_pairs(cpu: Cpu, kind: Kind, depth: usize) -> bool {
-    kind == Kind::Bf16 && depth.is_multiple_of(2) && Tiles::of(cpu).bf16_pairs
+    kind == Kind::Bf16 && depth.is_multiple_of(2) && cpu.has_fast_pairs()
 }

@@ -15,7 +15,7 @@ use crate::gemm::{
 };
 use crate::parallel::{blocks, even_block, part};
 use crate::scratch::as_halves;
-use crate::simd::{Backend, Tiles, dispatch};
+use crate::simd::{Backend, dispatch};
 use crate::{Kind, LINE, Resources, ScratchSize, Slice};
 
 /// The most pixels that a tile runs through before it adds to the gradient.
@@ -40,7 +40,7 @@ impl DenseGradient {
     /// Whether each two pixels are multiplied as a bf16 pair.
     fn pairs_pixels(&self) -> bool {
         let Problem { cpu, kind, .. } = self.problem;
-        kind == Kind::Bf16 && Tiles::of(cpu).bf16_pairs && !self.matrix.is_narrow()
+        kind == Kind::Bf16 && cpu.has_fast_pairs() && !self.matrix.is_narrow()
     }
 
     fn panels_len(&self) -> usize {
