@@ -33,6 +33,7 @@
 #[cfg(feature = "autograd")]
 pub mod autograd;
 mod error;
+mod held;
 mod isa;
 pub mod memory;
 #[cfg(feature = "autograd")]
@@ -41,10 +42,12 @@ pub mod nn;
 pub mod optim;
 pub mod primitive;
 pub mod reference;
+mod runtime;
 
 #[cfg(feature = "autograd")]
 pub use autograd::Tensor;
 pub use error::{Error, ErrorKind, Result};
+pub use held::{HeldMemory, held_memory, release_memory};
 pub use isa::{Isa, set_max_isa};
 
 /// The examples of the README and the manual are tests.
@@ -52,5 +55,6 @@ pub use isa::{Isa, set_max_isa};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/primitives.md")]
+#[doc = include_str!("../docs/runtime.md")]
 #[doc = include_str!("../docs/training.md")]
 struct Manual;

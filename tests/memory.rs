@@ -3,12 +3,12 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use anydnn::autograd::Rng;
+use anydnn::autograd::{Rng, no_grad, profile};
 use anydnn::memory::{Buffer, DType, MemoryDesc};
 use anydnn::nn::{Activation, BatchNorm2d, Conv2d, Flatten, Layer, Linear, Module, Sequential};
 use anydnn::optim::{AdamW, Optimizer};
 use anydnn::primitive::{Conv, Norm, blas};
-use anydnn::{ErrorKind, Result, Tensor};
+use anydnn::{ErrorKind, Result, Tensor, held_memory, release_memory};
 use anydnn_testing::Counting;
 
 #[global_allocator]
@@ -119,6 +119,108 @@ fn memory_is_flat_over_ten_thousand_shapes() -> Result<()> {
         };
         let (warm, late) = (after(0..2000)?, after(2000..10_000)?);
         assert!(late < warm + warm / 5, "{warm} bytes became {late}");
+        Ok(())
+    })
+}
+
+#[cfg(feature = "rayon")]
+#[test]
+fn scratch_follows_the_workers_and_not_their_square() -> Result<()> {
+    alone(|| {
+        let layer = Conv2d::builder(192, 320, 3).padding(1).build(&Rng::new(0))?;
+        let x = Tensor::ones([1, 192, 16, 16])?;
+        for threads in [32, 64] {
+            release_memory();
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            // Each call may start on another of the pool's threads.
+            (0..60).try_for_each(|_| pool.install(|| no_grad(|| layer.forward(&x)).map(drop)))?;
+            let scratch = held_memory().scratch_bytes();
+            assert!((1..=threads << 20).contains(&scratch), "{scratch} on {threads} threads");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn callers_that_take_turns_share_their_scratch() -> Result<()> {
+    alone(|| {
+        let layer = Conv2d::builder(64, 64, 3).build(&Rng::new(0))?;
+        let x = Tensor::ones([1, 64, 6, 6])?;
+        let after = |callers: usize| {
+            for _ in 0..callers {
+                std::thread::scope(|scope| drop(scope.spawn(|| layer.forward(&x).unwrap())));
+            }
+            held_memory().scratch_bytes()
+        };
+        release_memory();
+        let (one, many) = (after(1), after(100));
+        let workers = std::thread::available_parallelism().unwrap().get();
+        assert!(one > 0 && many <= 2 * workers * one, "{one} bytes became {many}");
+        Ok(())
+    })
+}
+
+/// The bytes of the process that are in memory and belong to no file.
+#[cfg(target_os = "linux")]
+fn resident_bytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+}
+
+#[test]
+fn releasing_leaves_only_the_live_tensors() -> Result<()> {
+    alone(|| {
+        release_memory();
+        #[cfg(target_os = "linux")]
+        let before = resident_bytes();
+        let layer = Conv2d::builder(64, 64, 3).packed(false).build(&Rng::new(0))?;
+        let request = |side| layer.forward(&Tensor::ones([1, 64, side, side])?)?.relu();
+        request(500)?.mean()?.backward()?;
+        // It lies in the memory that the huge request had.
+        let live = request(20)?;
+        let (values, held) = (live.to_values()?, held_memory());
+        assert!(held.buffer_pool_bytes() > 60 << 20 && held.scratch_bytes() > 0, "{held:?}");
+        assert!(held.packed_bytes() >= 64 * 64 * 9 * 4 && held.plans() > 0, "{held:?}");
+
+        release_memory();
+        assert_eq!(held_memory(), Default::default());
+        #[cfg(target_os = "linux")]
+        assert!(resident_bytes() < before + (20 << 20), "{before} became {}", resident_bytes());
+        assert!(live.to_values()? == values && request(20)?.to_values()? == values);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_packed_copy_goes_with_its_view_unless_that_recurs() -> Result<()> {
+    alone(|| {
+        release_memory();
+        let (table, x) = (Rng::new(0).normal([40 * 32, 64])?, Tensor::ones([20, 64])?);
+        let slice = |index: usize| table.slice(0, 32 * index..32 * (index + 1));
+        let reorders = |work: &dyn Fn() -> Result<()>| {
+            let (result, profile) = profile(work);
+            result.map(|()| profile.events().iter().filter(|e| e.name() == "reorder").count())
+        };
+
+        let held = (0..20).map(slice).collect::<Result<Vec<_>>>()?;
+        let use_held = || held.iter().try_for_each(|weight| x.linear(weight, None).map(drop));
+        assert_eq!([reorders(&use_held)?, reorders(&use_held)?], [20, 0]);
+        assert_eq!(held_memory().packed_bytes(), 20 * 32 * 64 * 4);
+        drop(held);
+        assert_eq!(held_memory().packed_bytes(), 0);
+
+        let use_anew = || (20..40).try_for_each(|index| x.linear(&slice(index)?, None).map(drop));
+        assert_eq!((reorders(&use_anew)?, held_memory().packed_bytes()), (20, 0));
+        assert_eq!([reorders(&use_anew)?, reorders(&use_anew)?], [20, 0]);
+
+        // Windows that overlap and recur could otherwise hold 31 times the table.
+        for start in (0..39 * 32).flat_map(|start| [start; 2]) {
+            x.linear(&table.slice(0, start..start + 32)?, None)?;
+        }
+        assert!(held_memory().packed_bytes() <= 8 * table.desc().size_bytes());
+        drop(table);
+        assert_eq!(held_memory().packed_bytes(), 0);
         Ok(())
     })
 }

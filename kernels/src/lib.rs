@@ -25,13 +25,15 @@ mod region;
 mod scratch;
 mod simd;
 pub mod softmax;
+mod team;
 
 pub use cpu::{Cpu, Isa};
 pub use data::{Kind, Slice, SliceMut};
-pub use parallel::{Pool, Resources, Serial};
+pub use parallel::{LendScratch, Resources, Serial, ThreadPool};
 pub use region::Region;
 pub use scratch::{Scratch, ScratchSize};
 pub use simd::LINE;
+pub use team::{Helper, Team};
 
 /// Inputs of this many bytes are slow enough to arrive that prefetching them pays for its
 /// instructions. At 3.6 MB it costs depthwise layers up to 25%, and at 12 MB it doubles their speed.

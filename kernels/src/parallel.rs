@@ -1,44 +1,52 @@
 //! Spreads tasks over borrowed threads.
 //!
-//! A [`Pool`] only lends threads. Tasks and scratch are handed out here, each exactly once, so the
+//! A [`ThreadPool`] only lends threads. Tasks and scratch are handed out here, each exactly once, so the
 //! kernels' disjoint writes do not depend on the pool behaving well.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use crate::SliceMut;
 use crate::data::Shared;
 use crate::scratch::{Scratch, room};
 
 /// A source of threads.
-pub trait Pool: Sync {
+pub trait ThreadPool: Sync {
     /// How many threads can work at once.
     fn threads(&self) -> usize;
 
-    /// Calls `job` `workers` times, at once if possible, and returns when all calls have.
-    fn fork(&self, workers: usize, job: &(dyn Fn() + Sync));
+    /// Calls `job(0)` on this thread, and meanwhile `job` with some of `1..workers` on others. Returns
+    /// when all calls have. Any one call must be able to do all the work that the others leave.
+    fn fork(&self, workers: usize, job: &(dyn Fn(usize) + Sync));
 }
 
 /// The calling thread alone.
 #[derive(Debug)]
 pub struct Serial;
 
-impl Pool for Serial {
+impl ThreadPool for Serial {
     fn threads(&self) -> usize {
         1
     }
 
-    fn fork(&self, _workers: usize, job: &(dyn Fn() + Sync)) {
-        job();
+    fn fork(&self, _workers: usize, job: &(dyn Fn(usize) + Sync)) {
+        job(0);
     }
 }
+
+/// Calls its second argument with that many bytes from a cache line on, unless memory has run out.
+pub type LendScratch = fn(usize, &mut dyn FnMut(&mut [u8]));
 
 /// What one call of a kernel may use.
 pub struct Resources<'a> {
     /// Where threads come from.
-    pub pool: &'a dyn Pool,
-    /// Working memory. Room for fewer workers than the pool has means that fewer run.
+    pub pool: &'a dyn ThreadPool,
+    /// Working memory: what all workers share, and then the caller's own.
     pub scratch: Scratch<'a>,
+    /// Where a helper gets its working memory as it joins. Without this all come out of `scratch`,
+    /// and no more workers run than that has room for.
+    pub helper_scratch: Option<LendScratch>,
 }
 
 /// A worker must have this many cycles of work to pay for waking it (about 5 microseconds).
@@ -55,7 +63,7 @@ impl Resources<'_> {
     /// The same resources, for a shorter time.
     #[inline]
     pub fn reborrow(&mut self) -> Resources<'_> {
-        Resources { pool: self.pool, scratch: self.scratch.reborrow() }
+        Resources { scratch: self.scratch.reborrow(), ..*self }
     }
 
     /// How many threads are worth using on about `cycles` of work.
@@ -81,8 +89,9 @@ impl Resources<'_> {
             job(tasks, scratch);
         };
         let bytes = room::<u8>(bytes);
-        let fitting = self.scratch.len().checked_div(bytes).unwrap_or(usize::MAX);
-        let workers = workers.min(tasks).min(fitting);
+        let lender = self.helper_scratch;
+        let fitting = self.scratch.len().checked_div(bytes).filter(|_| lender.is_none());
+        let workers = workers.min(tasks).min(fitting.unwrap_or(usize::MAX));
         if workers <= 1 {
             if tasks > 0 {
                 job(Tasks::Alone(0..tasks), self.scratch.reborrow());
@@ -91,14 +100,22 @@ impl Resources<'_> {
         }
         let queues: [Queue; QUEUES] = Default::default();
         let queues = &queues[..workers.min(QUEUES)];
-        let unclaimed = std::sync::Mutex::new((0..workers, self.scratch.reborrow()));
-        self.pool.fork(workers, &|| {
-            let claim = unclaimed.lock().ok().and_then(|mut unclaimed| {
-                Some((unclaimed.0.next()?, Scratch::new(unclaimed.1.take(bytes))))
-            });
-            if let Some((worker, scratch)) = claim {
-                let visits = worker..worker + queues.len();
-                job(Tasks::Dealt(Dealt { queues, tasks, visits }), scratch);
+        let unclaimed = Mutex::new(self.scratch.reborrow());
+        self.pool.fork(workers, &|worker| {
+            let visits = worker % workers..worker % workers + queues.len();
+            let mut work = |bytes: &mut [u8]| {
+                job(
+                    Tasks::Dealt(Dealt { queues, tasks, visits: visits.clone() }),
+                    Scratch::new(bytes),
+                )
+            };
+            match lender {
+                _ if bytes == 0 => work(&mut []),
+                Some(lend) if worker > 0 => lend(bytes, &mut work),
+                _ => {
+                    let own = unclaimed.lock().unwrap_or_else(PoisonError::into_inner).take(bytes);
+                    work(own);
+                }
             }
         });
     }
@@ -193,30 +210,37 @@ pub(crate) fn even_block(len: usize, limit: usize, unit: usize) -> usize {
 mod tests {
     use super::*;
 
-    /// Starts more jobs than it was asked to.
-    struct Overeager;
+    /// Runs every other one of the workers that it is asked for.
+    struct Patchy;
 
-    impl Pool for Overeager {
+    impl ThreadPool for Patchy {
         fn threads(&self) -> usize {
             64
         }
 
-        fn fork(&self, workers: usize, job: &(dyn Fn() + Sync)) {
-            std::thread::scope(|scope| (0..workers + 3).for_each(|_| drop(scope.spawn(job))));
+        fn fork(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+            std::thread::scope(|scope| {
+                (0..workers).step_by(2).for_each(|worker| drop(scope.spawn(move || job(worker))))
+            });
         }
     }
 
     #[test]
-    fn every_task_runs_once_whatever_the_pool_does() {
-        for (workers, tasks) in [(2, 1), (2, 7), (5, 100), (20, 33)] {
-            let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-            let mut bytes = vec![0; 64 * 21];
-            let mut resources = Resources { pool: &Overeager, scratch: Scratch::new(&mut bytes) };
-            resources.share(workers, tasks, 64, &|tasks, scratch| {
-                assert!(scratch.len() >= 64);
-                tasks.for_each(|task| _ = runs[task].fetch_add(1, Relaxed));
-            });
-            assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
+    fn every_task_runs_once_whoever_comes_and_whatever_memory_they_get() {
+        let lenders: [Option<LendScratch>; 3] =
+            [None, Some(|bytes, work| work(&mut vec![0; bytes + 63])), Some(|_, _| ())];
+        for helper_scratch in lenders {
+            for (workers, tasks) in [(2, 1), (2, 7), (5, 100), (20, 33)] {
+                let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+                let mut bytes = vec![0; if helper_scratch.is_some() { 127 } else { 64 * 21 }];
+                let scratch = Scratch::new(&mut bytes);
+                let mut resources = Resources { pool: &Patchy, scratch, helper_scratch };
+                resources.share(workers, tasks, 64, &|tasks, scratch| {
+                    assert!(scratch.len() >= 64);
+                    tasks.for_each(|task| _ = runs[task].fetch_add(1, Relaxed));
+                });
+                assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
+            }
         }
     }
 }

@@ -86,6 +86,18 @@ impl Region {
         self.allocation.memory.as_ptr().wrapping_add(self.start).cast()
     }
 
+    /// Lets the system take back the whole pages among its bytes from `start` to `end`, which then
+    /// have any values. Only Linux is told; elsewhere pages stay until their allocation is freed.
+    pub fn discard(&mut self, start: usize, end: usize) {
+        discard_pages(&mut self.as_bytes_mut()[start..end]);
+    }
+
+    /// The bytes, to write.
+    pub fn as_bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the bytes are initialized and this region's, and it is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(), self.len) }
+    }
+
     /// The bytes as elements.
     pub fn slice(&self, kind: Kind) -> Slice<'_> {
         use std::slice::from_raw_parts as slice;
@@ -109,6 +121,40 @@ impl Region {
             }
         }
     }
+}
+
+#[cfg(any(target_os = "linux", target_os = "android"))]
+fn discard_pages(bytes: &mut [u8]) {
+    use std::ffi::{c_int, c_void};
+    const MADV_DONTNEED: c_int = 4;
+    // SAFETY: these are the functions' signatures in the system library that `std` links.
+    unsafe extern "C" {
+        safe fn getpagesize() -> c_int;
+        fn madvise(start: *mut c_void, len: usize, advice: c_int) -> c_int;
+    }
+    let page = getpagesize() as usize;
+    let skipped = bytes.as_ptr().addr().wrapping_neg() % page;
+    let pages = bytes.get_mut(skipped..).unwrap_or_default();
+    if pages.len() >= page {
+        // SAFETY: the pages lie within `bytes`, which is borrowed exclusively, and the call acts as a
+        // write to them: they read as zeros afterwards, or as their file. If it fails they stay.
+        unsafe { madvise(pages.as_mut_ptr().cast(), pages.len() / page * page, MADV_DONTNEED) };
+    }
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+fn discard_pages(_: &mut [u8]) {}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn discarding_spares_the_bytes_around() {
+    const MIB: usize = 1 << 20;
+    let mut region = Region::allocate(3 * MIB).unwrap();
+    region.as_bytes_mut().fill(1);
+    region.discard(MIB + 1, 2 * MIB - 1);
+    let bytes = region.as_bytes_mut();
+    assert!(bytes[..=MIB].iter().chain(&bytes[2 * MIB - 1..]).all(|&byte| byte == 1));
+    assert_eq!(bytes[MIB + MIB / 2], 0);
 }
 
 #[test]

@@ -8,7 +8,9 @@ use anydnn_kernels::conv::{
     Problem,
 };
 use anydnn_kernels::epilogue::Epilogue;
-use anydnn_kernels::{Cpu, Isa, Kind, Pool, Resources, Scratch, ScratchSize, Slice, SliceMut};
+use anydnn_kernels::{
+    Cpu, Isa, Kind, Resources, Scratch, ScratchSize, Slice, SliceMut, ThreadPool,
+};
 
 const CORES: usize = 64;
 
@@ -16,20 +18,21 @@ const CORES: usize = 64;
 #[derive(Default)]
 struct Counting(AtomicUsize);
 
-impl Pool for Counting {
+impl ThreadPool for Counting {
     fn threads(&self) -> usize {
         CORES
     }
 
-    fn fork(&self, workers: usize, job: &(dyn Fn() + Sync)) {
+    fn fork(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
         self.0.compare_exchange(0, workers, Relaxed, Relaxed).ok();
-        job();
+        job(0);
     }
 }
 
 fn workers(scratch: ScratchSize, run: impl FnOnce(&mut Resources<'_>)) -> usize {
     let pool = Counting::default();
-    run(&mut Resources { pool: &pool, scratch: Scratch::new(&mut vec![0; scratch.bytes(CORES)]) });
+    let mut bytes = vec![0; scratch.bytes(CORES)];
+    run(&mut Resources { pool: &pool, scratch: Scratch::new(&mut bytes), helper_scratch: None });
     pool.0.into_inner()
 }
 

@@ -5,13 +5,10 @@ use std::sync::Arc;
 
 use super::Tensor;
 use super::graph::{Derivative, Kind, Node, State, is_recording, no_grad, recording};
-use super::value::lock;
 use crate::error::{Error, Result, ensure, error};
-use crate::primitive::context::{Label, in_pool, traced};
 use crate::primitive::{add_in_place, reorder};
-
-/// A graph with fewer nodes is not worth moving into the pool.
-const POOLED_NODES: usize = 8;
+use crate::runtime::context::{Label, traced};
+use crate::runtime::lock;
 
 /// A backward pass with options. [`Tensor::backward`] and [`grad`] are short for its commonest uses.
 ///
@@ -97,17 +94,12 @@ impl<'a> Backprop<'a> {
                 *gradient = Tensor::written(desc, |copy| reorder(view, copy))?;
             }
         }
-        for (leaf, mut gradient) in gradients {
-            // Another thread may add to the same leaf while the sum is being made.
-            loop {
-                let mut slot = leaf.gradient().expect("only leaves were asked for");
-                let Some(earlier) = slot.take() else {
-                    *slot = Some(gradient);
-                    break;
-                };
-                drop(slot);
-                gradient = no_grad(|| sum(earlier, gradient))?;
-            }
+        for (leaf, gradient) in gradients {
+            let mut slot = leaf.gradient().expect("only leaves were asked for");
+            *slot = Some(match slot.take() {
+                Some(earlier) => no_grad(|| sum(earlier, gradient))?,
+                None => gradient,
+            });
         }
         Ok(())
     }
@@ -155,7 +147,7 @@ impl<'a> Backprop<'a> {
     }
 
     /// The gradient of each node that is `wanted`.
-    fn run(&self, wanted: &(dyn Fn(&Node) -> bool + Sync)) -> Result<Vec<(Arc<Node>, Tensor)>> {
+    fn run(&self, wanted: &dyn Fn(&Node) -> bool) -> Result<Vec<(Arc<Node>, Tensor)>> {
         let root = self.output.node.as_ref().ok_or_else(|| {
             error!(NoGradient, "output", "a tensor that needs a gradient", "one with no history")
         });
@@ -172,8 +164,7 @@ impl<'a> Backprop<'a> {
                 needed.insert(node.id);
             }
         }
-        let pooled = nodes.len() >= POOLED_NODES;
-        let mut pass = || {
+        recording(self.records, || {
             let (mut pending, mut results) = (HashMap::from([(root.id, seed.clone())]), Vec::new());
             while let Some(node) = nodes.pop() {
                 let Some(gradient) = pending.remove(&node.id) else { continue };
@@ -204,8 +195,7 @@ impl<'a> Backprop<'a> {
                 }
             }
             Ok(results)
-        };
-        recording(self.records, || if pooled { in_pool(pass) } else { pass() })
+        })
     }
 
     /// The gradient of each input of `node` that `needs` one, with the input's id.

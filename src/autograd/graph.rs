@@ -4,18 +4,18 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Tensor;
-use super::value::{lock, next_id};
+use super::value::next_id;
 use crate::Result;
 use crate::memory::MemoryDesc;
-use crate::primitive::context::{Context, Label, traced};
+use crate::runtime::context::{Context, Label, traced};
+use crate::runtime::lock;
 
 /// Whether operations on this thread are being recorded for a backward pass.
 pub fn is_recording() -> bool {
     !Context::current().no_grad
 }
 
-/// Runs `work` without recording a graph on this thread, which saves time and memory. If
-/// `work` uses rayon, see [`enable_grad`].
+/// Runs `work` without recording a graph on this thread, which saves time and memory.
 ///
 /// ```
 /// use anydnn::{Tensor, autograd::no_grad};
@@ -37,10 +37,6 @@ pub fn no_grad<R>(work: impl FnOnce() -> R) -> R {
 /// assert!(no_grad(|| enable_grad(|| x.exp()))?.requires_grad());
 /// # Ok::<(), anydnn::Error>(())
 /// ```
-///
-/// Start a rayon task that must record with this, if other tasks call rayon themselves inside
-/// `no_grad`, an [`operation`] or a derivative: a thread that waits there may run your task
-/// meanwhile, with recording off. anydnn's own use of rayon needs no such care.
 pub fn enable_grad<R>(work: impl FnOnce() -> R) -> R {
     recording(true, work)
 }
@@ -122,8 +118,7 @@ impl fmt::Debug for Derivative {
 /// Runs an operation as one node of the graph. Every built-in operation is made this way.
 ///
 /// `forward` runs without recording, and returns the result together with its derivative. Only
-/// `inputs` get gradients, so list the parameters' tensors there too. If `forward` or the derivative
-/// uses rayon, see [`enable_grad`].
+/// `inputs` get gradients, so list the parameters' tensors there too.
 ///
 /// ```
 /// use anydnn::Tensor;

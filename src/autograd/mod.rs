@@ -15,9 +15,10 @@
 mod backprop;
 mod graph;
 mod ops;
+pub(crate) mod packed;
 mod parameter;
 mod profile;
-mod recycle;
+pub(crate) mod recycle;
 mod rng;
 mod tensor;
 mod value;

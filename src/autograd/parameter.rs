@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use super::Tensor;
 use super::graph::Node;
-use super::value::lock;
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
+use crate::runtime::lock;
 
 /// A shared slot for an f32 tensor that changes: a weight, or a buffer such as a running mean.
 ///
@@ -132,8 +132,7 @@ impl Parameter {
         self.0.leaf.gradient().into_iter().for_each(|mut slot| slot.clone_from(&gradient));
     }
 
-    /// Changes the memory in place, or that of a copy if a tensor still has it. The slot is locked
-    /// meanwhile, so `change` must stay on this thread.
+    /// Changes the memory in place, or that of a copy if a tensor still has it.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
         let mut current = lock(&self.0.current);
         if current.exclusive().is_none() {

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::primitive::context::{Context, Label, Span, Trace};
+use crate::runtime::context::{Context, Label, Span, Trace};
 
 /// Runs `work`, and records the operations that it does with the primitives under each. Operations
 /// on threads that `work` itself starts are not seen.

@@ -2,14 +2,15 @@
 //! over them.
 //!
 //! Tensors are cut from a few large allocations, each at the first place where it fits. So memory
-//! that many small tensors had can serve a large one, and later pages stay untouched.
+//! that many small tensors had can serve a large one, and later pages stay untouched. Pages that
+//! go unused for a [`Period`] go back to the system.
 
 use std::sync::Mutex;
 
 use anydnn_kernels::{Kind, Region, Slice, SliceMut};
 
-use super::value::{lock, next_id};
 use crate::memory::{DType, Storage};
+use crate::runtime::{Period, lock};
 use crate::{Error, Result};
 
 /// The allocator itself reuses smaller blocks well.
@@ -18,19 +19,43 @@ const SMALLEST_BYTES: usize = 32 << 10;
 /// A new allocation doubles the pool, within these bounds, unless one tensor needs more.
 const GROWTH_BYTES: [usize; 2] = [16 << 20, 1 << 30];
 
-struct Pool {
-    /// Each with the number of its allocation, the oldest first, and then by offset.
-    free: Vec<(u64, Region)>,
+/// A run of bytes that no tensor has.
+struct Free {
+    /// The number of its allocation.
+    allocation: u64,
+    region: Region,
+    /// Its bytes beyond this many have no pages: they are untouched, or have been discarded.
+    resident: usize,
+    /// Its bytes beyond this many have not been used in this period.
+    recent: usize,
+}
+
+impl Free {
+    fn absorb(&mut self, next: &mut Free) {
+        let len = self.region.bytes();
+        self.region.absorb(&mut next.region);
+        if self.region.bytes() > len {
+            self.resident = if next.resident > 0 { len + next.resident } else { self.resident };
+            self.recent = if next.recent > 0 { len + next.recent } else { self.recent };
+        }
+    }
+}
+
+struct BufferPool {
+    /// By allocation, the oldest first, and then by offset.
+    free: Vec<Free>,
+    /// How many have ever been made.
+    allocations: u64,
     total_bytes: usize,
     capacity: usize,
 }
 
-static POOL: Mutex<Pool> =
-    Mutex::new(Pool { free: Vec::new(), total_bytes: 0, capacity: u32::MAX as usize });
+static POOL: Mutex<BufferPool> = Mutex::new(BufferPool::new());
 
 /// Caps the bytes that are kept, after tensors are dropped, for the next ones. The default is 4 GiB.
 ///
-/// Memory goes back to the system in large pieces, each once no live tensor is in it.
+/// Memory over the cap goes back to the system in large pieces, each once no live tensor is in it.
+/// See also [`release_memory`](crate::release_memory).
 ///
 /// ```
 /// anydnn::autograd::set_buffer_pool_capacity(256 << 20);
@@ -41,27 +66,60 @@ pub fn set_buffer_pool_capacity(bytes: usize) {
     pool.release_above(bytes);
 }
 
-impl Pool {
+pub fn held_bytes() -> usize {
+    lock(&POOL).held_bytes()
+}
+
+pub fn release() {
+    let mut pool = lock(&POOL);
+    pool.free.iter_mut().for_each(|free| free.recent = 0);
+    pool.end_period();
+}
+
+impl BufferPool {
+    const fn new() -> BufferPool {
+        BufferPool { free: Vec::new(), allocations: 0, total_bytes: 0, capacity: u32::MAX as usize }
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.free.iter().map(|free| free.resident).sum()
+    }
+
+    /// Gives back what has not been used in this period.
+    fn end_period(&mut self) {
+        self.free.retain_mut(|free| {
+            free.region.discard(free.recent, free.resident);
+            free.resident = std::mem::take(&mut free.recent);
+            let is_unused = free.resident == 0 && free.region.is_whole();
+            self.total_bytes -= if is_unused { free.region.bytes() } else { 0 };
+            !is_unused
+        });
+    }
+
     fn release_above(&mut self, limit: usize) {
-        let mut kept: usize = self.free.iter().map(|(_, region)| region.bytes()).sum();
+        let mut kept: usize = self.free.iter().map(|free| free.region.bytes()).sum();
         while kept > limit
-            && let Some(index) = self.free.iter().rposition(|(_, region)| region.is_whole())
+            && let Some(index) = self.free.iter().rposition(|free| free.region.is_whole())
         {
-            let bytes = self.free.remove(index).1.bytes();
-            (kept, self.total_bytes) = (kept - bytes, self.total_bytes - bytes);
+            let Free { mut region, resident, .. } = self.free.remove(index);
+            // The allocator might keep the pages for itself.
+            region.discard(0, resident);
+            kept -= region.bytes();
+            self.total_bytes -= region.bytes();
         }
     }
 
     fn take(&mut self, bytes: usize) -> Option<(u64, Region)> {
-        let index = self
-            .free
-            .iter()
-            .position(|(_, region)| region.bytes() >= bytes)
-            .or_else(|| self.grow(bytes))?;
-        let (number, region) = &mut self.free[index];
-        let taken = (*number, region.split_front(bytes));
-        self.free.retain(|(_, region)| region.bytes() > 0);
-        Some(taken)
+        let fitting = self.free.iter().position(|free| free.region.bytes() >= bytes);
+        let index = fitting.or_else(|| self.grow(bytes))?;
+        let free = &mut self.free[index];
+        let (allocation, taken) = (free.allocation, free.region.split_front(bytes));
+        free.resident = free.resident.saturating_sub(taken.bytes());
+        free.recent = free.recent.saturating_sub(taken.bytes());
+        if free.region.bytes() == 0 {
+            self.free.remove(index);
+        }
+        Some((allocation, taken))
     }
 
     /// Adds an allocation, in place of those that are unused and have proved too small.
@@ -71,18 +129,19 @@ impl Pool {
         self.release_above(0);
         let region = Region::allocate(generous).or_else(|| Region::allocate(bytes))?;
         self.total_bytes += region.bytes();
-        self.free.push((next_id(), region));
+        self.allocations += 1;
+        self.free.push(Free { allocation: self.allocations, region, resident: 0, recent: 0 });
         Some(self.free.len() - 1)
     }
 
-    fn give_back(&mut self, number: u64, region: Region) {
-        let index = self
-            .free
-            .partition_point(|(other, free)| (*other, free.offset()) < (number, region.offset()));
-        self.free.insert(index, (number, region));
-        self.free.dedup_by(|(_, next), (_, region)| {
-            region.absorb(next);
-            next.bytes() == 0
+    fn give_back(&mut self, allocation: u64, region: Region) {
+        let (place, len) = ((allocation, region.offset()), region.bytes());
+        let index =
+            self.free.partition_point(|free| (free.allocation, free.region.offset()) < place);
+        self.free.insert(index, Free { allocation, region, resident: len, recent: len });
+        self.free.dedup_by(|next, free| {
+            free.absorb(next);
+            next.region.bytes() == 0
         });
         self.release_above(self.capacity);
     }
@@ -97,6 +156,10 @@ pub(super) enum Block {
 impl Block {
     /// At least `len` elements, with any values.
     pub fn new(dtype: DType, len: usize) -> Result<Block> {
+        static PERIOD: Period = Period::new();
+        if PERIOD.has_ended() {
+            lock(&POOL).end_period();
+        }
         let bytes = len * dtype.size_bytes();
         if bytes < SMALLEST_BYTES {
             return Storage::zeros(dtype, len).map(Block::Own);
@@ -127,4 +190,27 @@ impl Drop for Block {
             lock(&POOL).give_back(*allocation, region.split_front(region.bytes()));
         }
     }
+}
+
+#[test]
+fn a_huge_request_is_given_back_around_the_small_tensors_that_follow() {
+    const MIB: usize = 1 << 20;
+    let mut pool = BufferPool::new();
+    let use_and_drop = |pool: &mut BufferPool, bytes: usize| {
+        let (allocation, region) = pool.take(bytes).unwrap();
+        pool.give_back(allocation, region);
+    };
+    use_and_drop(&mut pool, 64 * MIB);
+    let (allocation, mut live) = pool.take(MIB).unwrap();
+    live.as_bytes_mut().fill(7);
+    let held = [2, 2, 0].map(|mebibytes| {
+        (0..mebibytes.min(1)).for_each(|_| use_and_drop(&mut pool, mebibytes * MIB));
+        pool.end_period();
+        pool.held_bytes() / MIB
+    });
+    assert_eq!(held, [63, 2, 0]);
+    assert!(live.as_bytes_mut().iter().all(|&byte| byte == 7));
+    pool.give_back(allocation, live);
+    (0..2).for_each(|_| pool.end_period());
+    assert_eq!((pool.total_bytes, pool.free.len()), (0, 0));
 }

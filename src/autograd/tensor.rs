@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::graph::Node;
 use super::ops::Recipe;
+use super::packed::{Key, Owned};
 use super::recycle::Block;
 use super::value::Value;
 use crate::error::{Result, ensure};
@@ -35,14 +36,28 @@ pub struct Tensor {
     pub(super) node: Option<Arc<Node>>,
 }
 
+/// What goes into a copy besides the elements.
+#[derive(Default)]
+pub(super) struct Ingredients<'a> {
+    pub tensors: Vec<Option<&'a Tensor>>,
+    pub numbers: Vec<u64>,
+}
+
 struct Data {
     desc: MemoryDesc,
     value: Arc<Value>,
+    copies: Owned,
+}
+
+impl Drop for Data {
+    fn drop(&mut self) {
+        self.value.copies.forget(&mut self.copies);
+    }
 }
 
 impl Tensor {
     fn of(desc: MemoryDesc, value: Arc<Value>) -> Tensor {
-        Tensor { data: Arc::new(Data { desc, value }), node: None }
+        Tensor { data: Arc::new(Data { desc, value, copies: Owned::default() }), node: None }
     }
 
     pub(super) fn block(
@@ -226,6 +241,27 @@ impl Tensor {
         }
     }
 
+    /// The copy of `view` in `desc`, which `make` makes unless it has been [kept](super::packed) for
+    /// this tensor. `view` is this tensor as a kernel sees it.
+    pub(super) fn kept_copy(
+        &self,
+        view: &Tensor,
+        desc: &MemoryDesc,
+        ingredients: &Ingredients<'_>,
+        make: impl FnOnce() -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let (value, source_len) = (view.value(), view.value().elements()?.len());
+        let owner = if value.id == self.value().id { self } else { view };
+        let sources = || ingredients.tensors.iter().map(|tensor| tensor.map(Tensor::value));
+        let ids = sources().map(|source| source.map_or(0, |source| source.id));
+        let numbers = ids.chain(ingredients.numbers.iter().copied());
+        let key =
+            Key { from: view.desc().clone(), to: desc.clone(), ingredients: numbers.collect() };
+        value.copies.get_or_make(key, &owner.data.copies, source_len, || {
+            Ok((make()?, sources().flatten().map(Value::stamp).collect()))
+        })
+    }
+
     /// The memory of a dense f32 tensor.
     pub(crate) fn memory(&self) -> Result<&[f32]> {
         Ok(self.view()?.elements().f32s())
@@ -233,7 +269,7 @@ impl Tensor {
 
     /// The elements to write, if no one else can see them.
     pub(super) fn exclusive(&mut self) -> Option<ViewMut<'_>> {
-        let Data { desc, value } = Arc::get_mut(&mut self.data)?;
+        let Data { desc, value, .. } = Arc::get_mut(&mut self.data)?;
         Some(ViewMut { desc, data: Arc::get_mut(value)?.elements_mut()?.head(desc.required_len()) })
     }
 }

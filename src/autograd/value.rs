@@ -1,25 +1,17 @@
 //! The elements behind a tensor and its views.
-//!
-//! No lock is held while a kernel runs, because a thread that waits in rayon may start a task that
-//! needs the same value. Two threads may then compute it, and one result is kept.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use anydnn_kernels::{Slice, SliceMut};
 
 use super::Tensor;
 use super::ops::Recipe;
+use super::packed::{Copies, Stamp};
 use super::recycle::Block;
 use crate::Result;
 use crate::memory::MemoryDesc;
-
-/// Enough for the layouts of two passes in two types, and a folded copy.
-const MOST_DERIVED: usize = 6;
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::runtime::lock;
 
 /// A number that is larger than any before it.
 pub(super) fn next_id() -> u64 {
@@ -27,57 +19,59 @@ pub(super) fn next_id() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// What tells apart the copies that have been made of a value.
-#[derive(PartialEq)]
-pub(super) struct DerivedKey {
-    pub from: MemoryDesc,
-    pub to: MemoryDesc,
-    /// Whatever else went into the copy.
-    pub ingredients: Vec<u64>,
+/// How to compute a value, until that has been done.
+struct Pending {
+    recipe: Recipe,
+    desc: MemoryDesc,
+    /// Whether the recipe has already run as a part of another.
+    was_fused: bool,
 }
 
 pub(super) struct Value {
     /// No other contents ever have it.
     pub id: u64,
     block: OnceLock<Block>,
-    /// How to fill the block, in which layout, until that has been done.
-    recipe: Mutex<Option<Arc<(Recipe, MemoryDesc)>>>,
-    derived: Mutex<Vec<(DerivedKey, Tensor)>>,
+    pending: Mutex<Option<Box<Pending>>>,
+    stamp: OnceLock<Stamp>,
+    pub copies: Copies,
 }
 
 impl Value {
+    fn new(block: OnceLock<Block>, pending: Option<Box<Pending>>) -> Value {
+        let (pending, copies) = (Mutex::new(pending), Copies::default());
+        Value { id: next_id(), block, pending, stamp: OnceLock::new(), copies }
+    }
+
     pub fn ready(block: Block) -> Value {
-        Value {
-            id: next_id(),
-            block: block.into(),
-            recipe: Mutex::default(),
-            derived: Mutex::default(),
-        }
+        Value::new(block.into(), None)
     }
 
     pub fn deferred(recipe: Recipe, desc: &MemoryDesc) -> Value {
-        Value {
-            id: next_id(),
-            block: OnceLock::new(),
-            recipe: Mutex::new(Some(Arc::new((recipe, desc.clone())))),
-            derived: Mutex::default(),
-        }
+        let pending = Pending { recipe, desc: desc.clone(), was_fused: false };
+        Value::new(OnceLock::new(), Some(Box::new(pending)))
     }
 
     /// The recipe, if it has yet to run and is for `desc`.
     pub fn recipe(&self, desc: &MemoryDesc) -> Option<Recipe> {
-        lock(&self.recipe)
-            .as_ref()
-            .filter(|pending| pending.1 == *desc)
-            .map(|pending| pending.0.clone())
+        let pending = lock(&self.pending);
+        Some(pending.as_ref().filter(|pending| pending.desc == *desc)?.recipe.clone())
     }
 
+    /// The same, to run as a part of another recipe, if it `suits`. It is given only once, so no
+    /// recipe runs more than twice: fused, and for its own value.
+    pub fn recipe_to_fuse(&self, desc: &MemoryDesc, suits: fn(&Recipe) -> bool) -> Option<Recipe> {
+        let mut pending = lock(&self.pending);
+        let pending = pending.as_mut().filter(|own| own.desc == *desc && suits(&own.recipe))?;
+        (!std::mem::replace(&mut pending.was_fused, true)).then(|| pending.recipe.clone())
+    }
+
+    /// Computes them if need be. Other threads that want them wait for that.
     pub fn elements(&self) -> Result<Slice<'_>> {
         if self.block.get().is_none() {
-            let pending = lock(&self.recipe).clone();
-            if let Some((recipe, desc)) = pending.as_deref() {
+            let mut pending = lock(&self.pending);
+            if let Some(Pending { recipe, desc, .. }) = pending.as_deref() {
                 self.block.set(Tensor::block(desc, |view| recipe.write(view))?).ok();
-                lock(&self.recipe).take();
+                *pending = None;
             }
         }
         Ok(self.block.get().expect("a recipe is dropped only once its block is set").slice())
@@ -86,27 +80,13 @@ impl Value {
     /// The elements, if they have been computed, as new contents.
     pub fn elements_mut(&mut self) -> Option<SliceMut<'_>> {
         self.id = next_id();
-        lock(&self.derived).clear();
+        self.stamp.take();
+        self.copies.clear();
         self.block.get_mut().map(Block::slice_mut)
     }
 
-    /// The copy for `key`, which `make` makes the first time.
-    pub fn derived(
-        &self,
-        key: DerivedKey,
-        make: impl FnOnce() -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        if let Some((_, copy)) = lock(&self.derived).iter().find(|entry| entry.0 == key) {
-            return Ok(copy.clone());
-        }
-        let copy = make()?;
-        let mut derived = lock(&self.derived);
-        derived.retain(|(old, _)| {
-            (&old.from, &old.to, old.ingredients.len())
-                != (&key.from, &key.to, key.ingredients.len())
-        });
-        derived.truncate(MOST_DERIVED - 1);
-        derived.insert(0, (key, copy.clone()));
-        Ok(copy)
+    /// Tells whether the present contents still exist.
+    pub fn stamp(&self) -> Weak<()> {
+        Arc::downgrade(self.stamp.get_or_init(Stamp::default))
     }
 }

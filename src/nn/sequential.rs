@@ -3,11 +3,7 @@
 use std::fmt;
 
 use super::{Layer, Module, Visitor};
-use crate::primitive::context::in_pool;
 use crate::{Result, Tensor};
-
-/// An input with fewer elements is not worth moving into the pool.
-const POOLED_ELEMENTS: usize = 1024;
 
 /// Layers that each feed the next. They are named by their place, from `0`. [`nn`](super) has an
 /// example.
@@ -36,9 +32,7 @@ impl Sequential {
 
 impl Layer for Sequential {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let run =
-            || self.0.iter().try_fold(input.clone(), |input, (_, layer)| layer.forward(&input));
-        if input.desc().element_count() >= POOLED_ELEMENTS { in_pool(run) } else { run() }
+        self.0.iter().try_fold(input.clone(), |input, (_, layer)| layer.forward(&input))
     }
 }
 

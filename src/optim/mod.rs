@@ -12,12 +12,12 @@ use std::collections::HashSet;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use anydnn_kernels::{Cpu, Pool};
+use anydnn_kernels::{Cpu, ThreadPool};
 
 use crate::autograd::Parameter;
 use crate::error::{Result, ensure};
-use crate::primitive::context::{Label, traced};
-use crate::primitive::runtime::Threads;
+use crate::runtime::Threads;
+use crate::runtime::context::{Label, traced};
 use crate::{Tensor, isa};
 pub use adamw::{AdamW, AdamWBuilder};
 #[cfg(feature = "safetensors")]
@@ -152,7 +152,7 @@ impl Slots {
             let unshared = buffers.iter().chain([parameter]).try_for_each(|own| own.update(|_| ()));
             unshared.map_err(|error| error.during(name))?;
         }
-        let job = || {
+        let job = |_| {
             while let Some((parameter, buffers)) = self.slots.get(next.fetch_add(1, Relaxed)) {
                 let Some(gradient) = parameter.grad() else { continue };
                 if let Err(error) = gradient.memory().and_then(|gradient| {

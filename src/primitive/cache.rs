@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use crate::Result;
+use crate::runtime::lock;
 
 static CAPACITY: AtomicUsize = AtomicUsize::new(1024);
 
@@ -20,6 +21,36 @@ pub fn set_plan_cache_capacity(plans: usize) {
     CAPACITY.store(plans, Relaxed);
 }
 
+/// Every cache that has been used.
+static CACHES: Mutex<Vec<&'static dyn AnyCache>> = Mutex::new(Vec::new());
+
+trait AnyCache: Sync {
+    fn len(&self) -> usize;
+    fn clear(&self);
+}
+
+impl<K: Send, V: Send> AnyCache for Cache<K, V> {
+    fn len(&self) -> usize {
+        lock(&self.0).as_ref().map_or(0, |entries| entries.plans.len())
+    }
+
+    fn clear(&self) {
+        if let Some(entries) = &mut *lock(&self.0) {
+            entries.plans = HashMap::new();
+        }
+    }
+}
+
+pub fn plan_count() -> usize {
+    let caches = lock(&CACHES).clone();
+    caches.iter().map(|cache| cache.len()).sum()
+}
+
+pub fn release() {
+    let caches = lock(&CACHES).clone();
+    caches.iter().for_each(|cache| cache.clear());
+}
+
 pub struct Cache<K, V>(Mutex<Option<Entries<K, V>>>);
 
 struct Entries<K, V> {
@@ -28,23 +59,23 @@ struct Entries<K, V> {
     clock: u64,
 }
 
-impl<K: Hash + Eq, V: Clone> Cache<K, V> {
+impl<K: Hash + Eq + Send, V: Clone + Send> Cache<K, V> {
     pub const fn new() -> Self {
         Cache(Mutex::new(None))
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Entries<K, V>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// The plan for `key`. The lock is not held while `build` runs, so builds can nest and
     /// overlap; two threads may then build the same plan, and one is kept.
-    pub fn get_or_build(&self, key: K, build: impl FnOnce(&K) -> Result<V>) -> Result<V> {
+    pub fn get_or_build(&'static self, key: K, build: impl FnOnce(&K) -> Result<V>) -> Result<V> {
         self.get_or_build_within(CAPACITY.load(Relaxed), key, build)
     }
 
     fn get_or_build_within(
-        &self,
+        &'static self,
         capacity: usize,
         key: K,
         build: impl FnOnce(&K) -> Result<V>,
@@ -59,7 +90,10 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         }
         let plan = build(&key)?;
         let mut entries = self.lock();
-        let entries = entries.get_or_insert_with(|| Entries { plans: HashMap::new(), clock: 0 });
+        let entries = entries.get_or_insert_with(|| {
+            lock(&CACHES).push(self);
+            Entries { plans: HashMap::new(), clock: 0 }
+        });
         entries.clock += 1;
         entries.plans.insert(key, (plan.clone(), entries.clock));
         entries.trim(capacity);
@@ -85,7 +119,7 @@ mod tests {
 
     #[test]
     fn stays_bounded_and_keeps_what_is_in_use() {
-        let cache = Cache::new();
+        let cache = &*Box::leak(Box::new(Cache::new()));
         cache.get_or_build_within(16, 0, |_| Ok(-1)).unwrap();
         for key in 1..1000 {
             assert_eq!(cache.get_or_build_within(16, key, |&key| Ok(key)).unwrap(), key);
@@ -98,7 +132,7 @@ mod tests {
 
     #[test]
     fn the_lock_is_free_while_a_plan_is_built() {
-        let cache = Cache::new();
+        let cache = &*Box::leak(Box::new(Cache::new()));
         let built = cache.get_or_build(1, |_| {
             assert!(cache.0.try_lock().is_ok());
             cache.get_or_build(2, |_| Ok("inner"))

@@ -4,9 +4,9 @@ use std::fmt;
 
 use anydnn_kernels::{Cpu, ScratchSize};
 
-use super::runtime;
 use crate::Isa;
 use crate::memory::MemoryDesc;
+use crate::runtime;
 
 /// How a plan will run.
 ///

@@ -3,10 +3,9 @@
 //! Each goes from a problem, through a builder that negotiates types and layouts, to a plan that
 //! executes any number of times. Plans are immutable, `Send + Sync`, cheap to clone, and cached.
 
-mod cache;
-#[cfg(feature = "autograd")]
-pub(crate) mod context;
+pub(crate) mod cache;
 mod conv;
+mod extras;
 mod info;
 mod layer;
 mod matmul;
@@ -14,12 +13,12 @@ mod ops;
 mod pass;
 mod post_ops;
 mod reorder;
-pub(crate) mod runtime;
 mod verbose;
 
 pub use cache::set_plan_cache_capacity;
 pub(crate) use conv::ConvShape;
-pub use conv::{Algorithm, Conv, ConvBuilder, ConvPlan, PreparedConv};
+pub use conv::{Algorithm, Conv, ConvBuilder, ConvPlan, PreparedConv, set_direct_only};
+pub use extras::Extras;
 pub use info::{Declined, InnerReorder, PlanInfo};
 pub(crate) use matmul::ProductShape;
 pub use matmul::{Linear, LinearBuilder, LinearPlan, Matmul, MatmulPlan, blas};
@@ -33,4 +32,3 @@ pub use pass::{BackwardData, BackwardWeights, Forward, Pass};
 pub(crate) use post_ops::Step;
 pub use post_ops::{Activation, PostOps};
 pub use reorder::{Reorder, reorder};
-pub use runtime::Extras;

@@ -59,14 +59,14 @@ pub(super) struct Fields {
 
 impl Fields {
     #[cfg(feature = "autograd")]
-    fn label(&self) -> super::context::Label {
+    fn label(&self) -> crate::runtime::context::Label {
         let name = if self.pass == "undef" {
             self.primitive.into()
         } else {
             format!("{} {}", self.primitive, self.pass.trim_end_matches("_training"))
         };
         let shapes = self.tensors.iter().filter_map(|tensor| tensor.dims.clone()).collect();
-        super::context::Label { name, shapes, kernel: Some(self.implementation.clone()) }
+        crate::runtime::context::Label { name, shapes, kernel: Some(self.implementation.clone()) }
     }
 
     fn line(&self, operation: &str, implementation: &str, last: &str) -> String {
@@ -106,7 +106,7 @@ pub(super) fn dims(dims: &[usize]) -> String {
 #[inline]
 pub(super) fn execution(fields: impl Fn() -> Fields, run: impl FnOnce()) {
     #[cfg(feature = "autograd")]
-    let traced = super::context::may_be_traced();
+    let traced = crate::runtime::context::may_be_traced();
     #[cfg(not(feature = "autograd"))]
     let traced = false;
     if traced || level() >= Level::Executions {
@@ -121,7 +121,7 @@ pub(super) fn execution(fields: impl Fn() -> Fields, run: impl FnOnce()) {
 fn observed(fields: &Fields, run: &mut dyn FnMut()) {
     let start = Instant::now();
     #[cfg(feature = "autograd")]
-    super::context::traced(|| fields.label(), run);
+    crate::runtime::context::traced(|| fields.label(), run);
     #[cfg(not(feature = "autograd"))]
     run();
     if level() >= Level::Executions {

@@ -57,6 +57,21 @@ impl<'a> Operand<'a> {
     pub fn bias(data: Slice<'a>) -> Self {
         Operand { data, broadcast: Broadcast::PER_COLUMN }
     }
+
+    /// Its values, if it has one f32 for each column.
+    fn per_column(self) -> Option<&'a [f32]> {
+        match (self.data, self.broadcast) {
+            (Slice::F32(data), Broadcast { rows: [] | [(_, 0)], column: 1 }) => Some(data),
+            _ => None,
+        }
+    }
+}
+
+/// `sums * scale + shift`, with a factor and an addend for each column.
+#[derive(Clone, Copy)]
+pub(crate) struct ColumnAffine<'a> {
+    pub scale: &'a [f32],
+    pub shift: &'a [f32],
 }
 
 /// One step of an epilogue.
@@ -104,6 +119,18 @@ impl<'a> Epilogue<'a> {
             }
             _ => (None, self),
         }
+    }
+
+    /// If it starts by scaling and shifting each column, as a normalization does, that and the rest.
+    pub(crate) fn split_affine(self) -> Option<(ColumnAffine<'a>, Epilogue<'a>)> {
+        let ([PostOp::Mul, PostOp::Add, ops @ ..], [scale, shift, operands @ ..]) =
+            (self.ops, self.operands)
+        else {
+            return None;
+        };
+        let affine = ColumnAffine { scale: scale.per_column()?, shift: shift.per_column()? };
+        (self.scale == 1.0 && self.addend.is_none())
+            .then_some((affine, Epilogue { ops, operands, ..self }))
     }
 
     /// What a microkernel must do in registers, if the epilogue is at most a clip.
@@ -213,7 +240,16 @@ impl<'a> Sink<'a> {
     }
 
     unsafe fn transform<S: Backend>(&self, simd: S, tile: &mut Tile<'_>) {
-        let Epilogue { scale, addend, ops, operands, first_row } = self.epilogue;
+        let mut epilogue = self.epilogue;
+        if let Some((affine, rest)) = epilogue.split_affine() {
+            let clip = Clip::of(rest.ops);
+            tile.scale_and_shift(simd, affine, clip.unwrap_or_default());
+            if clip.is_some() {
+                return;
+            }
+            epilogue = rest;
+        }
+        let Epilogue { scale, addend, ops, operands, first_row } = epilogue;
         if scale != 1.0 {
             let factor = Operand { data: Slice::F32(&[scale]), broadcast: Broadcast::default() };
             tile.combine::<S, true>(simd, factor, 1.0, 0);
@@ -266,6 +302,28 @@ impl<'a> Sink<'a> {
 }
 
 impl Tile<'_> {
+    fn scale_and_shift<S: Backend>(&mut self, simd: S, affine: ColumnAffine<'_>, clip: Clip) {
+        let line = simd.line();
+        let [scale, shift] = [affine.scale, affine.shift].map(|all| &all[self.columns.clone()]);
+        let (lines, pitch) = (self.sums.as_chunks_mut::<LINE>().0, self.pitch / LINE);
+        simd.enter(
+            #[inline(always)]
+            move || {
+                for column in 0..pitch {
+                    let scale = line.read(&scale[column * LINE..]);
+                    let shift = line.read(&shift[column * LINE..]);
+                    let mut at = column;
+                    while let Some(sums) = lines.get_mut(at) {
+                        let mut value = [line.read(sums).mul_add(scale, shift)];
+                        clip.apply(line, &mut value);
+                        line.write(sums, value[0]);
+                        at += pitch;
+                    }
+                }
+            },
+        );
+    }
+
     /// Multiplies by `operand`, or adds `factor` times it.
     fn combine<S: Backend, const MULTIPLY: bool>(
         &mut self,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::saved;
-use crate::autograd::value::DerivedKey;
+use crate::autograd::tensor::Ingredients;
 use crate::autograd::{Derivative, Tensor, is_recording, operation};
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
@@ -127,15 +127,12 @@ impl Layer {
 }
 
 impl Tensor {
-    /// Like `in_layout`, but the copy is kept with the elements until they change.
-    pub(super) fn packed(&self, desc: &MemoryDesc) -> Result<Tensor> {
-        if self.desc() == desc {
-            return Ok(self.detach());
+    /// `view` in `desc`, where `view` is this tensor as a kernel sees it. A copy is kept.
+    pub(super) fn packed(&self, view: &Tensor, desc: &MemoryDesc) -> Result<Tensor> {
+        if view.desc() == desc {
+            return Ok(view.detach());
         }
-        self.value().derived(
-            DerivedKey { from: self.desc().clone(), to: desc.clone(), ingredients: Vec::new() },
-            || self.in_layout(desc),
-        )
+        self.kept_copy(view, desc, &Ingredients::default(), || view.in_layout(desc))
     }
 
     /// `self weightᵀ + bias`, for an input `[…, in]` of any rank and a weight `[out, in]`. The weight and
@@ -164,7 +161,7 @@ impl Passes for Linear {
                 builder.bias(bias.dtype())
             })
             .plan()?;
-        let weights = weights.packed(plan.weights_desc())?;
+        let weights = weights.packed(weights, plan.weights_desc())?;
         Tensor::written(plan.dst_desc(), |dst| {
             plan.execute(input.view()?, weights.view()?, bias.map(Tensor::view).transpose()?, dst)
         })
@@ -180,7 +177,7 @@ impl Passes for Linear {
         // The weights must be converted anyway, so they are packed for this direction.
         let rows = if gradient.rank() == 1 { gradient.unsqueeze(0)? } else { gradient.clone() };
         let plan = Matmul::new(rows.dims(), weights.dims()).src(rows.desc()).plan()?;
-        let weights = weights.packed(plan.weights_desc())?;
+        let weights = weights.packed(weights, plan.weights_desc())?;
         Tensor::written(plan.dst_desc(), |diff| {
             plan.execute(rows.view()?, weights.view()?, None, diff)
         })?

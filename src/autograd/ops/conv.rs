@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use super::Recipe;
 use super::bilinear::{Layer, Passes};
-use super::fusion::Tail;
+use super::fusion::{PendingConv, Tail};
 use super::norm::Normalization;
 use crate::autograd::Tensor;
 use crate::autograd::graph::records;
-use crate::autograd::value::DerivedKey;
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc, ViewMut};
 use crate::primitive::{Algorithm, Conv, Extras, PostOps};
@@ -136,36 +135,20 @@ impl ConvPasses {
     }
 
     fn packed(&self, weights: &Tensor, desc: &MemoryDesc) -> Result<Tensor> {
-        weights.redescribed(|desc| self.lowered(desc))?.packed(desc)
+        weights.packed(&weights.redescribed(|desc| self.lowered(desc))?, desc)
     }
 
-    /// Weights in `desc`, and a bias, that do what a bias-free convolution and then `norm` do.
-    fn folded(
-        &self,
-        weights: &Tensor,
-        norm: &Normalization,
-        desc: &MemoryDesc,
-    ) -> Result<[Tensor; 2]> {
-        let weights = weights.redescribed(|desc| self.lowered(desc))?;
-        let key = |to: &MemoryDesc| DerivedKey {
-            from: weights.desc().clone(),
-            to: to.clone(),
-            ingredients: norm.identity(),
-        };
-        let scaled = weights.value().derived(key(desc), || {
-            let ([factors, _], mut values) = (norm.as_affine()?, weights.to_values()?);
-            let per_channel = values.len() / factors.len();
-            values
-                .chunks_mut(per_channel)
-                .zip(factors)
-                .for_each(|(values, factor)| values.iter_mut().for_each(|value| *value *= factor));
-            Tensor::from_values(weights.dims(), &values)?.in_layout(desc)
-        })?;
-        let bias_desc = MemoryDesc::row_major([self.problem.weights[0]], DType::F32)?;
-        let bias = weights.value().derived(key(&bias_desc), || {
-            Tensor::from_values(bias_desc.dims(), &norm.as_affine()?[1])
-        })?;
-        Ok([scaled, bias])
+    /// Weights in `desc` whose output channels are multiplied by the factors of `norm`.
+    fn scaled(&self, weights: &Tensor, norm: &Normalization, desc: &MemoryDesc) -> Result<Tensor> {
+        let lowered = weights.redescribed(|desc| self.lowered(desc))?;
+        weights.kept_copy(&lowered, desc, &norm.ingredients(), || {
+            let ([factors, _], mut values) = (norm.as_affine()?, lowered.to_values()?);
+            let per_channel = (values.len() / factors.len().max(1)).max(1);
+            for (values, factor) in values.chunks_mut(per_channel).zip(factors) {
+                values.iter_mut().for_each(|value| *value *= factor);
+            }
+            Tensor::from_values(lowered.dims(), &values)?.in_layout(desc)
+        })
     }
 
     /// Writes the convolution of `input`, with `norm` folded in and then `tail`.
@@ -173,32 +156,45 @@ impl ConvPasses {
         &self,
         [input, weights]: [&Tensor; 2],
         norm: Option<&Normalization>,
-        tail: &Tail,
+        tail: Tail<'_>,
         dst: ViewMut<'_>,
     ) -> Result<()> {
-        let steps = tail
-            .residual
-            .iter()
-            .fold(PostOps::new(), |steps, residual| steps.binary_add(residual.desc()));
-        let steps = tail.activation.into_iter().fold(steps, PostOps::activation);
+        let (mut steps, mut operands, mut bias) = (PostOps::new(), Vec::new(), None);
+        // Rounding scaled weights to bf16 would undo what cancels between them, as in a filter that
+        // sums to zero. So there the factors go into the store, where sums are still f32.
+        let scales_weights = input.dtype() == DType::F32;
+        if let Some(norm) = norm {
+            let [factors, addends] = norm.as_affine_tensors()?;
+            if scales_weights {
+                bias = Some(addends);
+            } else {
+                let dims = [addends.dims(), &[1; 3][..input.rank() - 2]].concat();
+                let per_channel = MemoryDesc::row_major(dims, DType::F32)?;
+                steps = steps.binary_mul(&per_channel).binary_add(&per_channel);
+                operands.extend([factors, addends].map(|own| own.described(per_channel.clone())));
+            }
+        }
+        if let Some(residual) = tail.residual {
+            steps = steps.binary_add(residual.desc());
+            operands.push(residual.clone());
+        }
+        if let Some(function) = tail.activation {
+            steps = steps.activation(function);
+        }
         let builder = self.problem.forward().src(input.desc()).post_ops(steps);
-        let plan = if norm.is_some() { builder.bias(DType::F32) } else { builder }.plan()?;
-        let (weights, bias) = match norm {
-            Some(norm) => self
-                .folded(weights, norm, plan.weights_desc())
-                .map(|[weights, bias]| (weights, Some(bias)))?,
-            None => (self.packed(weights, plan.weights_desc())?, None),
+        let plan = if bias.is_some() { builder.bias(DType::F32) } else { builder }.plan()?;
+        let weights = match norm {
+            Some(norm) if scales_weights => self.scaled(weights, norm, plan.weights_desc())?,
+            _ => self.packed(weights, plan.weights_desc())?,
         };
-        let (bias, residual) = (
-            bias.as_ref().map(Tensor::view).transpose()?,
-            tail.residual.as_ref().map(Tensor::view).transpose()?,
-        );
+        let operands = operands.iter().map(Tensor::view).collect::<Result<Vec<_>>>()?;
+        let bias = bias.as_ref().map(Tensor::view).transpose()?;
         plan.execute_with(
             input.view()?,
             weights.view()?,
             bias,
             dst,
-            Extras::new().operands(residual.as_slice()),
+            Extras::new().operands(&operands),
         )
     }
 }
@@ -252,16 +248,9 @@ impl Passes for ConvPasses {
             })
             .plan()?;
         if self.defers {
-            let operands = [input.evaluated()?, weights.evaluated()?];
-            return Ok(Tensor::deferred(
-                Recipe::Conv {
-                    passes: Arc::new(self.clone()),
-                    operands,
-                    norm: None,
-                    tail: Tail::default(),
-                },
-                plan.dst_desc(),
-            ));
+            let (input, weights) = (input.evaluated()?, weights.evaluated()?);
+            let conv = PendingConv { passes: Arc::new(self.clone()), input, weights };
+            return Ok(Tensor::deferred(Recipe::Conv(conv), plan.dst_desc()));
         }
         let weights = self.packed(weights, plan.weights_desc())?;
         Tensor::written(plan.dst_desc(), |dst| {

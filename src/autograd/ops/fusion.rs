@@ -2,8 +2,8 @@
 //! over memory, or in inference none besides the convolution's.
 //!
 //! Only values are fused. The graph keeps a node for each operation, so every intermediate tensor can
-//! still be read and differentiated. A recipe holds no other recipe's result, but for the input of
-//! an activation, so they do not nest deeply.
+//! still be read and differentiated. The longest chain is convolution, normalization, addition and
+//! activation, so recipes do not nest deeply.
 
 use std::sync::Arc;
 
@@ -14,28 +14,38 @@ use crate::Result;
 use crate::autograd::Tensor;
 use crate::autograd::graph::{no_grad, span};
 use crate::memory::ViewMut;
-use crate::primitive::Activation;
+use crate::primitive::{Activation, Binary, BinaryOp};
 
 /// What follows a normalization, in this order.
-#[derive(Clone, Default)]
-pub(in crate::autograd) struct Tail {
-    pub residual: Option<Tensor>,
+#[derive(Clone, Copy, Default)]
+pub(in crate::autograd) struct Tail<'a> {
+    pub residual: Option<&'a Tensor>,
     pub activation: Option<Activation>,
 }
 
 #[derive(Clone)]
+pub(in crate::autograd) struct PendingConv {
+    pub passes: Arc<ConvPasses>,
+    pub input: Tensor,
+    pub weights: Tensor,
+}
+
+#[derive(Clone)]
+pub(in crate::autograd) struct PendingNorm {
+    /// It waits too only if it is a convolution that the normalization can be folded into.
+    pub input: Tensor,
+    pub norm: Arc<Normalization>,
+}
+
+/// An operation that has yet to run.
+#[derive(Clone)]
 pub(in crate::autograd) enum Recipe {
-    /// A convolution of an input and weights, with a fixed normalization folded in.
-    Conv {
-        passes: Arc<ConvPasses>,
-        operands: [Tensor; 2],
-        norm: Option<Arc<Normalization>>,
-        tail: Tail,
-    },
-    Norm {
+    Conv(PendingConv),
+    Norm(PendingNorm),
+    /// The sum of a normalization and a residual.
+    Sum {
         input: Tensor,
-        norm: Arc<Normalization>,
-        tail: Tail,
+        residual: Tensor,
     },
     /// `gradient`, taken back through an activation whose `input` a normalization can make again.
     Gradient {
@@ -48,26 +58,36 @@ pub(in crate::autograd) enum Recipe {
 impl Recipe {
     pub fn write(&self, dst: ViewMut<'_>) -> Result<()> {
         no_grad(|| match self {
-            Recipe::Conv { passes, operands: [input, weights], norm, tail } => {
-                span("deferred conv", &[input, weights], || {
-                    passes.write_fused([input, weights], norm.as_deref(), tail, dst)
-                })
-            }
-            Recipe::Norm { input, norm, tail } => {
-                span("deferred norm", &[input], || norm.write(input, tail, dst))
-            }
+            Recipe::Conv(conv) => conv.write(None, Tail::default(), dst),
+            Recipe::Norm(norm) => norm.write(Tail::default(), dst),
+            Recipe::Sum { input, residual } => match input.norm_to_fuse() {
+                Some(norm) => norm.write(Tail { residual: Some(residual), activation: None }, dst),
+                None => {
+                    let problem = Binary::new(BinaryOp::Add, input.desc(), residual.desc());
+                    let plan = problem.forward().dst(dst.desc).plan()?;
+                    plan.execute(input.view()?, residual.view()?, dst)
+                }
+            },
             Recipe::Gradient { function, input, gradient } => {
                 write_gradient((*function).into(), input, gradient, dst)
             }
         })
     }
+}
 
-    /// The tail, if there is a normalization. A bare convolution may be read again, and costs too much
-    /// to repeat.
-    fn tail(&mut self) -> Option<&mut Tail> {
-        match self {
-            Recipe::Conv { norm: Some(_), tail, .. } | Recipe::Norm { tail, .. } => Some(tail),
-            _ => None,
+impl PendingConv {
+    fn write(&self, norm: Option<&Normalization>, tail: Tail<'_>, dst: ViewMut<'_>) -> Result<()> {
+        let operands = [&self.input, &self.weights];
+        span("deferred conv", &operands, || self.passes.write_fused(operands, norm, tail, dst))
+    }
+}
+
+impl PendingNorm {
+    fn write(&self, tail: Tail<'_>, dst: ViewMut<'_>) -> Result<()> {
+        let PendingNorm { input, norm } = self;
+        match input.recipe_to_fuse(|recipe| matches!(recipe, Recipe::Conv(_))) {
+            Some(Recipe::Conv(conv)) => conv.write(Some(norm), tail, dst),
+            _ => span("deferred norm", &[input], || norm.write(input, tail, dst)),
         }
     }
 }
@@ -77,31 +97,43 @@ impl Tensor {
         self.value().recipe(self.desc())
     }
 
+    fn recipe_to_fuse(&self, suits: fn(&Recipe) -> bool) -> Option<Recipe> {
+        self.value().recipe_to_fuse(self.desc(), suits)
+    }
+
+    fn norm_to_fuse(&self) -> Option<PendingNorm> {
+        match self.recipe_to_fuse(|recipe| matches!(recipe, Recipe::Norm(_)))? {
+            Recipe::Norm(norm) => Some(norm),
+            _ => None,
+        }
+    }
+
     /// Whether it is a normalization and no more, yet to be computed.
     pub(super) fn is_pending_norm(&self) -> bool {
-        matches!(self.recipe(), Some(Recipe::Norm { tail: Tail { residual: None, .. }, .. }))
+        matches!(self.recipe(), Some(Recipe::Norm(_)))
     }
 
     /// The sum, if either side can take the other as its residual.
     pub(super) fn fused_sum(&self, other: &Tensor) -> Result<Option<Tensor>> {
-        for (main, residual) in
-            [(self, other), (other, self)].into_iter().filter(|_| self.dims() == other.dims())
-        {
-            if let Some(mut recipe) = main.recipe()
-                && let Some(Tail { residual: slot @ None, .. }) = recipe.tail()
-            {
-                *slot = Some(residual.evaluated()?);
-                return Ok(Some(Tensor::deferred(recipe, main.desc())));
+        for (input, residual) in [(self, other), (other, self)] {
+            if input.dims() == residual.dims() && input.is_pending_norm() {
+                let recipe = Recipe::Sum { input: input.detach(), residual: residual.evaluated()? };
+                return Ok(Some(Tensor::deferred(recipe, input.desc())));
             }
         }
         Ok(None)
     }
 
-    /// The activation, if it can be computed together with this tensor.
+    /// The activation, if it can be computed together with this tensor. A bare convolution is left
+    /// alone: it may be read again, and costs too much to repeat.
     pub(super) fn fused_activation(&self, function: Activation) -> Result<Option<Tensor>> {
-        let Some(mut recipe) = self.recipe() else { return Ok(None) };
-        let Some(tail) = recipe.tail() else { return Ok(None) };
-        tail.activation = Some(function);
-        Tensor::written(self.desc(), |dst| recipe.write(dst)).map(Some)
+        let (input, residual) =
+            match self.recipe_to_fuse(|recipe| matches!(recipe, Recipe::Sum { .. })) {
+                Some(Recipe::Sum { input, residual }) => (input, Some(residual)),
+                _ => (self.detach(), None),
+            };
+        let tail = Tail { residual: residual.as_ref(), activation: Some(function) };
+        let write = |norm: PendingNorm| Tensor::written(self.desc(), |dst| norm.write(tail, dst));
+        input.norm_to_fuse().map(write).transpose()
     }
 }

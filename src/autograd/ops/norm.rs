@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Recipe;
-use super::fusion::Tail;
+use super::fusion::{PendingNorm, Tail};
 use crate::autograd::graph::records;
+use crate::autograd::tensor::Ingredients;
 use crate::autograd::{Derivative, Tensor, operation};
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc, View, ViewMut};
@@ -85,13 +86,13 @@ impl Normalization {
         Ok([self.statistics[0].view()?, self.statistics[1].view()?])
     }
 
-    pub fn write(&self, input: &Tensor, tail: &Tail, dst: ViewMut<'_>) -> Result<()> {
+    pub fn write(&self, input: &Tensor, tail: Tail<'_>, dst: ViewMut<'_>) -> Result<()> {
         let problem = tail
             .residual
             .iter()
             .fold(self.problem.clone(), |problem, residual| problem.residual(residual.desc()));
         let plan = tail.activation.into_iter().fold(problem, Norm::activation).forward().plan()?;
-        let residual = tail.residual.as_ref().map(Tensor::view).transpose()?;
+        let residual = tail.residual.map(Tensor::view).transpose()?;
         plan.execute_with(
             input.view()?,
             self.statistics()?,
@@ -101,14 +102,23 @@ impl Normalization {
         )
     }
 
-    /// Numbers that are the same only for the same normalization.
-    pub fn identity(&self) -> Vec<u64> {
-        let tensors =
-            self.statistics.iter().map(Some).chain(self.affine.iter().map(Option::as_ref));
-        tensors
-            .map(|tensor| tensor.map_or(0, |tensor| tensor.value().id))
-            .chain([self.epsilon.to_bits().into()])
-            .collect()
+    pub fn ingredients(&self) -> Ingredients<'_> {
+        let statistics = self.statistics.iter().map(Some);
+        let tensors = statistics.chain(self.affine.iter().map(Option::as_ref)).collect();
+        Ingredients { tensors, numbers: vec![self.epsilon.to_bits().into()] }
+    }
+
+    /// [`as_affine`](Self::as_affine) as tensors, which are kept with the statistics.
+    pub fn as_affine_tensors(&self) -> Result<[Tensor; 2]> {
+        let variance = &self.statistics[1];
+        let kept = |index: usize| {
+            let mut ingredients = self.ingredients();
+            ingredients.numbers.push(index as u64);
+            variance.kept_copy(variance, variance.desc(), &ingredients, || {
+                Tensor::from_values(variance.dims(), &self.as_affine()?[index])
+            })
+        };
+        Ok([kept(0)?, kept(1)?])
     }
 
     /// The factor and the addend of each channel of a batch normalization.
@@ -164,23 +174,10 @@ impl Tensor {
                 "{dims:?}"
             );
             let norm = Arc::new(Normalization { problem, epsilon, statistics, affine });
-            if let Some(Recipe::Conv { passes, operands, norm: None, tail }) =
-                self.recipe().filter(|_| fixed && !is_recorded)
-            {
-                return Ok((
-                    Tensor::deferred(
-                        Recipe::Conv { passes, operands, norm: Some(norm), tail },
-                        &desc,
-                    ),
-                    Derivative::none(),
-                ));
-            }
-
-            let input = self.evaluated()?;
-            let result = Tensor::deferred(
-                Recipe::Norm { input: input.clone(), norm: norm.clone(), tail: Tail::default() },
-                &desc,
-            );
+            let folds = fixed && !is_recorded && matches!(self.recipe(), Some(Recipe::Conv(_)));
+            let input = if folds { self.detach() } else { self.evaluated()? };
+            let pending = PendingNorm { input: input.clone(), norm: norm.clone() };
+            let result = Tensor::deferred(Recipe::Norm(pending), &desc);
             let own = result.value().id;
             let derivative = Derivative::joint(move |gradient, needed| {
                 let (problem, gradient) = match gradient.recipe() {

@@ -1,5 +1,6 @@
 //! Convolution and deconvolution.
 
+mod algorithm;
 mod engine;
 mod negotiate;
 mod plan;
@@ -7,7 +8,8 @@ mod prepared;
 mod problem;
 mod shape;
 
+pub use algorithm::{Algorithm, set_direct_only};
 pub use plan::{ConvBuilder, ConvPlan};
 pub use prepared::PreparedConv;
-pub use problem::{Algorithm, Conv};
+pub use problem::Conv;
 pub(crate) use shape::ConvShape;

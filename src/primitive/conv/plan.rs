@@ -17,7 +17,8 @@ use crate::primitive::layer::{
     plan_methods,
 };
 use crate::primitive::verbose::{self, Fields};
-use crate::primitive::{BackwardData, BackwardWeights, Extras, Forward, Pass, PlanInfo, runtime};
+use crate::primitive::{BackwardData, BackwardWeights, Extras, Forward, Pass, PlanInfo};
+use crate::runtime;
 
 /// The types and layouts for one pass of a [`Conv`].
 ///
@@ -48,9 +49,10 @@ impl<P: Pass> ConvBuilder<P> {
     builder_methods!();
 
     /// Checks the problem, chooses a kernel and resolves every *any*.
-    pub fn plan(self) -> Result<ConvPlan<P>> {
+    pub fn plan(mut self) -> Result<ConvPlan<P>> {
         static CACHE: Cache<LayerKey<Conv>, Arc<Plan>> = Cache::new();
         let (name, cpu) = (self.conv.name(), isa::cpu(self.request.max_isa)?);
+        self.conv.algorithm = self.conv.algorithm.allowed()?;
         let plan = CACHE.get_or_build((self.conv, self.request, cpu), |(conv, request, cpu)| {
             negotiate(conv, request, *cpu).map(Arc::new)
         });

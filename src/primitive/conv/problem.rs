@@ -1,22 +1,8 @@
 //! The problem as the user states it.
 
-use super::{ConvBuilder, ConvShape};
+use super::{Algorithm, ConvBuilder, ConvShape};
 use crate::Result;
 use crate::primitive::{BackwardData, BackwardWeights, Forward};
-
-/// How a [`Conv`] multiplies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Algorithm {
-    /// Winograd where it is faster, and else direct.
-    #[default]
-    Auto,
-    /// Every product of the definition. NaN reaches only the windows that hold it.
-    Direct,
-    /// Winograd's F(4x4, 3x3), for 2-D 3x3 windows with stride and dilation 1. It errs by about 2e-6
-    /// of the largest output, and NaN or infinity may spread through the 4x4 tiles that read it.
-    Winograd,
-}
 
 /// A convolution or deconvolution in 1 to 3 dimensions: its dims and geometry, with no types,
 /// layouts or data. Mistakes are reported by [`dst_dims`](Self::dst_dims) and when planning.

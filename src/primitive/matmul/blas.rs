@@ -43,9 +43,10 @@ use crate::isa;
 #[cfg(feature = "buffer")]
 use crate::memory::Buffer;
 use crate::memory::{Element, MemoryDesc, View, ViewMut};
+use crate::primitive::PlanInfo;
 use crate::primitive::reorder::Staging;
 use crate::primitive::verbose::{self, Fields};
-use crate::primitive::{PlanInfo, runtime};
+use crate::runtime;
 
 /// `C = alpha A B + beta C` on slices, where `A` is `m` by `k` and `B` is `k` by `n`. Each matrix
 /// comes with its row and column strides: `[columns, 1]` if it is row-major.

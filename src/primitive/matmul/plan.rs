@@ -15,7 +15,8 @@ use crate::primitive::layer::{
 use crate::primitive::pass::PassKind;
 use crate::primitive::post_ops::Fused;
 use crate::primitive::verbose::{self, Fields};
-use crate::primitive::{Extras, PlanInfo, runtime};
+use crate::primitive::{Extras, PlanInfo};
+use crate::runtime;
 use crate::{Result, isa};
 
 /// The product of a source `[…, M, K]` and weights `[…, K, N]`, whose batch axes broadcast.

@@ -274,7 +274,7 @@ execute! {
 /// Adds `term` to `total`, padding and all. They have one dense layout.
 #[cfg(feature = "autograd")]
 pub(crate) fn add_in_place(total: ViewMut<'_>, term: View<'_>) -> Result<()> {
-    use crate::primitive::{runtime, verbose};
+    use crate::{primitive::verbose, runtime};
     let (cpu, flat) =
         (crate::isa::cpu(None)?, MemoryDesc::row_major([total.desc.required_len()], DType::F32)?);
     let (kernel, desc) = (map(Function::Add, &[&flat], &flat)?, total.desc);

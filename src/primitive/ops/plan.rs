@@ -12,7 +12,8 @@ use crate::memory::{DType, Layout, MemoryDesc, View, ViewMut};
 use crate::primitive::cache::Cache;
 use crate::primitive::reorder::Staging;
 use crate::primitive::verbose::{self, Fields};
-use crate::primitive::{Extras, Forward, PlanInfo, runtime};
+use crate::primitive::{Extras, Forward, PlanInfo};
+use crate::runtime;
 use crate::{Isa, isa};
 
 /// The pass of an [`Operation`] that computes its gradients.

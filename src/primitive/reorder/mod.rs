@@ -10,12 +10,13 @@ use std::sync::Arc;
 use anydnn_kernels::copy::StridedCopy;
 use anydnn_kernels::{self as kernels, Cpu, Resources, Slice, SliceMut};
 
+use super::PlanInfo;
 use super::cache::Cache;
 use super::verbose::{self, Fields};
-use super::{PlanInfo, runtime};
 use crate::error::{Result, ensure};
 use crate::isa;
 use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
+use crate::runtime;
 pub(super) use staging::{BatchStaging, Staging};
 
 /// Copies `src` into `dst`, whatever their layouts and types. See [`Reorder`].

@@ -199,7 +199,6 @@ fn the_profile_nests_and_its_trace_is_json() -> Result<()> {
     Ok(())
 }
 
-/// A thread that waits inside one task's backward pass may start another task's forward pass.
 #[cfg(feature = "rayon")]
 #[test]
 fn tasks_in_a_pool_keep_their_own_mode_and_share_a_model() {

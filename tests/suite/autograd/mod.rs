@@ -1,5 +1,7 @@
 //! Tensors, layers, optimizers and checkpoints. `scripts/make_fixtures.py` made PyTorch's results.
 
+#[cfg(feature = "rayon")]
+mod callers;
 mod cases;
 #[cfg(feature = "safetensors")]
 mod checkpoint;

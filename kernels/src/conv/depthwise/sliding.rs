@@ -86,6 +86,19 @@ impl Sliding {
         }
     }
 
+    /// Multiplies the packed taps of each of `channels` by its `scale`.
+    fn scale_weights(&self, scale: &[f32], channels: Range<usize>, packed: &mut [f32]) {
+        for (first, line) in
+            channels.clone().step_by(LINE).zip(packed.chunks_exact_mut(self.0.line_pitch()))
+        {
+            // The last line was moved back to end with the channels.
+            let scale = &scale[first.min(channels.end - LINE)..][..LINE];
+            for tap in &mut line.as_chunks_mut::<LINE>().0[1..] {
+                tap.iter_mut().zip(scale).for_each(|(weight, scale)| *weight *= scale);
+            }
+        }
+    }
+
     /// # Safety
     /// The walk must have been prepared for the call's sides, which must have `channels`. Nothing else
     /// may access those of the walk's output pixels.
@@ -160,7 +173,11 @@ impl DataKernel for Sliding {
 
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
         let (geometry, sides @ Sides { written, .. }) = self.0.problem.check(&call);
-        let (bias, epilogue) = call.epilogue.split_bias();
+        // The packed weights are f32, so a scale can go into them without a rounding to bf16.
+        let (scale, (bias, epilogue)) = match call.epilogue.split_affine() {
+            Some((affine, rest)) => (Some(affine.scale), (Some(Slice::F32(affine.shift)), rest)),
+            None => (None, call.epilogue.split_bias()),
+        };
         let sink = Sink::new(self.0.problem.cpu, call.output, epilogue);
         let store = match (call.input.kind(), sink.output.kind()) {
             (_, Kind::F32) if sink.can_stream(written.channels, self.0.problem.whole_lens()[1]) => {
@@ -194,6 +211,9 @@ impl DataKernel for Sliding {
                     let channels = slab(&(0..written.channels), slabs, task / grid.len());
                     if packed_slab.replace(channels.start) != Some(channels.start) {
                         self.pack_weights(weights, bias, channels.clone(), packed);
+                        if let Some(scale) = scale {
+                            self.scale_weights(scale, channels.clone(), packed);
+                        }
                     }
                     self.0.prepare(&sides, grid.get(task % grid.len()), &mut walk);
                     let parts = if call.direct.is_some() {

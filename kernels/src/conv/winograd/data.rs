@@ -51,7 +51,9 @@ impl Winograd {
     }
 
     fn buffer_lens(&self) -> [usize; 4] {
-        let [inputs, products] = self.spacings(BLOCK_TILES).map(Spacing::len);
+        let covered = self.problem.direction.sides(&self.problem.geometry).written;
+        let tiles = Tiling { covered }.len().min(BLOCK_TILES);
+        let [inputs, products] = self.spacings(tiles).map(Spacing::len);
         [inputs, products, 6 * self.filter_pitch(), 17 * BLOCK_COLUMNS]
     }
 

@@ -1,8 +1,5 @@
 //! What a thread knows about the work that it is doing: whether a graph is being recorded, and who
 //! is tracing it.
-//!
-//! A thread that waits in rayon may run someone else's task, so the context is put away around every
-//! fork, and carried along when work moves into the pool.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -43,16 +40,6 @@ impl Context {
         let _restore = CURRENT.try_with(|current| Restore(current.replace(self)));
         work()
     }
-}
-
-/// Runs `work` on a thread of the pool, which spares each kernel in it a round trip there.
-pub(crate) fn in_pool<R: Send>(work: impl FnOnce() -> R + Send) -> R {
-    #[cfg(feature = "rayon")]
-    if rayon::current_thread_index().is_none() && rayon::current_num_threads() > 1 {
-        let context = Context::current();
-        return rayon::scope(|_| context.enter(work));
-    }
-    work()
 }
 
 /// What a span is about.
