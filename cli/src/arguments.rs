@@ -46,6 +46,8 @@ struct Reader {
     driver: Driver,
     /// The problem flags in force, each with its comma-separated values.
     flags: Vec<(String, String)>,
+    /// A problem flag on the command line that no problem has followed yet.
+    unused_flag: Option<String>,
     /// The folders of the batch files read so far.
     folders: Vec<PathBuf>,
     /// The folders of those that are still being read, the outermost first.
@@ -65,6 +67,9 @@ impl Arguments {
                 word = format!("{word} {next}");
             }
             reader.word(&word, None)?;
+        }
+        if let Some(flag) = reader.unused_flag.filter(|_| !reader.arguments.cases.is_empty()) {
+            bail!("{flag:?} comes after the last problem, but a flag holds for those after it");
         }
         Ok(reader.arguments)
     }
@@ -99,13 +104,19 @@ impl Reader {
             Some(("save", path)) => self.arguments.save = Some(unquoted(path)),
             Some(("batch", path)) => self.batch(&unquoted(path))?,
             Some((name, values)) => {
+                let name = if name == "bia_dt" { "bia-dt" } else { name };
+                let is_known = Driver::FLAGS.iter().any(|(_, driver)| driver.takes(name));
+                ensure!(is_known, "{word:?} is not a flag; see --help");
                 for value in values.split(',') {
-                    let known =
-                        Case::default().set(name, value).with_context(|| format!("--{name}"))?;
-                    ensure!(known, "{word:?} is not a flag; see --help");
+                    Case::default().set(name, value).with_context(|| format!("--{name}"))?;
                 }
                 self.flags.retain(|flag| flag.0 != name);
-                self.flags.push((name.into(), values.into()));
+                if !values.is_empty() {
+                    self.flags.push((name.into(), values.into()));
+                }
+                if origin.is_none() {
+                    self.unused_flag = Some(word.into());
+                }
                 self.arguments.selects_problems = true;
             }
         }
@@ -116,15 +127,21 @@ impl Reader {
     fn problem(&mut self, descriptor: &str, origin: Option<&str>) -> Result<()> {
         let origin = origin.map(str::to_owned);
         let is_logged = log_line::is_start(descriptor);
-        let mut cases = if is_logged {
+        let case = if is_logged {
             self.arguments.selects_problems = true;
-            Vec::from_iter(log_line::parse(descriptor)?.map(|case| Case { origin, ..case }))
+            let Some(case) = log_line::parse(descriptor)? else { return Ok(()) };
+            Case { origin, ..case }
         } else {
-            let (driver, descriptor) = (self.driver, descriptor.into());
-            vec![Case { driver, descriptor, origin, ..Case::default() }]
+            if let Some((name, _)) = self.flags.iter().find(|flag| !self.driver.takes(&flag.0)) {
+                bail!("{} does not take --{name}; see --help", self.driver.flag());
+            }
+            Case { driver: self.driver, descriptor: descriptor.into(), origin, ..Case::default() }
         };
-        // A logged line brings its own flags.
-        let flags = self.flags.iter().filter(|flag| !is_logged || flag.0 == "mb");
+        self.unused_flag = None;
+        // A logged line brings its own flags, but for the batch.
+        let takes_batch = case.driver.takes("mb");
+        let flags = self.flags.iter().filter(|flag| !is_logged || takes_batch && flag.0 == "mb");
+        let mut cases = vec![case];
         let count = flags
             .clone()
             .fold(cases.len(), |count, flag| count.saturating_mul(flag.1.split(',').count()));
@@ -137,7 +154,7 @@ impl Reader {
                 .iter()
                 .flat_map(|case| values.split(',').map(move |value| (case.clone(), value)));
             cases = combinations
-                .map(|(mut case, value)| case.set(name, value).map(|_| case))
+                .map(|(mut case, value)| case.set(name, value).map(|()| case))
                 .collect::<Result<_>>()?;
         }
         self.arguments.cases.extend(cases);

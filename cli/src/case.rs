@@ -2,9 +2,11 @@
 
 use std::fmt;
 
-use anydnn::memory::DType;
+use anydnn::memory::{DType, Layout, MemoryDesc};
 use anydnn::primitive::Algorithm;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{layout, post_ops};
 
 /// The kind of primitive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,9 +33,27 @@ impl Driver {
         ("--ip", Driver::InnerProduct),
         ("--reorder", Driver::Reorder),
     ];
+
+    /// Its flag.
+    pub fn flag(self) -> &'static str {
+        name_of(Self::FLAGS, self)
+    }
+
+    /// Whether the problem flag `--name` means anything to it.
+    pub fn takes(self, name: &str) -> bool {
+        let has_passes = matches!(self, Driver::Conv | Driver::Deconv | Driver::InnerProduct);
+        match name {
+            "dt" | "sdt" | "ddt" | "stag" | "dtag" | "strides" | "attr-post-ops" => true,
+            "wtag" | "bia-dt" => self != Driver::Reorder,
+            "dir" | "mb" => has_passes,
+            "alg" => matches!(self, Driver::Conv | Driver::Deconv),
+            "bia_mask" => self == Driver::Matmul,
+            _ => false,
+        }
+    }
 }
 
-/// The pass, and whether it has a bias.
+/// The pass, and whether it has a bias even without `--bia-dt`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Direction {
     /// `FWD_B`.
@@ -64,11 +84,6 @@ impl Direction {
     /// benchdnn's name for it.
     pub fn name(self) -> &'static str {
         name_of(Self::NAMES, self)
-    }
-
-    /// Whether there is a bias, or a bias gradient.
-    pub fn has_bias(self) -> bool {
-        matches!(self, Direction::ForwardBias | Direction::BackwardWeightsBias)
     }
 
     /// Which of the source, the weights and the destination the pass writes.
@@ -117,8 +132,12 @@ pub struct Case {
     pub dtypes: [DType; 3],
     /// The type of the bias, if it was given.
     pub bias_dtype: Option<DType>,
+    /// The axes of the destination that a matmul's bias has, a bit for each, if they were given.
+    pub bias_mask: Option<usize>,
     /// The tags of the source, the weights and the destination, where they are not `any`.
     pub tags: [Option<String>; 3],
+    /// The strides as `--strides` takes them, or nothing.
+    pub strides: String,
     /// The batch to use instead of the problem's, or 0.
     pub batch: usize,
     /// A convolution's algorithm.
@@ -128,8 +147,11 @@ pub struct Case {
 }
 
 impl Case {
-    /// Sets the problem flag `--name` to one value. Returns false if there is no such flag.
-    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<bool> {
+    /// Sets the problem flag `--name` to one value. An empty one leaves the default.
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        if value.is_empty() {
+            return Ok(());
+        }
         let tag = || (value != "any").then(|| value.to_owned());
         match name {
             "dir" => self.direction = named(Direction::NAMES, value)?,
@@ -143,9 +165,12 @@ impl Case {
             }
             "sdt" => self.dtypes[0] = value.parse()?,
             "ddt" => self.dtypes[2] = value.parse()?,
-            "bia-dt" | "bia_dt" => {
-                self.bias_dtype = (value != "undef").then(|| value.parse()).transpose()?
-            }
+            "bia-dt" => self.bias_dtype = (value != "undef").then(|| value.parse()).transpose()?,
+            "bia_mask" => match value.parse() {
+                Ok(mask) => self.bias_mask = Some(mask),
+                Err(_) => bail!("expected a number with a bit for each axis, got {value:?}"),
+            },
+            "strides" => self.strides = value.to_owned(),
             "stag" => self.tags[0] = tag(),
             "wtag" => self.tags[1] = tag(),
             "dtag" => self.tags[2] = tag(),
@@ -154,10 +179,63 @@ impl Case {
                 Err(_) => bail!("expected a batch size, got {value:?}"),
             },
             "alg" => self.algorithm = named(ALGORITHMS, value)?,
-            "attr-post-ops" => self.post_ops = value.to_owned(),
-            _ => return Ok(false),
+            "attr-post-ops" => self.post_ops = post_ops::with_usual_parameters(value),
+            _ => bail!("there is no such flag"),
         }
-        Ok(true)
+        Ok(())
+    }
+
+    /// The type of the bias or of its gradient, if the pass has one.
+    pub fn bias(&self) -> Option<DType> {
+        match (self.driver, self.direction) {
+            (Driver::Reorder, _) | (_, Direction::BackwardData) => None,
+            (Driver::Matmul, _) => self.bias_dtype,
+            (_, Direction::ForwardBias | Direction::BackwardWeightsBias) => {
+                Some(self.bias_dtype.unwrap_or(DType::F32))
+            }
+            _ => self.bias_dtype,
+        }
+    }
+
+    /// The strides of the source (0), the weights (1) or the destination (2), or nothing.
+    fn strides_of(&self, tensor: usize) -> Result<&str> {
+        let parts: Vec<&str> = self.strides.split(':').collect();
+        Ok(match (self.driver, &parts[..]) {
+            (_, [""]) => "",
+            (Driver::Reorder, &[src, dst]) => [src, "", dst][tensor],
+            (Driver::Reorder, _) => bail!("--strides: expected SRC:DST, got {:?}", self.strides),
+            (_, [_, _, _]) => parts[tensor],
+            _ => bail!("--strides: expected SRC:WEIGHTS:DST, got {:?}", self.strides),
+        })
+    }
+
+    /// The descriptor of a tensor of `dims`, if a tag or strides fix it.
+    pub(crate) fn fixed_desc(&self, tensor: usize, dims: &[usize]) -> Result<Option<MemoryDesc>> {
+        let (name, flag) = [("src", "--stag"), ("weights", "--wtag"), ("dst", "--dtag")][tensor];
+        let tag = self.tags[tensor].as_deref();
+        let strides = self.strides_of(tensor)?;
+        ensure!(
+            strides.is_empty() || tag.is_none_or(layout::is_blocked),
+            "{name} has both {flag} and --strides; give one"
+        );
+        if tag.is_none() && strides.is_empty() {
+            return Ok(None);
+        }
+        layout::desc(dims, self.dtypes[tensor], tag.unwrap_or("abx"), strides)
+            .map(Some)
+            .context(name)
+    }
+
+    /// What to ask a primitive for, for a source, weights and a destination of `dims`.
+    pub(crate) fn layouts(&self, dims: [&[usize]; 3]) -> Result<[Layout; 3]> {
+        let layout = |tensor: usize| -> Result<Layout> {
+            // A tag goes as it is, so that grouped weights may leave out their group axis.
+            if self.strides_of(tensor)?.is_empty() {
+                return Ok(self.tag(tensor).into());
+            }
+            Ok(self.fixed_desc(tensor, dims[tensor])?.map_or(Layout::ANY, Layout::from))
+        };
+        Ok([layout(0)?, layout(1)?, layout(2)?])
     }
 
     /// The tag of the source (0), the weights (1) or the destination (2).
@@ -184,7 +262,7 @@ impl Case {
 /// The arguments that run it again.
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", name_of(Driver::FLAGS, self.driver))?;
+        write!(f, "{}", self.driver.flag())?;
         let flags = [
             (
                 "dir",
@@ -192,9 +270,11 @@ impl fmt::Display for Case {
             ),
             ("dt", (self.dtypes != [DType::F32; 3]).then(|| self.dtypes_text())),
             ("bia-dt", self.bias_dtype.map(|dtype| dtype.to_string())),
+            ("bia_mask", self.bias_mask.map(|mask| mask.to_string())),
             ("stag", self.tags[0].clone()),
             ("wtag", self.tags[1].clone()),
             ("dtag", self.tags[2].clone()),
+            ("strides", (!self.strides.is_empty()).then(|| self.strides.clone())),
             (
                 "alg",
                 (self.algorithm != Algorithm::Auto)

@@ -1,6 +1,6 @@
 //! Holds a job's results against the reference.
 
-use anydnn::memory::{Buffer, DType};
+use anydnn::memory::{Buffer, DType, MemoryDesc};
 use anyhow::Result;
 
 use crate::job::{Data, Job};
@@ -10,8 +10,13 @@ const SUM_TOLERANCE: f64 = 2e-5;
 
 /// Runs `job` once. Returns what is wrong with its results, if anything.
 pub fn check(job: &Job, data: &mut Data) -> Result<Option<String>> {
-    let inputs = data.inputs.iter().map(logical_values).collect::<Result<Vec<_>>>()?;
-    let before = if job.reads_output { logical_values(&data.outputs[0])? } else { Vec::new() };
+    let inputs = job.inputs.iter().zip(&data.inputs);
+    let inputs = inputs.map(|(slot, input)| logical_values(&slot.desc, input.memory()));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let before = match job.reads_output {
+        true => logical_values(&job.outputs[0].desc, &data.outputs[0])?,
+        false => Vec::new(),
+    };
     data.execute(job)?;
     let expected = (job.reference)(&inputs, &before)?;
 
@@ -24,7 +29,7 @@ pub fn check(job: &Job, data: &mut Data) -> Result<Option<String>> {
         // Only a reorder, with its one input, is exact. A bias gradient is a sum even of no products.
         let slack = if inputs.len() > 1 { SUM_TOLERANCE * scale } else { 0.0 };
         let rounding = if slot.desc.dtype() == DType::Bf16 { 0.5f64.powi(8) } else { 0.0 };
-        let actual = logical_values(buffer)?;
+        let actual = logical_values(&slot.desc, buffer)?;
         let agrees = |actual: f64, expected: f64| {
             actual == expected
                 || actual.is_nan() && expected.is_nan()
@@ -41,7 +46,7 @@ pub fn check(job: &Job, data: &mut Data) -> Result<Option<String>> {
         }
         // Whatever is not zero must be one of the elements.
         if nonzero(&stored_values(buffer)?) != nonzero(&actual) {
-            return Ok(Some(format!("the padding of {} is not zero", slot.name)));
+            return Ok(Some(format!("the padding or the gaps of {} are not zero", slot.name)));
         }
     }
     Ok(None)
@@ -66,8 +71,8 @@ fn stored_values(buffer: &Buffer) -> Result<std::borrow::Cow<'_, [f32]>> {
 
 /// The elements in row-major order. It goes by the descriptor's offsets, because a check of a
 /// reorder cannot rest on one.
-fn logical_values(buffer: &Buffer) -> Result<Vec<f32>> {
-    let (desc, stored, mut values) = (buffer.desc(), stored_values(buffer)?, Vec::new());
+fn logical_values(desc: &MemoryDesc, memory: &Buffer) -> Result<Vec<f32>> {
+    let (stored, mut values) = (stored_values(memory)?, Vec::new());
     if desc.element_count() == 0 {
         return Ok(values);
     }

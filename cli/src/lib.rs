@@ -10,6 +10,7 @@ pub mod case;
 pub mod check;
 mod files;
 pub mod job;
+mod layout;
 mod log_line;
 mod post_ops;
 pub mod problem;

@@ -81,7 +81,8 @@ fn peers(case: &Case, ours: &Ours) -> Result<(Vec<Box<dyn Contender>>, f32)> {
             2e-2,
         ));
     }
-    let inputs = ours.data.inputs.iter().map(Buffer::to_values).collect::<Result<Vec<_>, _>>()?;
+    let inputs = ours.data.inputs.iter().map(|input| input.view().to_values());
+    let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
     let mut peers: Vec<Box<dyn Contender>> =
         vec![Box::new(onednn::Primitive::new(case, &ours.job, &inputs)?)];
     if case.driver == Driver::Matmul

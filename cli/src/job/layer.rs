@@ -2,22 +2,25 @@
 
 use std::sync::OnceLock;
 
-use anydnn::memory::{Buffer, View, ViewMut};
+use anydnn::memory::{Buffer, Layout, View, ViewMut};
 use anydnn::primitive::{ConvPlan, Extras, Forward, Linear, LinearPlan};
 use anydnn::reference;
 use anyhow::{Result, ensure};
 
-use super::{Job, Slot};
+use super::inner_product::Flattened;
+use super::{Input, Job, Slot};
 use crate::case::{Case, Direction, Driver};
-use crate::post_ops::{self, Chain};
-use crate::problem::{self, ConvProblem};
+use crate::post_ops::{self, Chain, Destination};
+use crate::problem::ConvProblem;
+
+const CHANNEL_AXIS: usize = 1;
 
 /// Plans `$layer`'s pass for `$case`.
 macro_rules! layer_job {
-    ($case:expr, $layer:expr, $dst_dims:expr, $channel_axis:expr, $products:expr,
+    ($case:expr, $layer:expr, $dst_dims:expr, $layouts:expr, $products:expr,
      [$forward:path, $backward_data:path, $backward_weights:path], $executor:expr) => {{
-        let (case, layer, dims, channel_axis): (&Case, _, Vec<usize>, usize) =
-            ($case, $layer, $dst_dims, $channel_axis);
+        let (case, layer, dims): (&Case, _, Vec<usize>) = ($case, $layer, $dst_dims);
+        let [src, weights, dst]: [Layout; 3] = $layouts;
         let written = case.direction.written();
         let (dtype, other) = (case.dtypes[(written + 1) % 3], case.dtypes[(written + 2) % 3]);
         ensure!(
@@ -25,14 +28,13 @@ macro_rules! layer_job {
             "the pass's two inputs must have one type, not {dtype} and {other}"
         );
         ensure!(written == 2 || case.post_ops.is_empty(), "only a forward pass takes post-ops");
-        let bias =
-            case.direction.has_bias().then_some(case.bias_dtype.unwrap_or(case.dtypes[written]));
-        let Chain { steps, operands, reads_output } =
-            post_ops::parse(&case.post_ops, &dims, channel_axis)?;
+        let bias = case.bias();
+        let destination = Destination { dims: &dims, dtype: case.dtypes[2], operand_tag: "axb" };
+        let Chain { steps, operands, reads_output } = post_ops::parse(&case.post_ops, destination)?;
         macro_rules! configured {
             ($builder:expr) => {{
                 let builder = $builder.dtype(dtype).output_dtype(case.dtypes[written]);
-                builder.src(case.tag(0)).weights(case.tag(1)).dst(case.tag(2))
+                builder.src(src).weights(weights).dst(dst)
             }};
         }
         macro_rules! with_bias {
@@ -94,7 +96,7 @@ macro_rules! layer_job {
                     },
                     move |inputs, _| {
                         let diff_bias =
-                            bias.map(|_| reference::bias_gradient(&inputs[1], &dims, channel_axis));
+                            bias.map(|_| reference::bias_gradient(&inputs[1], &dims, CHANNEL_AXIS));
                         [$backward_weights(&layer, &inputs[0], &inputs[1])]
                             .into_iter()
                             .chain(diff_bias)
@@ -149,8 +151,8 @@ pub(super) fn operand_slots(operands: &[anydnn::memory::MemoryDesc]) -> impl Ite
     operands.iter().enumerate().map(|(index, desc)| Slot::new(&format!("operand{index}"), desc))
 }
 
-pub(super) fn views(buffers: &[Buffer]) -> Vec<View<'_>> {
-    buffers.iter().map(Buffer::view).collect()
+pub(super) fn views(inputs: &[Input]) -> Vec<View<'_>> {
+    inputs.iter().map(Input::view).collect()
 }
 
 pub(super) fn slices(values: &[Vec<f32>]) -> Vec<&[f32]> {
@@ -197,7 +199,7 @@ pub(super) fn conv(case: &Case) -> Result<Job> {
         case,
         problem.to_conv().algorithm(case.algorithm),
         problem.to_conv().dst_dims()?,
-        1,
+        case.layouts(problem.dims().each_ref().map(Vec::as_slice))?,
         problem.products(),
         [reference::conv_forward, reference::conv_backward_data, reference::conv_backward_weights],
         |plan| conv_executor(plan, case.direction == Direction::Inference)
@@ -205,12 +207,12 @@ pub(super) fn conv(case: &Case) -> Result<Job> {
 }
 
 pub(super) fn inner_product(case: &Case) -> Result<Job> {
-    let [batch, inputs, outputs] = problem::inner_product_sizes(&case.descriptor, case.batch)?;
+    let Flattened { batch, inputs, outputs, layouts } = Flattened::new(case)?;
     layer_job!(
         case,
         Linear::new([batch, inputs], [outputs, inputs]),
         vec![batch, outputs],
-        1,
+        layouts,
         batch as f64 * inputs as f64 * outputs as f64,
         [
             reference::linear_forward,

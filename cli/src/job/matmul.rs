@@ -2,13 +2,16 @@
 
 use anydnn::primitive::{Extras, Matmul};
 use anydnn::reference;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::layer::{operand_slots, slices, views};
 use super::{Job, Slot};
 use crate::case::Case;
-use crate::post_ops::{self, Chain};
-use crate::problem;
+use crate::post_ops::{self, Chain, Destination};
+use crate::{layout, problem};
+
+/// benchdnn's default: axis 1, which is that of the columns only if there is no batch axis.
+const DEFAULT_BIAS_MASK: usize = 0b10;
 
 pub(super) fn matmul(case: &Case) -> Result<Job> {
     let [src, weights, dst] = problem::matmul_dims(&case.descriptor)?;
@@ -17,21 +20,32 @@ pub(super) fn matmul(case: &Case) -> Result<Job> {
         dtype == weights_dtype,
         "the two inputs must have one type, not {dtype} and {weights_dtype}"
     );
-    let Chain { steps, operands, reads_output } =
-        post_ops::parse(&case.post_ops, &dst, dst.len() - 1)?;
-    if case.direction.written() != 2 {
-        bail!("a matmul has no backward pass; use --ip");
-    }
+
+    // The library's bias has one value for each column. Any other is added by a first post-op.
+    let mask = case.bias_mask.unwrap_or(DEFAULT_BIAS_MASK);
+    let is_per_column = layout::masked(&dst, mask) == layout::masked(&dst, 1 << (dst.len() - 1));
+    let (column_bias, other_bias) = match is_per_column {
+        true => (case.bias(), None),
+        false => (None, case.bias()),
+    };
+    let mut steps = Vec::from_iter(other_bias.map(|dtype| format!("add:{dtype}:{mask}")));
+    steps.extend((!case.post_ops.is_empty()).then(|| case.post_ops.clone()));
+    let destination = Destination { dims: &dst, dtype: dst_dtype, operand_tag: "abx" };
+    let Chain { steps, operands, reads_output } = post_ops::parse(&steps.join("+"), destination)?;
+
+    let [src_layout, weights_layout, dst_layout] = case.layouts([&src, &weights, &dst])?;
     let builder =
         Matmul::new(&src, &weights).dtype(dtype).output_dtype(dst_dtype).post_ops(steps.clone());
-    let builder = builder.src(case.tag(0)).weights(case.tag(1)).dst(case.tag(2));
-    let plan = case.bias_dtype.into_iter().fold(builder, Matmul::bias).plan()?;
+    let builder = builder.src(src_layout).weights(weights_layout).dst(dst_layout);
+    let plan = column_bias.into_iter().fold(builder, Matmul::bias).plan()?;
 
     let mut inputs =
         vec![Slot::new("src", plan.src_desc()), Slot::new("weights", plan.weights_desc())];
     inputs.extend(plan.bias_desc().map(|desc| Slot::new("bias", desc)));
     let first_operand = inputs.len();
-    inputs.extend(operand_slots(&operands));
+    let (bias_operand, operands) = operands.split_at(usize::from(other_bias.is_some()));
+    inputs.extend(bias_operand.iter().map(|desc| Slot::new("bias", desc)));
+    inputs.extend(operand_slots(operands));
     Ok(Job {
         inputs,
         outputs: vec![Slot::new("dst", plan.dst_desc())],

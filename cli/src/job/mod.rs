@@ -1,11 +1,14 @@
 //! A planned case behind one interface, whatever its primitive.
 
+mod data;
+mod inner_product;
 mod layer;
 mod matmul;
 
 use anydnn::memory::{Buffer, MemoryDesc};
 use anydnn::primitive::{PlanInfo, Reorder};
 use anyhow::{Result, ensure};
+pub use data::{Data, Input};
 
 use crate::case::{Case, Driver};
 use crate::problem;
@@ -25,7 +28,7 @@ impl Slot {
     }
 }
 
-type Execute = Box<dyn Fn(&[Buffer], &mut [Buffer]) -> anydnn::Result<()> + Send + Sync>;
+type Execute = Box<dyn Fn(&[Input], &mut [Buffer]) -> anydnn::Result<()> + Send + Sync>;
 type Reference = Box<dyn Fn(&[Vec<f32>], &[f32]) -> anydnn::Result<Vec<Vec<f64>>> + Send + Sync>;
 
 /// A plan, with all that is needed to run and check it.
@@ -61,15 +64,21 @@ impl Job {
 
     /// The bytes that one execution must read and write.
     pub fn bytes(&self) -> usize {
-        self.inputs.iter().chain(&self.outputs).map(|slot| slot.desc.size_bytes()).sum()
+        let bytes = |Slot { desc, .. }: &Slot| {
+            // Neither the gaps that strides leave count, nor a broadcast's repeats.
+            let elements: usize = desc.padded_dims().iter().product();
+            elements.min(desc.required_len()) * desc.dtype().size_bytes()
+        };
+        self.inputs.iter().chain(&self.outputs).map(bytes).sum()
     }
 }
 
 fn reorder(case: &Case) -> Result<Job> {
     ensure!(case.post_ops.is_empty(), "a reorder takes no post-ops");
     let dims = problem::dims(&case.descriptor)?;
-    let desc = |tensor: usize| {
-        MemoryDesc::new(&dims, case.dtypes[tensor], case.tags[tensor].as_deref().unwrap_or("abx"))
+    let desc = |tensor: usize| -> Result<MemoryDesc> {
+        let row_major = || Ok(MemoryDesc::row_major(&dims, case.dtypes[tensor])?);
+        case.fixed_desc(tensor, &dims)?.map_or_else(row_major, Ok)
     };
     let plan = Reorder::new(&desc(0)?, &desc(2)?)?;
     Ok(Job {
@@ -86,57 +95,4 @@ fn reorder(case: &Case) -> Result<Job> {
             Ok(vec![inputs[0].iter().copied().map(f64::from).collect()])
         }),
     })
-}
-
-/// The buffers of a job.
-pub struct Data {
-    /// One for each of [`Job::inputs`].
-    pub inputs: Vec<Buffer>,
-    /// One for each of [`Job::outputs`].
-    pub outputs: Vec<Buffer>,
-}
-
-impl Data {
-    /// Seeded values between -1 and 1, none of them zero.
-    pub fn random(job: &Job) -> Result<Data> {
-        let mut state = 0x9e37_79b9_7f4a_7c15_u64;
-        let mut next = move || {
-            state = state
-                .wrapping_mul(6_364_136_223_846_793_005)
-                .wrapping_add(1_442_695_040_888_963_407);
-            ((state >> 41) as f32 + 0.5) / (1 << 22) as f32 - 1.0
-        };
-        Data::new(job, |slot| {
-            let (count, mut values) = (slot.desc.element_count(), Vec::new());
-            values.try_reserve_exact(count)?;
-            values.extend((0..count).map(|_| next()));
-            Ok(values)
-        })
-    }
-
-    /// Takes the row-major values of everything that is read from `values`. The outputs that are
-    /// not read start as NaN, so that an element that is not written shows.
-    pub fn new(job: &Job, mut values: impl FnMut(&Slot) -> Result<Vec<f32>>) -> Result<Data> {
-        let mut filled = |slot: &Slot| Ok(Buffer::from_values(&slot.desc, &values(slot)?)?);
-        let inputs = job.inputs.iter().map(&mut filled).collect::<Result<_>>()?;
-        let outputs = job
-            .outputs
-            .iter()
-            .map(|slot| if job.reads_output { filled(slot) } else { poisoned(&slot.desc) });
-        Ok(Data { inputs, outputs: outputs.collect::<Result<_>>()? })
-    }
-
-    /// Runs `job` once.
-    pub fn execute(&mut self, job: &Job) -> anydnn::Result<()> {
-        (job.execute)(&self.inputs, &mut self.outputs)
-    }
-}
-
-fn poisoned(desc: &MemoryDesc) -> Result<Buffer> {
-    let mut buffer = Buffer::zeros(desc)?;
-    match buffer.as_mut_slice::<f32>() {
-        Ok(values) => values.fill(f32::NAN),
-        Err(_) => buffer.as_mut_slice()?.fill(half::bf16::NAN),
-    }
-    Ok(buffer)
 }

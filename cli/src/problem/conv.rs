@@ -1,7 +1,7 @@
 //! Convolution and deconvolution descriptors, with benchdnn's rules for what is left out.
 
 use anydnn::primitive::Conv;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// One spatial axis, in benchdnn's terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,14 +58,8 @@ impl ConvProblem {
         };
         let axis =
             |index: usize, name: char| deduce(spatial.as_chunks().0[index], name, transposed);
-        let axes = match (axis(0, 'd')?, axis(1, 'h')?, axis(2, 'w')?) {
-            (Some(d), Some(h), Some(w)) => vec![d, h, w],
-            (Some(d), None, None) => vec![d; 3],
-            (Some(_), ..) => bail!("a depth needs both a height and a width, or neither"),
-            (None, Some(h), w) => vec![h, w.unwrap_or(h)],
-            (None, None, Some(w)) => vec![w],
-            (None, None, None) => bail!("there is no spatial axis; give at least iw and kw"),
-        };
+        let axes = super::spatial_axes([axis(0, 'd')?, axis(1, 'h')?, axis(2, 'w')?])?;
+        ensure!(!axes.is_empty(), "there is no spatial axis; give at least iw and kw");
         let problem = ConvProblem {
             transposed,
             groups: groups.map(|groups| positive("g", Some(groups))).transpose()?,

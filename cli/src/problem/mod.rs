@@ -60,21 +60,29 @@ pub fn matmul_dims(descriptor: &str) -> Result<[Vec<usize>; 3]> {
     Ok([tensors[0].clone(), tensors[1].clone(), dst])
 }
 
-/// The batch and the numbers of input and output features in a descriptor such as `mb8ic3oc5`.
-/// Spatial sizes count as input features. A `batch` other than 0 replaces its own.
-pub fn inner_product_sizes(descriptor: &str, batch: usize) -> Result<[usize; 3]> {
-    let [own_batch, inputs, outputs, d, h, w] =
-        values(descriptor, ["mb", "ic", "oc", "id", "ih", "iw"])?;
+/// The dims of the source, the weights and the destination in a descriptor such as `mb8ic3ih2oc5`.
+/// A `batch` other than 0 replaces its own.
+pub fn inner_product_dims(descriptor: &str, batch: usize) -> Result<[Vec<usize>; 3]> {
+    let [own_batch, inputs, outputs, spatial @ ..] =
+        values(descriptor, ["mb", "ic", "oc", "id", "ih", "iw"])?
+            .map(|value| value.map(|value| value as usize));
     let (inputs, outputs) = inputs.zip(outputs).context("ic and oc must be given")?;
-    let (h, w) = (h.or(d), w.or(h).or(d));
-    let inputs = [d, h, w]
-        .into_iter()
-        .flatten()
-        .try_fold(inputs, i64::checked_mul)
-        .context("there are too many input features")?;
+    let batch = if batch > 0 { batch } else { own_batch.unwrap_or(2) };
+    let spatial = spatial_axes(spatial.map(|size| size.filter(|&size| size > 0)))?;
     Ok([
-        if batch > 0 { batch } else { own_batch.unwrap_or(2) as usize },
-        inputs as usize,
-        outputs as usize,
+        [&[batch, inputs], &spatial[..]].concat(),
+        [&[outputs, inputs], &spatial[..]].concat(),
+        vec![batch, outputs],
     ])
+}
+
+/// The axes that a depth, a height and a width stand for: the first alone is copied to those after it.
+fn spatial_axes<Axis: Copy>(given: [Option<Axis>; 3]) -> Result<Vec<Axis>> {
+    Ok(match given {
+        [Some(d), Some(h), Some(w)] => vec![d, h, w],
+        [Some(d), None, None] => vec![d; 3],
+        [Some(_), ..] => bail!("a depth needs both a height and a width, or neither"),
+        [None, Some(h), w] => vec![h, w.unwrap_or(h)],
+        [None, None, w] => Vec::from_iter(w),
+    })
 }

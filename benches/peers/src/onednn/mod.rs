@@ -55,7 +55,7 @@ fn convolution(case: &Case, engine: Handle) -> Result<Handle> {
     let (src, weights, dst) =
         (desc(&src, case.tag(0))?, desc(&weights, case.tag(1))?, desc(&dst, case.tag(2))?);
     let bias =
-        if case.direction.has_bias() { desc(&[problem.output_channels], "a")? } else { null_mut() };
+        if case.bias().is_some() { desc(&[problem.output_channels], "a")? } else { null_mut() };
     let each = |value: fn(&ConvAxis) -> i64| dims(problem.axes.iter().map(value));
     let (strides, gaps) = (&each(|axis| axis.stride as i64), &each(|axis| axis.gaps as i64));
     let (left, right) = (&each(|axis| axis.left as i64), &each(|axis| axis.right));
@@ -143,6 +143,7 @@ impl Primitive {
     /// The primitive for `case`, holding `inputs`, which are those of `job` in row-major order.
     pub fn new(case: &Case, job: &Job, inputs: &[Vec<f32>]) -> Result<Primitive> {
         ensure!(case.post_ops.is_empty(), "the benchmark cannot give oneDNN post-ops");
+        ensure!(case.strides.is_empty(), "the benchmark cannot give oneDNN strides");
         let engine = create!(dnnl_engine_create(CPU, 0));
         let primitive_desc = match case.driver {
             Driver::Conv | Driver::Deconv => convolution(case, engine)?,

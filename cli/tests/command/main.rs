@@ -1,7 +1,11 @@
 //! The command, as scripts use it.
 
+mod flags;
+mod log_lines;
+
 use std::path::PathBuf;
 use std::process::{Command, Output};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -42,6 +46,45 @@ fn file(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
     let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::write(&path, contents).unwrap();
     path
+}
+
+/// The exit status must be `status`, and the output must hold `clue`.
+#[track_caller]
+fn assert_refused(arguments: &[&str], status: i32, clue: &str) {
+    let (code, text) = failure(arguments);
+    assert!(code == Some(status) && text.contains(clue), "{arguments:?}: {code:?} {text}");
+}
+
+/// The last line that the library logs for a problem that passes its check: what really ran.
+#[track_caller]
+fn executed(arguments: &[&str]) -> String {
+    let output = command(arguments).env("ANYDNN_VERBOSE", "1").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stderr).unwrap().lines().last().unwrap().into()
+}
+
+fn bytes(values: &[f32]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+}
+
+/// A tensor's name, dims and values.
+type Named<'a> = (&'a str, &'a [usize], &'a [f32]);
+
+/// The f32 tensor `output` that one problem computes from `inputs`.
+#[track_caller]
+fn computed(arguments: &[&str], inputs: &[Named<'_>], output: &str) -> Vec<f32> {
+    let data = Vec::from_iter(inputs.iter().map(|(_, _, values)| bytes(values)));
+    let views = inputs.iter().zip(&data).map(|(&(name, dims, _), data)| {
+        (name, TensorView::new(Dtype::F32, dims.into(), data).unwrap())
+    });
+    static FILES: AtomicUsize = AtomicUsize::new(0);
+    let name = format!("tensors{}", FILES.fetch_add(1, Ordering::Relaxed));
+    let path = file(&name, safetensors::serialize(views, None).unwrap());
+    json(&[arguments, &[&format!("--load={name}"), &format!("--save={name}")]].concat());
+    let saved = std::fs::read(path).unwrap();
+    let tensor = SafeTensors::deserialize(&saved).unwrap().tensor(output).unwrap();
+    assert_eq!(tensor.dtype(), Dtype::F32);
+    tensor.data().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
 }
 
 #[test]
@@ -252,38 +295,26 @@ fn mistakes_are_named_with_their_place_and_set_the_status() {
         (&["--matmul", "2x3:4x5"], 1, "[2, 3] and [4, 5]"),
         (&["mb2000000ic2000000oc1iw2000kw1"], 1, "alloc"),
     ] {
-        let (code, text) = failure(arguments);
-        assert!(code == Some(status) && text.contains(clue), "{arguments:?}: {code:?} {text}");
+        assert_refused(arguments, status, clue);
     }
 }
 
 #[test]
 fn users_data_goes_in_and_out_in_logical_order() {
-    let bytes =
-        |values: &[f32]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>();
-    let tensors = [
-        ("src", vec![1, 2, 2], bytes(&[1.0, 2.0, 3.0, 4.0])),
-        ("weights", vec![2, 1, 1, 1], bytes(&[10.0, 100.0])),
-        ("diff_dst", vec![1, 2, 2], bytes(&[1.0; 4])),
+    let inputs: [Named<'_>; 3] = [
+        ("src", &[1, 2, 2], &[1.0, 2.0, 3.0, 4.0]),
+        ("weights", &[2, 1, 1, 1], &[10.0, 100.0]),
+        ("diff_dst", &[1, 2, 2], &[1.0; 4]),
     ];
-    let views = tensors.iter().map(|(name, dims, bytes)| {
-        (name, TensorView::new(Dtype::F32, dims.clone(), bytes).unwrap())
-    });
-    file("in", safetensors::serialize(views, None).unwrap());
-    let arguments = |direction| {
-        [direction, "--load=in", "--save=out", "--stag=aBx16b", "--dtag=axb", "g2mb1ic2oc2iw2kw1"]
-    };
+    let arguments = |flag| [flag, "--stag=aBx16b", "--dtag=axb", "g2mb1ic2oc2iw2kw1"];
     for (direction, name, expected) in [
         ("--dir=FWD_D", "dst", &[10.0, 20.0, 300.0, 400.0][..]),
         ("--dir=BWD_WB", "diff_weights", &[3.0, 7.0]),
         ("--dir=BWD_WB", "diff_bias", &[2.0, 2.0]),
     ] {
-        json(&arguments(direction));
-        let saved = std::fs::read(concat!(env!("CARGO_TARGET_TMPDIR"), "/out")).unwrap();
-        assert_eq!(
-            SafeTensors::deserialize(&saved).unwrap().tensor(name).unwrap().data(),
-            bytes(expected)
-        );
+        assert_eq!(computed(&arguments(direction), &inputs, name), expected);
     }
-    assert!(matches!(failure(&arguments("--dir=FWD_B")), (Some(1), text) if text.contains("bias")));
+    let no_tensors: [(&str, TensorView<'_>); 0] = [];
+    file("empty", safetensors::serialize(no_tensors, None).unwrap());
+    assert_refused(&arguments("--load=empty"), 1, "no tensor \"src\"");
 }

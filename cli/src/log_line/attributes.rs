@@ -1,0 +1,33 @@
+//! The attributes field of a verbose line.
+
+use anyhow::{Result, bail};
+
+/// The post-ops in benchdnn's notation. Fails on any other attribute that we would not meet.
+pub fn post_ops(field: &str) -> Result<String> {
+    let mut post_ops = String::new();
+    for attribute in split(field) {
+        let (name, value) = attribute.split_once(':').unwrap_or((attribute, ""));
+        match (name, value) {
+            ("attr-post-ops", steps) => post_ops = steps.into(),
+            ("post_ops", steps) => post_ops = steps.trim_matches([';', '\'']).replace(';', "+"),
+            // Who owns the scratch changes no result, and ours are always repeatable.
+            ("attr-scratchpad" | "scratchpad_mode" | "attr-deterministic", _) => {}
+            // These allow less precision than f32 without asking for it.
+            ("attr-fpmath" | "attr-fpmath_mode", _) => {}
+            ("attr-acc-mode" | "attr-acc", "strict" | "f32" | "relaxed" | "any") => {}
+            _ => bail!("the attribute {attribute:?} is not supported"),
+        }
+    }
+    Ok(post_ops)
+}
+
+/// Spaces separate attributes. In old logs semicolons do, unless they are in quotes:
+/// `scratchpad_mode:user;post_ops:'sum;eltwise_relu;';`.
+fn split(field: &str) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    let separates = move |letter: char| {
+        is_quoted ^= letter == '\'';
+        !is_quoted && (letter == ';' || letter.is_whitespace())
+    };
+    field.split(separates).filter(|attribute| !attribute.is_empty())
+}

@@ -1,0 +1,126 @@
+//! A flag means what it does in benchdnn, or is refused by name.
+
+use crate::{Named, assert_refused, computed, executed, json};
+
+fn words(line: &str) -> Vec<&str> {
+    line.split(' ').collect()
+}
+
+#[test]
+fn a_bias_type_adds_a_bias_to_any_pass() {
+    for (driver, problem, dims) in [
+        ("--conv", "mb1ic1oc1iw1kw1", &[1, 1, 1][..]),
+        ("--deconv", "mb1ic1oc1iw1kw1", &[1, 1, 1]),
+        ("--ip", "mb1ic1oc1", &[1, 1]),
+    ] {
+        let inputs: [Named<'_>; 4] = [
+            ("src", dims, &[2.0]),
+            ("weights", dims, &[3.0]),
+            ("bias", &[1], &[100.0]),
+            ("diff_dst", dims, &[5.0]),
+        ];
+        for (flags, output, expected) in [
+            ("--dir=FWD_D", "dst", 6.0),
+            ("--dir=FWD_D --bia-dt=f32", "dst", 106.0),
+            ("--dir=FWD_I --bia-dt=bf16", "dst", 106.0),
+            ("--dir=FWD_I --bia-dt=f32 --bia_dt=undef", "dst", 6.0),
+            ("--dir=BWD_W --bia-dt=f32", "diff_bias", 5.0),
+            ("--dir=BWD_D --bia-dt=f32", "diff_src", 15.0),
+            // The bias that a pass implies is f32, whatever the other types.
+            ("--dir=BWD_WB --dt=bf16", "diff_bias", 5.0),
+        ] {
+            let line = format!("{driver} {flags} {problem}");
+            assert_eq!(computed(&words(&line), &inputs, output), [expected], "{line}");
+        }
+    }
+}
+
+#[test]
+fn masks_count_the_axes_of_a_batched_matmul_from_the_first() {
+    let zeros: [Named<'_>; 2] =
+        [("src", &[1, 2, 1], &[0.0; 2]), ("weights", &[1, 1, 2], &[0.0; 2])];
+    let by_row = [1.0, 1.0, 2.0, 2.0];
+    let by_column = [1.0, 2.0, 1.0, 2.0];
+    for (flags, name, dims, expected) in [
+        ("--attr-post-ops=add:f32:per_oc", "operand0", &[1, 2, 1][..], by_row),
+        ("--attr-post-ops=ADD:f32:PER_DIM_2", "operand0", &[1, 1, 2], by_column),
+        ("--attr-post-ops=add:f32:4", "operand0", &[1, 1, 2], by_column),
+        ("--bia-dt=f32", "bias", &[1, 2, 1], by_row),
+        ("--bia-dt=f32 --bia_mask=4", "bias", &[2], by_column),
+        ("--bia-dt=f32 --attr-post-ops=clip:0:1.5", "bias", &[1, 2, 1], [1.0, 1.0, 1.5, 1.5]),
+    ] {
+        let inputs = [zeros[0], zeros[1], (name, dims, &[1.0, 2.0])];
+        let line = format!("--matmul {flags} 1x2x1:1x1x2");
+        assert_eq!(computed(&words(&line), &inputs, "dst"), expected, "{line}");
+    }
+}
+
+#[test]
+fn flags_reach_the_library() {
+    for (line, logged) in [
+        ("--dt=bf16 ic1oc1iw2kw1", "bia:f32:"),
+        ("--dt=bf16 --bia-dt=bf16 ic1oc1iw2kw1", "bia:bf16:"),
+        ("--dir=BWD_D --dt=bf16 --dir= --dt= ic1oc1iw2kw1", "forward_training,src:f32"),
+        ("--matmul --strides=64x1::1x9 4x8:8x5", "dst:f32::blocked:ba:1x9:f0"),
+        ("--matmul --strides=0x8x1:: 2x4x8:2x8x5", ":0x8x1:f0 wei"),
+        ("--reorder --strides=7x1:1x4 3x5", "ab:7x1:f0 dst:f32::blocked:ba:1x4"),
+        ("--conv --dir=BWD_W --strides=:9x4x1: ic2oc2iw4kw3", "wei:f32::blocked:abc:9x4x1"),
+        (
+            "--matmul --attr-post-ops=clip:-1+clip:-1e+02:1e+03 1x1:1x1",
+            "-1:0+eltwise_clip:-100:1000",
+        ),
+        ("--matmul --attr-post-ops=sum:2:0:f32+relu:0.5:0:1 1x1:1x1", "sum:2+eltwise_relu:0.5,"),
+        ("--ip ic3ih0iw2oc5", "mb2ic6oc5"),
+        ("--ip --stag=nhwc --wtag=hwio ic3ih2oc5", "src:f32::blocked:ab::f0 wei:f32::blocked:ba:"),
+        ("--ip --stag=aBx8b ic3ih1oc5", "src:f32:p:blocked:aB8b:"),
+    ] {
+        let ran = executed(&words(line));
+        assert!(ran.contains(logged), "{line}: {logged} is not in {ran}");
+    }
+}
+
+#[test]
+fn a_bare_swish_is_printed_with_the_parameters_that_it_ran_with() {
+    let result = &json(&["--matmul", "--attr-post-ops=swish+hardswish", "1x1:1x1"])[0];
+    assert_eq!(
+        result["arguments"],
+        "--matmul --attr-post-ops=swish:1+hardswish:0.166667:0.5 1x1:1x1"
+    );
+}
+
+#[test]
+fn a_flag_that_cannot_be_obeyed_is_refused_by_name() {
+    for (line, status, clue) in [
+        ("--matmul --dir=FWD_B 1x1:1x1", 2, "--matmul does not take --dir"),
+        ("--mb=2 --matmul 1x1:1x1", 2, "--matmul does not take --mb"),
+        ("--ip --alg=wino ic1oc1", 2, "--ip does not take --alg"),
+        ("--conv --bia_mask=1 ic1oc1iw1kw1", 2, "--conv does not take --bia_mask"),
+        ("--reorder --wtag=ab 1x1", 2, "--reorder does not take --wtag"),
+        ("--reorder --bia_dt=f32 1x1", 2, "--reorder does not take --bia-dt"),
+        ("--matmul 1x1:1x1 --dt=bf16", 2, "\"--dt=bf16\" comes after the last problem"),
+        ("--matmul --strides=2x1:2x1 2x2:2x2", 1, "SRC:WEIGHTS:DST"),
+        ("--matmul --strides=2:: 2x2:2x2", 1, "expected 2 strides"),
+        ("--matmul --strides=::0x1 2x2:2x2", 1, "overlap"),
+        ("--matmul --stag=ab --strides=2x1:: 2x2:2x2", 1, "both --stag and --strides"),
+        ("--reorder --stag=aB8b --strides=64x9: 2x16", 1, "blocked tag aB8b"),
+        ("--ip ic2id2ih2oc2", 1, "a depth needs"),
+        ("--ip --stag=nhwc --wtag=oihw ic2ih2oc2", 1, "src acdb and weights abcd"),
+        ("--ip --stag=aBx8b ic16ih2oc2", 1, "src aBcd8b"),
+        (&format!("--matmul {0}1:{0}1", "1x".repeat(70)), 1, "12"),
+    ] {
+        assert_refused(&words(line), status, clue);
+    }
+    for (step, clue) in [
+        ("sum:1:2", "zero point"),
+        ("sum:1:0:bf16", "a type other than"),
+        ("relu:0:0:2", "a scale"),
+        ("swish:2", "alpha of 1"),
+        ("eltwise_swish", "alpha of 1"),
+        ("hardswish:0.167:0.5", "only hardswish:0.166667:0.5"),
+        ("gelu", "\"gelu\": it is not supported"),
+        ("max:f32", "\"max:f32\": it is not supported"),
+        ("add:f32:per_ocic", "per_ocic"),
+    ] {
+        assert_refused(&["--matmul", &format!("--attr-post-ops={step}"), "1x1:1x1"], 1, clue);
+    }
+}
