@@ -66,7 +66,7 @@ impl Job {
     pub fn bytes(&self) -> usize {
         let bytes = |Slot { desc, .. }: &Slot| {
             // Neither the gaps that strides leave count, nor a broadcast's repeats.
-            let elements: usize = desc.padded_dims().iter().product();
+            let elements = desc.padded_dims().iter().copied().fold(1, usize::saturating_mul);
             elements.min(desc.required_len()) * desc.dtype().size_bytes()
         };
         self.inputs.iter().chain(&self.outputs).map(bytes).sum()

@@ -96,6 +96,7 @@ fn our_own_lines_run_as_they_were_logged() {
         "--deconv --dir=BWD_WB --stag=abx g2ic4oc4iw5kw3sw2",
         "--ip --dir=BWD_D --wtag=ba ic3oc4",
         "--reorder --strides=0x1: --ddt=bf16 3x4",
+        "--reorder --stag=aBcd4b --strides=8x4x0x0: 2x6x5x4",
     ] {
         let logged = executed(&Vec::from_iter(flags.split(' ')));
         assert_eq!(without_time(&executed(&[&logged])), without_time(&logged));
