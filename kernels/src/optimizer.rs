@@ -1,7 +1,25 @@
 //! Optimizer steps, each in one pass over its tensors, which all have one length.
+//!
+//! Where the gradient stays zero, running means and decaying weights shrink until rounding holds them
+//! at a subnormal number, and each product with one costs an Intel core over a hundred cycles. So they
+//! become zero before they get there.
 
 use crate::Cpu;
-use crate::simd::{Simd, Vector, dispatch};
+use crate::simd::{Simd, Vector, dispatch, math};
+
+/// The smallest mean gradient, velocity or decaying weight that is kept. Its product with a learning
+/// rate or a weight decay is still a normal number.
+const MIN_KEPT: f32 = 1e-30;
+
+/// The smallest mean square that is kept. Only a beta multiplies it, and its root is what counts, so it
+/// goes as low as it can.
+const MIN_KEPT_SQUARE: f32 = 2.0 * f32::MIN_POSITIVE;
+
+/// `x`, or zero if its magnitude is below `minimum`.
+#[inline(always)]
+fn flushed<S: Simd>(simd: S, x: S::V, minimum: f32) -> S::V {
+    math::abs(simd, x).if_less(simd.splat(minimum), simd.zero(), x)
+}
 
 /// A step of stochastic gradient descent.
 #[derive(Clone, Copy, Debug)]
@@ -26,13 +44,14 @@ impl Sgd {
                 let (lanes, momentum) = (simd.lanes(), simd.splat(self.momentum));
                 let mut velocities = velocity.chunks_mut(lanes);
                 for (weights, gradient) in weights.chunks_mut(lanes).zip(gradient.chunks(lanes)) {
-                    let (old, mut step) = (simd.read(weights), simd.read(gradient));
+                    let (mut old, mut step) = (simd.read(weights), simd.read(gradient));
                     if self.weight_decay != 0.0 {
+                        old = flushed(simd, old, MIN_KEPT);
                         step = old.mul_add(simd.splat(self.weight_decay), step);
                     }
                     if let Some(velocity) = velocities.next() {
                         let new = simd.read(velocity).mul_add(momentum, step);
-                        simd.write(velocity, new);
+                        simd.write(velocity, flushed(simd, new, MIN_KEPT));
                         step = if self.nesterov { new.mul_add(momentum, step) } else { new };
                     }
                     simd.write(weights, step.mul_add(simd.splat(-self.rate), old));
@@ -78,6 +97,7 @@ impl AdamW {
             self.betas[1],
         ]
         .map(|value| value as f32);
+        let min_weight = if kept < 1.0 { MIN_KEPT } else { 0.0 };
         dispatch!(cpu, simd => simd.enter(
             #[inline(always)]
             move || {
@@ -91,14 +111,14 @@ impl AdamW {
                     let mean = (gradient - mean).mul_add(simd.splat(first_share), mean);
                     let square =
                         (gradient * simd.splat(second_share)).mul_add(gradient, square * simd.splat(second_kept));
-                    simd.write(means, mean);
-                    simd.write(squares, square);
-                    let step =
-                        mean / square.sqrt().mul_add(simd.splat(root_scale), simd.splat(epsilon));
-                    simd.write(
-                        weights,
-                        step.mul_add(simd.splat(size), simd.read(weights) * simd.splat(kept)),
-                    );
+                    let min_square = simd.splat(MIN_KEPT_SQUARE);
+                    simd.write(means, flushed(simd, mean, MIN_KEPT));
+                    simd.write(squares, square.if_less(min_square, simd.zero(), square));
+                    // With a tiny epsilon, a mean square that was dropped must not make the step huge.
+                    let root = square.at_least(min_square).sqrt();
+                    let step = mean / root.mul_add(simd.splat(root_scale), simd.splat(epsilon));
+                    let new = step.mul_add(simd.splat(size), simd.read(weights) * simd.splat(kept));
+                    simd.write(weights, flushed(simd, new, min_weight));
                 }
             }
         ));
