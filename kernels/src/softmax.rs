@@ -8,6 +8,12 @@ use crate::{Cpu, LINE, Resources, Slice, SliceMut};
 /// Elements in a task, unless a row is longer.
 const TASK_ELEMENTS: usize = 4096;
 
+/// `2 e^x`, which is zero only where `e^x` is too small for a normal number.
+#[inline(always)]
+fn twice_exp<S: Backend>(simd: S, x: S::V) -> S::V {
+    math::scaled_exp::<S, 1>(simd, x)
+}
+
 /// Softmax over each of `rows` rows of `len` elements. All tensors have one type.
 #[derive(Clone, Copy, Debug)]
 pub struct Softmax {
@@ -83,10 +89,10 @@ impl Softmax {
                         LongSum::new(simd),
                     );
                     for src in src.chunks(S::LANES) {
-                        sum.add(math::exp(simd, simd.read_or(src, lowest) - largest));
+                        sum.add(twice_exp(simd, simd.read_or(src, lowest) - largest));
                     }
                     let factor = simd.splat(if self.log {
-                        sum.total().sum().ln()
+                        (0.5 * sum.total().sum()).ln()
                     } else {
                         sum.total().sum().recip()
                     });
@@ -97,7 +103,7 @@ impl Softmax {
                             if self.log {
                                 shifted - factor
                             } else {
-                                math::exp(simd, shifted) * factor
+                                twice_exp(simd, shifted) * factor
                             },
                         );
                     }
@@ -126,12 +132,12 @@ impl Softmax {
                             simd.read(dy) * simd.read(y)
                         });
                     }
-                    let sum = simd.splat(sum.total().sum());
+                    let sum = simd.splat(sum.total().sum() * if self.log { 0.5 } else { 1.0 });
                     for ((y, dy), dx) in vectors.zip(diff_src.chunks_mut(S::LANES)) {
                         let (y, dy) = (simd.read(y), simd.read(dy));
                         simd.write(
                             dx,
-                            if self.log { dy - math::exp(simd, y) * sum } else { y * (dy - sum) },
+                            if self.log { dy - twice_exp(simd, y) * sum } else { y * (dy - sum) },
                         );
                     }
                 }

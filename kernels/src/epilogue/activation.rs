@@ -111,9 +111,11 @@ impl Activation {
                 dy * (x * bell).mul_add(simd.splat(0.398_942_3), cdf)
             }
             Activation::GeluTanh => {
-                let (linear, cubic) = (simd.splat(GELU_TANH.0), x * x * simd.splat(GELU_TANH.1));
-                let gate = math::sigmoid(simd, x * (linear + cubic));
-                dy * (x * gate * (one - gate)).mul_add(cubic.mul_add(simd.splat(3.0), linear), gate)
+                let (square, linear) = (x * x, simd.splat(GELU_TANH.0));
+                let gate = math::sigmoid(simd, x * square.mul_add(simd.splat(GELU_TANH.1), linear));
+                let slope = square.mul_add(simd.splat(3.0 * GELU_TANH.1), linear);
+                // Where the slope overflows its factor is zero, and the product must not be NaN.
+                dy * (x * gate * (one - gate)).mul_add(slope.at_most(simd.splat(f32::MAX)), gate)
             }
             Activation::Silu => {
                 let gate = math::sigmoid(simd, x);
@@ -121,7 +123,9 @@ impl Activation {
             }
             Activation::HardSwish => {
                 let ramp = dy * x.mul_add(simd.splat(1.0 / 3.0), simd.splat(0.5));
-                simd.splat(-3.0).if_less(x, x.if_less(simd.splat(3.0), ramp, dy), zero)
+                // The ramp is what is left when both tests fail, so that NaN reaches it.
+                let end = 3f32.next_down();
+                x.if_less(simd.splat(-end), zero, simd.splat(end).if_less(x, dy, ramp))
             }
             Activation::Sigmoid => {
                 let y = math::sigmoid(simd, x);

@@ -1,5 +1,6 @@
 //! What a map computes.
 
+use super::power::Power;
 use crate::epilogue::{Activation, specialized};
 use crate::simd::{Backend, Vector, math};
 
@@ -26,10 +27,13 @@ pub enum Function {
     LnGradient,
     /// The square root of `x`.
     Sqrt,
+    /// `y / (2 sqrt(x))`.
+    SqrtGradient,
     /// `x` to this power.
     Power(f32),
-    /// `y` times the first, times `x` to the power of the second.
-    ScaledPower(f32, f32),
+    /// `y` times the first, times `x` to the power of the second. That is wide enough for an f32
+    /// exponent less 1.
+    ScaledPower(f32, f64),
     /// `x + y`.
     Add,
     /// `x - y`.
@@ -104,11 +108,18 @@ impl Function {
             Function::Ln => each!(|x, _| math::ln(simd, x)),
             Function::LnGradient => each!(|x, y| y / x),
             Function::Sqrt => each!(|x, _| x.sqrt()),
-            Function::Power(exponent) => each!(|x, _| power(simd, x, exponent)),
+            Function::SqrtGradient => each!(|x, y| y / (x.sqrt() * simd.splat(2.0))),
+            Function::Power(exponent) => match Power::new(exponent.into()) {
+                Power::Product(power) => each!(|x, _| power.of(simd, x)),
+                Power::Exponential(power) => each!(|x, _| power.of(simd, x)),
+            },
             Function::ExpGradient => each!(|x, y| y * math::exp(simd, x)),
-            Function::ScaledPower(scale, exponent) => {
-                each!(|x, y| y * simd.splat(scale) * power(simd, x, exponent))
-            }
+            Function::ScaledPower(scale, exponent) => match Power::new(exponent) {
+                Power::Product(power) => each!(|x, y| y * (simd.splat(scale) * power.of(simd, x))),
+                Power::Exponential(power) => {
+                    each!(|x, y| y * (simd.splat(scale) * power.of(simd, x)))
+                }
+            },
             Function::Add => each!(|x, y| x + y),
             Function::Sub => each!(|x, y| x - y),
             Function::Mul => each!(|x, y| x * y),
@@ -125,22 +136,4 @@ impl Function {
             }
         }
     }
-}
-
-#[inline(always)]
-fn power<S: Backend>(simd: S, x: S::V, exponent: f32) -> S::V {
-    let (one, halves) = (simd.splat(1.0), (2.0 * exponent.abs()) as u32);
-    if halves <= 32 && halves as f32 == 2.0 * exponent.abs() {
-        let (mut result, mut square, mut left) =
-            (if halves % 2 == 1 { x.sqrt() } else { one }, x, halves / 2);
-        while left > 0 {
-            (result, square, left) =
-                (if left % 2 == 1 { result * square } else { result }, square * square, left / 2);
-        }
-        return if exponent < 0.0 { one / result } else { result };
-    }
-    let size = math::exp(simd, math::ln(simd, math::abs(simd, x)) * simd.splat(exponent));
-    let whole = exponent as i64;
-    let sign = if whole as f32 != exponent { f32::NAN } else { 1.0 - 2.0 * (whole & 1) as f32 };
-    x.if_less(simd.zero(), size * simd.splat(sign), size)
 }

@@ -4,6 +4,7 @@
 //! buffer in the first-level cache, so each function is compiled once.
 
 mod function;
+mod power;
 
 use crate::copy::{Loop, Plane};
 use crate::data::Shared;

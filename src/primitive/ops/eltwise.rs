@@ -73,9 +73,10 @@ impl UnaryOp {
             UnaryOp::Abs => Function::AbsGradient,
             UnaryOp::Exp => Function::ExpGradient,
             UnaryOp::Log => Function::LnGradient,
-            UnaryOp::Sqrt => Function::ScaledPower(0.5, -0.5),
-            UnaryOp::Pow(0.0) => Function::ScaledPower(0.0, 0.0),
-            UnaryOp::Pow(exponent) => Function::ScaledPower(exponent, exponent - 1.0),
+            UnaryOp::Sqrt => Function::SqrtGradient,
+            // Zero, even where `y` is not finite.
+            UnaryOp::Pow(0.0) => Function::Compare([0.0; 3]),
+            UnaryOp::Pow(exponent) => Function::ScaledPower(exponent, f64::from(exponent) - 1.0),
         })
     }
 }
