@@ -38,22 +38,63 @@ fn fraction(bits: u64) -> f32 {
     (bits >> 40) as f32 / (1 << 24) as f32
 }
 
+fn advanced(state: u64, step: u64, count: usize) -> u64 {
+    state.wrapping_add(step.wrapping_mul(count as u64))
+}
+
+/// An axis of a tensor, with the difference between the states of neighbours along it.
+struct Axis {
+    size: usize,
+    step: u64,
+}
+
+/// Fills `memory`, whose `axes` are listed from the outermost, and whose first element has state `first`.
+fn fill(memory: &mut [f32], axes: &[Axis], first: u64, value: &impl Fn(u64) -> f32) {
+    match axes {
+        _ if memory.is_empty() => {}
+        [] => memory[0] = value(mix(first)),
+        [axis] => {
+            for (index, element) in memory.iter_mut().enumerate() {
+                *element = value(mix(advanced(first, axis.step, index)));
+            }
+        }
+        [axis, inner @ ..] => {
+            for (index, part) in memory.chunks_exact_mut(memory.len() / axis.size).enumerate() {
+                fill(part, inner, advanced(first, axis.step, index), value);
+            }
+        }
+    }
+}
+
 impl Rng {
     /// The stream for `seed`.
     pub fn new(seed: u64) -> Rng {
         Rng(Arc::new(mix(seed).into()))
     }
 
-    /// Takes the next `count` numbers out of the stream.
-    fn take(&self, count: usize) -> impl Iterator<Item = u64> + use<> {
-        let start = self.0.fetch_add(STEP.wrapping_mul(count as u64), Relaxed);
-        (0..count as u64).map(move |index| mix(start.wrapping_add(STEP.wrapping_mul(index + 1))))
+    /// Takes the next `count` numbers out of the stream, and returns the state that gives the first.
+    fn reserve(&self, count: usize) -> u64 {
+        self.0.fetch_add(STEP.wrapping_mul(count as u64), Relaxed).wrapping_add(STEP)
     }
 
+    /// A tensor in the dense, unblocked `desc`. Whatever the order of its axes, the elements get the
+    /// stream's numbers in row-major order.
     fn tensor(&self, desc: &MemoryDesc, value: impl Fn(u64) -> f32) -> Result<Tensor> {
-        Tensor::filled(desc, |memory| {
-            self.take(memory.len()).zip(memory).for_each(|(bits, to)| *to = value(bits))
-        })
+        let row_major = MemoryDesc::row_major(desc.dims(), DType::F32)?;
+        let mut axes = Vec::from_iter(desc.order().map(|axis| Axis {
+            size: desc.dims()[axis],
+            step: STEP.wrapping_mul(row_major.strides()[axis] as u64),
+        }));
+        // Fewer axes make longer inner loops.
+        axes.retain(|axis| axis.size != 1);
+        axes.dedup_by(|inner, outer| {
+            let continues = outer.step == inner.step.wrapping_mul(inner.size as u64);
+            if continues {
+                *outer = Axis { size: outer.size * inner.size, step: inner.step };
+            }
+            continues
+        });
+        Tensor::filled(desc, |memory| fill(memory, &axes, self.reserve(memory.len()), &value))
     }
 
     /// An f32 tensor of values spread evenly from `low` to `high`.
@@ -75,7 +116,9 @@ impl Rng {
 
     /// Puts `items` in a random order.
     pub fn shuffle<T>(&self, items: &mut [T]) {
-        for (index, bits) in self.take(items.len()).enumerate() {
+        let first = self.reserve(items.len());
+        for index in 0..items.len() {
+            let bits = mix(advanced(first, STEP, index));
             items.swap(index, ((u128::from(bits) * (index as u128 + 1)) >> 64) as usize);
         }
     }

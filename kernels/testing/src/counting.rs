@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub struct Counting {
     calls: AtomicUsize,
     live: AtomicUsize,
+    peak: AtomicUsize,
     large_left: AtomicUsize,
 }
 
@@ -18,11 +19,12 @@ impl Counting {
     /// The size from which [`grant_large`](Self::grant_large) counts an allocation.
     pub const LARGE_BYTES: usize = 64 << 10;
 
-    /// With both counters at zero.
+    /// With all counters at zero.
     pub const fn new() -> Counting {
         Counting {
             calls: AtomicUsize::new(0),
             live: AtomicUsize::new(0),
+            peak: AtomicUsize::new(0),
             large_left: AtomicUsize::new(usize::MAX),
         }
     }
@@ -41,6 +43,11 @@ impl Counting {
     pub fn live_bytes(&self) -> usize {
         self.live.load(Relaxed)
     }
+
+    /// The most bytes that were allocated at once since the last call.
+    pub fn take_peak_bytes(&self) -> usize {
+        self.peak.swap(self.live_bytes(), Relaxed)
+    }
 }
 
 // SAFETY: it hands every call to the system's allocator, or refuses it.
@@ -54,7 +61,8 @@ unsafe impl GlobalAlloc for Counting {
         // SAFETY: the same contract.
         let memory = unsafe { System.alloc(layout) };
         self.calls.fetch_add(1, Relaxed);
-        self.live.fetch_add(if memory.is_null() { 0 } else { layout.size() }, Relaxed);
+        let bytes = if memory.is_null() { 0 } else { layout.size() };
+        self.peak.fetch_max(self.live.fetch_add(bytes, Relaxed) + bytes, Relaxed);
         memory
     }
 

@@ -115,7 +115,8 @@ impl Tensor {
         })
     }
 
-    /// Zeroes each element with `probability`, and scales the others to keep the mean.
+    /// Zeroes each element with `probability`, and scales the others to keep the mean. Which are zeroed
+    /// depends on the dims and on `rng`, and not on the layout or the type.
     pub fn dropout(&self, probability: f32, rng: &Rng) -> Result<Tensor> {
         if !(0.0..=1.0).contains(&probability) {
             return Err(crate::error::error!(

@@ -178,13 +178,14 @@ impl Tensor {
 
     /// The square root.
     pub fn sqrt(&self) -> Result<Tensor> {
-        self.smooth("sqrt", UnaryOp::Sqrt, |gradient, x| gradient * (x.powf(-0.5)? * 0.5)?)
+        self.smooth("sqrt", UnaryOp::Sqrt, |gradient, x| gradient / (x.sqrt()? * 2.0)?)
     }
 
-    /// `x` to the power `exponent`.
+    /// `x` to the power `exponent`, with the special values of [`f32::powf`].
     pub fn powf(&self, exponent: f32) -> Result<Tensor> {
-        self.smooth("powf", UnaryOp::Pow(exponent), move |gradient, x| {
-            gradient * (x.powf(if exponent == 0.0 { 0.0 } else { exponent - 1.0 })? * exponent)?
+        self.smooth("powf", UnaryOp::Pow(exponent), move |gradient, x| match exponent {
+            0.0 => gradient.through_pieces(UnaryOp::Pow(exponent), x),
+            _ => gradient * (x.powf(exponent - 1.0)? * exponent)?,
         })
     }
 }

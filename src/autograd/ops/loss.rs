@@ -34,6 +34,10 @@ impl Tensor {
             let derivative = Derivative::new(move |gradient, _| {
                 let mut diff = logs.exp()?;
                 let memory = diff.exclusive().expect("it was just computed").data.f32s();
+                // Subnormal probabilities would slow down every product that the gradient enters.
+                for probability in memory.iter_mut() {
+                    *probability = if probability.is_subnormal() { 0.0 } else { *probability };
+                }
                 places.iter().for_each(|&place| memory[place] -= 1.0);
                 (diff * (gradient.item()? / count as f32))?.to_dtype(dtype)
             });

@@ -6,12 +6,9 @@ use std::io::{self, Write};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{VERSION, VERSION_KEY};
+use super::{MOST_HEADER_BYTES, VERSION, VERSION_KEY};
 use crate::Tensor;
 use crate::error::{Error, ErrorKind, Result, ensure};
-
-/// Readers of safetensors refuse a longer header.
-const MOST_HEADER_BYTES: usize = 100_000_000;
 
 /// What a file has under one name.
 pub(super) enum Entry {

@@ -1,30 +1,33 @@
-//! Reading a file, and replacing one atomically.
+//! Opening a file, and replacing one atomically.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::reader::Reader;
 use crate::error::{Error, ErrorKind, Result};
 
-fn failure(path: &Path, expected: &str, error: io::Error) -> Error {
+fn failure(origin: &str, expected: &str, error: io::Error) -> Error {
     let kind = if error.kind() == io::ErrorKind::OutOfMemory {
         ErrorKind::OutOfMemory
     } else {
         ErrorKind::Io
     };
-    Error::new(kind, format!("{path:?}"), expected, &error).caused_by(error)
+    Error::new(kind, origin.to_owned(), expected, &error).caused_by(error)
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
-    let read = || {
-        let (file, mut bytes) = (File::open(path)?, Vec::new());
-        // A device has no end, and no length either.
-        let len = file.metadata()?.len();
-        bytes.try_reserve_exact(len.try_into().unwrap_or(usize::MAX))?;
-        file.take(len).read_to_end(&mut bytes).map(|_| bytes)
-    };
-    read().map_err(|error| failure(path, "a file that can be read", error))
+/// The error for a failed read of what errors call `origin`.
+pub(super) fn unreadable(origin: &str, error: io::Error) -> Error {
+    failure(origin, "a file that can be read", error)
+}
+
+pub(super) fn open(path: &Path) -> Result<Reader<File>> {
+    let origin = format!("{path:?}");
+    // A device has no end, and no length either.
+    let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+    let (len, file) = opened.map_err(|error| unreadable(&origin, error))?;
+    Reader::new(file, len, origin)
 }
 
 /// A file beside `path` that no one else has. Processes in several containers may share an id.
@@ -42,7 +45,7 @@ fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
 
 /// Has `write` fill a new file beside `path`, and renames that once it is on the disk.
 pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-    let failure = |error| failure(path, "a file that can be written", error);
+    let failure = |error| failure(&format!("{path:?}"), "a file that can be written", error);
     // A link stays a link, and what it points to is replaced.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let old = fs::metadata(&target).ok();

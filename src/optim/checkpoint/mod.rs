@@ -3,24 +3,31 @@
 mod contents;
 mod elements;
 mod file;
+mod matching;
+mod reader;
+mod tiles;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use safetensors::{Dtype, SafeTensors};
+use safetensors::Dtype;
 
 use super::Optimizer;
-use crate::Tensor;
 use crate::autograd::{Parameter, Rng, Role};
-use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::nn::Module;
 use contents::{Contents, Entry};
+use reader::Reader;
 
 /// The only entry of the metadata, so that equal checkpoints are equal files.
 const VERSION_KEY: &str = "anydnn_format";
 const VERSION: &str = "1";
+
+/// Readers of safetensors refuse a longer header.
+const MOST_HEADER_BYTES: usize = 100_000_000;
 
 /// What the names of all tensors but the model's start with.
 const PREFIX: &str = "anydnn/";
@@ -105,16 +112,20 @@ impl<'a> Checkpoint<'a> {
 
     /// Reads the file. It must have each tensor of the model, with its dims, and no other but
     /// what else a checkpoint may hold. If it fails, nothing has changed.
+    ///
+    /// A parameter with several names needs only one of them, and copies under the others must be equal.
+    /// Batch norm's `num_batches_tracked` may be missing.
     pub fn load(self, path: impl AsRef<Path>) -> Result<Loaded> {
-        let path = path.as_ref();
-        file::read(path)
-            .and_then(|bytes| self.decode(&bytes, &format!("{path:?}")))
+        file::open(path.as_ref())
+            .and_then(|file| self.restore(file))
             .map_err(|error| error.during("load"))
     }
 
     /// Like [`load`](Self::load), for a file that is in memory.
     pub fn load_bytes(self, bytes: &[u8]) -> Result<Loaded> {
-        self.decode(bytes, "the bytes").map_err(|error| error.during("load"))
+        Reader::new(Cursor::new(bytes), bytes.len() as u64, "the bytes".into())
+            .and_then(|file| self.restore(file))
+            .map_err(|error| error.during("load"))
     }
 
     /// Each parameter that the file has, by its name there.
@@ -172,85 +183,23 @@ impl<'a> Checkpoint<'a> {
         Contents::new(tensors.chain(lists).collect())
     }
 
-    fn decode(self, bytes: &[u8], origin: &str) -> Result<Loaded> {
-        let invalid = |expected: &dyn fmt::Display, found: &dyn fmt::Display| {
-            Error::new(ErrorKind::InvalidFile, origin.to_owned(), expected, found)
-        };
-        let damaged = |error| {
-            invalid(
-                &"a whole safetensors file",
-                &format_args!("a truncated or damaged one ({})", format!("{error}").escape_debug()),
-            )
-        };
-        let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
-        if let Some(version) = header
-            .metadata()
-            .as_ref()
-            .and_then(|metadata| metadata.get(VERSION_KEY))
-            .filter(|version| *version != VERSION)
-        {
-            return Err(invalid(
-                &format_args!("format version {VERSION}"),
-                &format_args!("{version:?}, which needs a newer anydnn"),
+    fn restore(self, mut file: Reader<impl Read + Seek>) -> Result<Loaded> {
+        if let Some(version) = file.metadata(VERSION_KEY).filter(|&version| version != VERSION) {
+            return Err(file.invalid(
+                format_args!("format version {VERSION}"),
+                format_args!("{version:?}, which needs a newer anydnn"),
             ));
         }
-        let (file, parameters) =
-            (SafeTensors::deserialize(bytes).map_err(damaged)?, self.parameters()?);
-        let find = |name: &str| {
-            file.tensor(name).map_err(|_| invalid(&format_args!("a tensor {name:?}"), &"none"))
-        };
-
-        let mut values = Vec::new();
-        for (name, parameter) in &parameters {
-            let (view, dims) = (find(name)?, parameter.desc().dims());
-            if view.shape() != dims {
-                return Err(invalid(
-                    &format_args!("dims {dims:?} for {name:?}"),
-                    &format_args!("{:?}", view.shape()),
-                ));
-            }
-            let decode = elements::decoder(view.dtype()).ok_or_else(|| {
-                invalid(&format_args!("real numbers for {name:?}"), &view.dtype())
-            })?;
-            let plain = crate::memory::MemoryDesc::row_major(dims, crate::memory::DType::F32)?;
-            values.push(
-                parameter
-                    .conformed(&Tensor::filled(&plain, |memory| decode(view.data(), memory))?)?,
-            );
-        }
-        let is_wanted = |name: &str| {
+        let pairs = matching::pair(&mut file, &self.parameters()?, |name| {
             !name.starts_with(PREFIX) || name.starts_with(OPTIMIZER) && !self.optimizers.is_empty()
-        };
-        if let Some(extra) = file
-            .names()
-            .into_iter()
-            .filter(|name| is_wanted(name) && !parameters.contains_key(*name))
-            .min()
-        {
-            return Err(invalid(
-                &"only the tensors that are being loaded",
-                &format_args!("an extra one, {extra:?}"),
-            ));
-        }
-        let words = |name: &str, dtype: Dtype, count: usize| {
-            if count == 0 {
-                return Ok(Vec::new());
-            }
-            let view = find(name)?;
-            let (words, _) = view.data().as_chunks();
-            if view.dtype() != dtype || words.len() != count {
-                return Err(invalid(
-                    &format_args!("{count} of {dtype} for {name:?}"),
-                    &format_args!("{} {:?}", view.dtype(), view.shape()),
-                ));
-            }
-            Ok(words.iter().map(|&word| u64::from_le_bytes(word)).collect())
-        };
-        let rates = words(LEARNING_RATE, Dtype::F64, self.optimizers.len())?;
-        let places = words(RNG, Dtype::I64, self.rngs.len())?;
-        let step = words(STEP, Dtype::I64, find(STEP).is_ok().into())?.pop();
+        })?;
+        let rates = file.read_words(LEARNING_RATE, Dtype::F64, self.optimizers.len())?;
+        let places = file.read_words(RNG, Dtype::I64, self.rngs.len())?;
+        let step = file.read_words(STEP, Dtype::I64, file.has(STEP).into())?.pop();
+        let values = tiles::read_all(&mut file, &pairs)?;
 
-        parameters.values().zip(values).for_each(|(parameter, value)| parameter.replace(value));
+        // Nothing has changed so far, and nothing fails from here on.
+        pairs.iter().zip(values).for_each(|((parameter, _), value)| parameter.replace(value));
         for (optimizer, rate) in self.optimizers.into_iter().zip(rates) {
             optimizer.set_learning_rate(f64::from_bits(rate));
         }

@@ -29,7 +29,7 @@ impl Drop for Folder {
     }
 }
 
-fn contents(model: &dyn Module) -> Vec<u32> {
+pub fn contents(model: &dyn Module) -> Vec<u32> {
     model
         .state()
         .iter()

@@ -101,3 +101,25 @@ fn division_by_a_number_rounds_once() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn recorded_gradients_agree_with_plain_ones_at_the_edges() -> Result<()> {
+    let x = vector(&[0.0, -0.0, -1.0, 1.0, 4.0, -87.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN]);
+    let powers = [0.0, 0.5, -0.5, 1.0, 2.0, 2.5, -1.0, f32::INFINITY].map(|power| x.powf(power));
+    for (index, y) in [x.exp(), x.log(), x.sqrt(), x.abs()].into_iter().chain(powers).enumerate() {
+        let y = y?;
+        let recorded = Backprop::new(&y.sum()?).create_graph().grad(&[&x])?[0].to_values()?;
+        let plain = gradient(&y, &x)?;
+        let agree = plain.iter().zip(&recorded).all(|(a, b)| a == b || a.is_nan() && b.is_nan());
+        assert!(agree, "function {index}: {recorded:?} is not {plain:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn cross_entropy_drops_subnormal_probabilities() -> Result<()> {
+    let logits = vector(&[0.0, -87.0, -95.0]);
+    let slopes = gradient(&logits.unsqueeze(0)?.cross_entropy(&[0])?, &logits)?;
+    assert!(slopes[1].is_normal() && slopes[2] == 0.0, "{slopes:?}");
+    Ok(())
+}

@@ -4,9 +4,13 @@ mod cases;
 #[cfg(feature = "safetensors")]
 mod checkpoint;
 mod corners;
+mod decay;
 mod fusion;
 mod graph;
 mod programs;
+mod random;
+#[cfg(feature = "safetensors")]
+mod state_files;
 mod training;
 
 use anydnn::autograd::{Profile, Rng};

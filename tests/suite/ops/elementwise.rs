@@ -29,7 +29,7 @@ fn unary(op: UnaryOp, x: f64) -> f64 {
 }
 
 /// The value, and its slopes along both sides.
-fn binary(op: BinaryOp, a: f64, b: f64) -> [f64; 3] {
+pub fn binary(op: BinaryOp, a: f64, b: f64) -> [f64; 3] {
     let above = if a == b { 0.5 } else { f64::from(a > b) };
     match op {
         BinaryOp::Add => [a + b, 1.0, 1.0],

@@ -4,6 +4,7 @@ mod elementwise;
 mod norm;
 mod pool;
 mod reduce;
+mod special_values;
 
 use anydnn::memory::{DType, Layout, MemoryDesc};
 use proptest::prelude::*;
