@@ -6,8 +6,7 @@ fn main() -> ExitCode {
     let words: Result<Vec<String>, _> =
         std::env::args_os().skip(1).map(|word| word.into_string()).collect();
     let words = words.map_err(|word| anyhow::anyhow!("the argument {word:?} is not UTF-8"));
-    // Inside the pool, a kernel's calling thread is one of its workers instead of waiting for them.
-    match words.and_then(|words| rayon::scope(|_| anydnn_cli::run::main(&words))) {
+    match words.and_then(|words| anydnn_cli::run::main(&words)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {

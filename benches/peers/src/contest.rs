@@ -69,7 +69,7 @@ impl Contender for Ours {
     }
 
     fn take_turn(&mut self) -> Samples {
-        rayon::scope(|_| measure(|| self.run()))
+        measure(|| self.run())
     }
 }
 

@@ -17,6 +17,7 @@ fn command(arguments: &[&str]) -> Command {
         .args(arguments)
         .env_remove("ANYDNN_VERBOSE")
         .env_remove("ANYDNN_MAX_ISA")
+        .env_remove("ANYDNN_DIRECT_ONLY")
         .current_dir(env!("CARGO_TARGET_TMPDIR"));
     command
 }
@@ -191,6 +192,15 @@ fn the_log_has_inner_reorders_reasons_and_the_capped_isa() {
         assert!(log.contains(part), "{part} is not in {log}");
     }
     assert_eq!(command.env("ANYDNN_MAX_ISA", "sse").output().unwrap().status.code(), Some(2));
+}
+
+#[test]
+fn a_variable_keeps_auto_to_direct_kernels() {
+    let mut command = command(&["--json", "--mode=L", "mb1ic64oc64ih56kh3ph1"]);
+    for (value, kernel) in [("0", "winograd"), ("1", "dense")] {
+        let output = command.env("ANYDNN_DIRECT_ONLY", value).output().unwrap();
+        assert!(objects(&output)[0]["impl"].as_str().unwrap().starts_with(kernel), "{output:?}");
+    }
 }
 
 #[test]
