@@ -32,6 +32,8 @@
 
 #[cfg(feature = "autograd")]
 pub mod autograd;
+#[cfg(feature = "safetensors")]
+mod checkpoint;
 mod error;
 mod held;
 mod isa;

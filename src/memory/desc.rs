@@ -3,11 +3,10 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use super::{DType, tag};
+use super::DType;
+use super::parts::{Digit, Parts};
+use super::tag::{self, InnerBlock};
 use crate::error::{Result, ensure, error};
-
-/// The most axes that a descriptor can have.
-pub const MAX_RANK: usize = 12;
 
 /// Element counts and offsets stay below this, so that sizes in bytes cannot overflow.
 const MAX_ELEMENTS: usize = isize::MAX as usize / 8;
@@ -39,94 +38,12 @@ const MAX_ELEMENTS: usize = isize::MAX as usize / 8;
 pub struct MemoryDesc {
     pub(super) parts: Parts,
     /// One past the largest offset; 0 if there are no elements.
-    span: usize,
+    required_len: usize,
     /// Whether two indices might share an offset.
     overlaps: bool,
 }
 
-/// A descriptor as it was written. Entries past `rank` and `block_count` are zero.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Parts {
-    pub dtype: DType,
-    pub rank: u8,
-    pub block_count: u8,
-    /// The axes, outermost first. It settles the tag where strides tie.
-    pub order: [u8; MAX_RANK],
-    pub offset: usize,
-    pub dims: [usize; MAX_RANK],
-    pub padded: [usize; MAX_RANK],
-    pub strides: [usize; MAX_RANK],
-    pub blocks: [Block; MAX_RANK],
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct Block {
-    pub axis: u8,
-    pub size: u32,
-}
-
-/// One digit of an index along an axis, read as a mixed-radix number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Digit {
-    /// [`usize::MAX`] for the most significant digit.
-    pub radix: usize,
-    pub stride: usize,
-}
-
-impl Digit {
-    /// The offset of `index` along an axis with these digits, least significant first.
-    pub fn offset(digits: impl IntoIterator<Item = Digit>, mut index: usize) -> usize {
-        digits.into_iter().fold(0, |offset: usize, digit| {
-            let value = index % digit.radix;
-            index /= digit.radix;
-            offset.saturating_add(value.saturating_mul(digit.stride))
-        })
-    }
-}
-
 impl Parts {
-    fn with_dims(dims: &[usize], dtype: DType) -> Result<Parts> {
-        let rank = dims.len();
-        ensure!(rank <= MAX_RANK, TooLarge, "dims", "at most {MAX_RANK} axes", "{rank}");
-        let mut parts = Parts { dtype, rank: rank as u8, ..Parts::default() };
-        parts.dims[..rank].copy_from_slice(dims);
-        parts.padded = parts.dims;
-        Ok(parts)
-    }
-
-    pub(super) fn blocks(&self) -> &[Block] {
-        &self.blocks[..self.block_count.into()]
-    }
-
-    /// The product of the inner blocks of `axis`.
-    pub(super) fn block_size(&self, axis: usize) -> usize {
-        let blocks = self.blocks().iter().filter(|block| usize::from(block.axis) == axis);
-        blocks.fold(1, |size, block| size.saturating_mul(block.size as usize))
-    }
-
-    /// Orders the axes by their strides.
-    pub(super) fn derive_order(&mut self) {
-        let mut order: [u8; MAX_RANK] = std::array::from_fn(|axis| axis as u8);
-        let rank = usize::from(self.rank);
-        order[..rank].sort_unstable_by_key(|&axis| {
-            let at = usize::from(axis);
-            (std::cmp::Reverse(self.strides[at]), self.padded[at] <= self.block_size(at), axis)
-        });
-        order[rank..].fill(0);
-        self.order = order;
-    }
-
-    /// The digits of `axis` as they were written, least significant first.
-    fn digits(&self, axis: usize) -> impl Iterator<Item = Digit> {
-        let mut stride = 1usize;
-        let inner = self.blocks().iter().rev().filter_map(move |block| {
-            let digit = Digit { radix: block.size as usize, stride };
-            stride = stride.saturating_mul(digit.radix);
-            (usize::from(block.axis) == axis).then_some(digit)
-        });
-        inner.chain([Digit { radix: usize::MAX, stride: self.strides[axis] }])
-    }
-
     /// Checks the sizes, and works out what follows from them.
     pub(super) fn finish(self) -> Result<MemoryDesc> {
         let rank = usize::from(self.rank);
@@ -152,8 +69,8 @@ impl Parts {
             covered += last(axis);
             overlaps
         });
-        let span = if dims.contains(&0) { 0 } else { end + 1 };
-        Ok(MemoryDesc { overlaps: overlaps && span > 0, span, parts: self })
+        let required_len = if dims.contains(&0) { 0 } else { end + 1 };
+        Ok(MemoryDesc { overlaps: overlaps && required_len > 0, required_len, parts: self })
     }
 }
 
@@ -208,15 +125,15 @@ impl MemoryDesc {
         order: impl Iterator<Item = usize>,
         blocks: &[(usize, u32)],
     ) -> Result<Self> {
-        let blocks: Vec<Block> =
-            blocks.iter().map(|&(axis, size)| Block { axis: axis as u8, size }).collect();
+        let blocks: Vec<InnerBlock> =
+            blocks.iter().map(|&(axis, size)| InnerBlock { axis: axis as u8, size }).collect();
         Self::dense(Parts::with_dims(dims, dtype)?, order, &blocks)
     }
 
     fn dense(
         mut parts: Parts,
         order: impl Iterator<Item = usize>,
-        blocks: &[Block],
+        blocks: &[InnerBlock],
     ) -> Result<Self> {
         parts.order.iter_mut().zip(order).for_each(|(to, axis)| *to = axis as u8);
         parts.blocks[..blocks.len()].copy_from_slice(blocks);
@@ -282,27 +199,27 @@ impl MemoryDesc {
     /// The length that a slice needs: one past the largest offset, padding included.
     #[inline]
     pub fn required_len(&self) -> usize {
-        self.span
+        self.required_len
     }
 
     /// The size in bytes as oneDNN counts it: with padding and the gaps that strides leave, and
     /// without the offset.
     pub fn size_bytes(&self) -> usize {
-        if self.span == 0 {
+        if self.required_len == 0 {
             return 0;
         }
         let outer = (0..self.rank()).map(|axis| {
             (self.parts.padded[axis].div_ceil(self.block_size(axis)), self.strides()[axis])
         });
         let extents = outer.filter(|&(count, _)| count > 1).map(|(count, stride)| count * stride);
-        extents.fold(self.span - self.offset(), usize::max) * self.dtype().size_bytes()
+        extents.fold(self.required_len - self.offset(), usize::max) * self.dtype().size_bytes()
     }
 
     /// Whether the elements and their padding fill a run of memory, with no gap and no overlap.
     pub fn is_dense(&self) -> bool {
-        self.span == 0
+        self.required_len == 0
             || !self.overlaps
-                && self.span - self.offset() == self.padded_dims().iter().product::<usize>()
+                && self.required_len - self.offset() == self.padded_dims().iter().product::<usize>()
     }
 
     /// The offset of the element at `index`, which may lie in the padding.
@@ -379,7 +296,7 @@ impl MemoryDesc {
         let as_written = || self.strides() == other.strides() && a.blocks() == b.blocks();
         let by_mapping = || (0..self.rank()).all(|axis| self.digits(axis).eq(other.digits(axis)));
         self.dims() == other.dims()
-            && (self.span == 0
+            && (self.required_len == 0
                 || self.padded_dims() == other.padded_dims() && (as_written() || by_mapping()))
     }
 }
@@ -388,7 +305,9 @@ impl PartialEq for MemoryDesc {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
-            || self.dtype() == other.dtype() && self.span == other.span && self.has_layout_of(other)
+            || self.dtype() == other.dtype()
+                && self.required_len == other.required_len
+                && self.has_layout_of(other)
     }
 }
 
@@ -396,7 +315,7 @@ impl Eq for MemoryDesc {}
 
 impl Hash for MemoryDesc {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.dtype(), self.dims(), self.span).hash(state);
+        (self.dtype(), self.dims(), self.required_len).hash(state);
     }
 }
 

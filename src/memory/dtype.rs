@@ -1,4 +1,5 @@
-//! Element types.
+//! Element types. A storage type is named here and in `storage.rs` only: all other code asks a
+//! [`DType`] for its properties.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,6 +19,30 @@ pub enum DType {
     Bf16,
 }
 
+struct Properties {
+    dtype: DType,
+    /// As oneDNN spells it.
+    name: &'static str,
+    /// The kernels' name for it.
+    kind: Kind,
+    /// The type in which its sums are kept until they are complete.
+    accumulator: DType,
+}
+
+/// In the order of [`DType`]'s variants.
+const TYPES: [Properties; 2] = [
+    Properties { dtype: DType::F32, name: "f32", kind: Kind::F32, accumulator: DType::F32 },
+    Properties { dtype: DType::Bf16, name: "bf16", kind: Kind::Bf16, accumulator: DType::F32 },
+];
+
+const _: () = {
+    let mut row = 0;
+    while row < TYPES.len() {
+        assert!(TYPES[row].dtype as usize == row);
+        row += 1;
+    }
+};
+
 impl DType {
     /// The size of one element in bytes.
     pub fn size_bytes(self) -> usize {
@@ -26,19 +51,23 @@ impl DType {
 
     #[inline]
     pub(crate) fn kind(self) -> Kind {
-        match self {
-            DType::F32 => Kind::F32,
-            DType::Bf16 => Kind::Bf16,
-        }
+        TYPES[self as usize].kind
+    }
+
+    /// The type in which sums of this one are kept until they are complete.
+    pub(crate) fn accumulator(self) -> DType {
+        TYPES[self as usize].accumulator
+    }
+
+    /// The type for a kernel that reads one of the two and writes the other, but knows only one type.
+    pub(crate) fn common(self, other: DType) -> DType {
+        if self == other { self } else { DType::F32 }
     }
 }
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            DType::F32 => "f32",
-            DType::Bf16 => "bf16",
-        })
+        f.pad(TYPES[*self as usize].name)
     }
 }
 
@@ -47,11 +76,10 @@ impl FromStr for DType {
 
     /// Reads `f32` or `bf16`.
     fn from_str(name: &str) -> Result<DType> {
-        match name {
-            "f32" => Ok(DType::F32),
-            "bf16" => Ok(DType::Bf16),
-            _ => Err(error!(InvalidArgument, "data type", "f32 or bf16", "{name:?}")),
-        }
+        TYPES.iter().find(|row| row.name == name).map(|row| row.dtype).ok_or_else(|| {
+            let names = TYPES.map(|row| row.name).join(" or ");
+            error!(InvalidArgument, "data type", "{names}", "{name:?}")
+        })
     }
 }
 
@@ -74,6 +102,8 @@ pub(crate) mod sealed {
     }
 }
 
+/// Lets slices of `$type` hold the [`DType`] `$variant`. The two casts turn such a slice into the one
+/// that the kernels' [`Slice`] has for that variant, and back.
 macro_rules! element {
     ($type:ty, $variant:ident, $cast:ident, $cast_mut:ident) => {
         impl Element for $type {

@@ -8,6 +8,7 @@ mod buffer;
 mod desc;
 mod dtype;
 mod layout;
+mod parts;
 mod storage;
 mod tag;
 mod transform;
@@ -15,10 +16,11 @@ mod view;
 
 #[cfg(feature = "buffer")]
 pub use buffer::Buffer;
-pub(crate) use desc::Digit;
-pub use desc::{MAX_RANK, MemoryDesc};
+pub use desc::MemoryDesc;
 pub use dtype::{DType, Element};
 pub(crate) use layout::AsWritten;
 pub use layout::Layout;
+pub(crate) use parts::Digit;
 pub(crate) use storage::Storage;
+pub use tag::MAX_RANK;
 pub use view::{View, ViewMut};

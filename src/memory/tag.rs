@@ -1,14 +1,23 @@
 //! The grammar of format tags.
 
-use super::desc::{Block, MAX_RANK};
 use crate::error::{Result, error};
+
+/// The most axes that a descriptor can have.
+pub const MAX_RANK: usize = 12;
+
+/// A run of indices along one axis that is stored innermost, such as the `16b` of `aBcd16b`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct InnerBlock {
+    pub axis: u8,
+    pub size: u32,
+}
 
 /// A parsed tag.
 pub(super) struct Tag {
     /// The axes, outermost first.
     pub order: Vec<usize>,
     /// The inner blocks, outermost first.
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<InnerBlock>,
 }
 
 /// The letters of axes 0, 1, 2 and so on in `tag`. An alias such as `nhwc` or `Goihw16g` is a tag
@@ -74,7 +83,7 @@ pub(super) fn parse(tag: &str, rank: usize) -> Result<Tag> {
         let (Some(size), Some(axis)) = (size, axis.filter(|&axis| axis < rank)) else {
             return Err(invalid("inner blocks that are a positive size and an axis in lower case"));
         };
-        blocks.push(Block { axis: axis as u8, size });
+        blocks.push(InnerBlock { axis: axis as u8, size });
         inner = &rest[1..];
     }
     let blocked = |axis: usize| blocks.iter().any(|block| usize::from(block.axis) == axis);
@@ -87,7 +96,7 @@ pub(super) fn parse(tag: &str, rank: usize) -> Result<Tag> {
     Ok(Tag { order, blocks })
 }
 
-pub(super) fn print(order: &[u8], blocks: &[Block]) -> String {
+pub(super) fn print(order: &[u8], blocks: &[InnerBlock]) -> String {
     let letter = |axis: u8, capital: bool| char::from(if capital { b'A' } else { b'a' } + axis);
     let blocked = |axis: u8| blocks.iter().any(|block| block.axis == axis);
     let mut tag: String = order.iter().map(|&axis| letter(axis, blocked(axis))).collect();

@@ -1,6 +1,6 @@
 //! New descriptors for the same memory.
 
-use super::desc::Parts;
+use super::parts::Parts;
 use super::{DType, MAX_RANK, MemoryDesc};
 use crate::error::{Result, ensure, error};
 
@@ -204,7 +204,7 @@ impl MemoryDesc {
 
     /// The same layout in a type that holds its own elements and those of `other`.
     pub(crate) fn widest_for(&self, other: &MemoryDesc) -> MemoryDesc {
-        self.with_dtype(if self.dtype() == other.dtype() { self.dtype() } else { DType::F32 })
+        self.with_dtype(self.dtype().common(other.dtype()))
     }
 
     /// The dense layout with axis 1 innermost.

@@ -2,9 +2,16 @@
 
 use anydnn_kernels::optimizer as kernels;
 
-use super::{Optimizer, Slots, check_not_negative, optimizer_methods};
+use super::optimizer::{Optimizer, check_not_negative};
+use super::slots::{Slots, StateBuffer, optimizer_methods};
 use crate::autograd::Parameter;
 use crate::error::{Result, ensure};
+
+const STATE: [StateBuffer; 3] = [
+    StateBuffer::Scalar("step"),
+    StateBuffer::PerElement("exp_avg"),
+    StateBuffer::PerElement("exp_avg_sq"),
+];
 
 /// Adam with decoupled weight decay. With a decay of 0 it is Adam.
 ///
@@ -79,10 +86,7 @@ impl AdamWBuilder {
             "a number above 0",
             "{epsilon}"
         );
-        Ok(AdamW {
-            options: self,
-            slots: Slots::new(parameters, &["step", "exp_avg", "exp_avg_sq"])?,
-        })
+        Ok(AdamW { options: self, slots: Slots::new(parameters, &STATE)? })
     }
 }
 
@@ -91,13 +95,14 @@ impl Optimizer for AdamW {
         let AdamWBuilder { rate, betas, epsilon, weight_decay } = self.options;
         check_not_negative("learning rate", rate)?;
         self.slots.step("adamw", |cpu, weights, gradient, buffers| {
-            let step = buffers[0].update(|step| {
+            let [step, means, squares] = buffers else { unreachable!("they follow `STATE`") };
+            let step = step.update(|step| {
                 step[0] += 1.0;
                 step[0].into()
             })?;
             let kernel = kernels::AdamW { rate, betas, epsilon, weight_decay, step };
-            buffers[1].update(|means| {
-                buffers[2].update(|squares| kernel.step(cpu, weights, gradient, [means, squares]))
+            means.update(|means| {
+                squares.update(|squares| kernel.step(cpu, weights, gradient, [means, squares]))
             })?
         })
     }

@@ -2,7 +2,8 @@
 
 use anydnn_kernels::optimizer as kernels;
 
-use super::{Optimizer, Slots, check_not_negative, optimizer_methods};
+use super::optimizer::{Optimizer, check_not_negative};
+use super::slots::{Slots, StateBuffer, optimizer_methods};
 use crate::autograd::Parameter;
 use crate::error::{Result, ensure};
 
@@ -59,10 +60,9 @@ impl SgdBuilder {
             "more than 0, for Nesterov's",
             "0"
         );
-        Ok(Sgd {
-            options: self,
-            slots: Slots::new(parameters, if has_momentum { &["momentum_buffer"] } else { &[] })?,
-        })
+        let state: &[_] =
+            if has_momentum { &[StateBuffer::PerElement("momentum_buffer")] } else { &[] };
+        Ok(Sgd { options: self, slots: Slots::new(parameters, state)? })
     }
 }
 

@@ -3,6 +3,8 @@
 use anydnn::primitive::Conv;
 use anyhow::{Context, Result, ensure};
 
+use super::grammar::{spatial_axes, values};
+
 /// One spatial axis, in benchdnn's terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConvAxis {
@@ -49,7 +51,7 @@ const KEYS: [&str; 22] = [
 impl ConvProblem {
     /// Reads `descriptor`. A `batch` other than 0 replaces its own.
     pub fn parse(descriptor: &str, transposed: bool, batch: usize) -> Result<ConvProblem> {
-        let [groups, own_batch, inputs, outputs, spatial @ ..] = super::values(descriptor, KEYS)?;
+        let [groups, own_batch, inputs, outputs, spatial @ ..] = values(descriptor, KEYS)?;
         let positive = |key: &str, value: Option<i64>| {
             value
                 .filter(|&value| value > 0)
@@ -58,7 +60,7 @@ impl ConvProblem {
         };
         let axis =
             |index: usize, name: char| deduce(spatial.as_chunks().0[index], name, transposed);
-        let axes = super::spatial_axes([axis(0, 'd')?, axis(1, 'h')?, axis(2, 'w')?])?;
+        let axes = spatial_axes([axis(0, 'd')?, axis(1, 'h')?, axis(2, 'w')?])?;
         ensure!(!axes.is_empty(), "there is no spatial axis; give at least iw and kw");
         let problem = ConvProblem {
             transposed,

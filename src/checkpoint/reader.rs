@@ -1,13 +1,16 @@
 //! Reads a safetensors file a piece at a time, so that loading needs no copy of it in memory.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
 
 use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensorError};
 
 use super::elements::{self, Decoder};
-use super::{MOST_HEADER_BYTES, file};
+use super::file;
+use super::format::MAX_HEADER_BYTES;
 use crate::error::{Error, ErrorKind, Result, try_collect};
 
 /// The size of the number that starts a file, which is the length of its header.
@@ -36,6 +39,16 @@ pub(super) struct Reader<R> {
     chunk: Vec<u8>,
 }
 
+impl Reader<File> {
+    pub fn open(path: &Path) -> Result<Self> {
+        let origin = format!("{path:?}");
+        // Reading stops at this length. A device has no end, but its length is 0.
+        let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+        let (len, file) = opened.map_err(|error| file::unreadable(&origin, error))?;
+        Reader::new(file, len, origin)
+    }
+}
+
 impl<R: Read + Seek> Reader<R> {
     /// Reads the header of `source`, which has `len` bytes.
     pub fn new(mut source: R, len: u64, origin: String) -> Result<Self> {
@@ -53,7 +66,7 @@ impl<R: Read + Seek> Reader<R> {
         let mut length = [0; LENGTH_BYTES as usize];
         read(&mut length)?;
         let header_bytes = u64::from_le_bytes(length);
-        if header_bytes > MOST_HEADER_BYTES as u64 {
+        if header_bytes > MAX_HEADER_BYTES as u64 {
             return Err(damaged(SafeTensorError::HeaderTooLarge));
         }
         let data_start = LENGTH_BYTES + header_bytes;

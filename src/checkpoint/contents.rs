@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{MOST_HEADER_BYTES, VERSION, VERSION_KEY};
+use super::format::{MAX_HEADER_BYTES, VERSION, VERSION_KEY};
 use crate::Tensor;
 use crate::error::{Error, ErrorKind, Result, ensure};
 
@@ -74,10 +74,10 @@ impl Contents {
         let mut header = serde_json::to_vec(&metadata).map_err(|error| refused(&error))?;
         let len = header.len().next_multiple_of(8);
         ensure!(
-            len <= MOST_HEADER_BYTES,
+            len <= MAX_HEADER_BYTES,
             TooLarge,
             "model",
-            "names and dims of at most {MOST_HEADER_BYTES} bytes",
+            "names and dims of at most {MAX_HEADER_BYTES} bytes",
             "{len}"
         );
         header.resize(len, b' ');

@@ -1,8 +1,9 @@
-//! Saving and loading.
+//! Saving and loading. The public items are exported from [`optim`](crate::optim).
 
 mod contents;
 mod elements;
 mod file;
+mod format;
 mod matching;
 mod reader;
 mod tiles;
@@ -15,26 +16,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use safetensors::Dtype;
 
-use super::Optimizer;
 use crate::autograd::{Parameter, Rng, Role};
 use crate::error::{Result, ensure, error};
 use crate::nn::Module;
+use crate::optim::Optimizer;
 use contents::{Contents, Entry};
+use format::{LEARNING_RATE, OPTIMIZER, PREFIX, RNG, STEP, VERSION, VERSION_KEY};
 use reader::Reader;
-
-/// The only entry of the metadata, so that equal checkpoints are equal files.
-const VERSION_KEY: &str = "anydnn_format";
-const VERSION: &str = "1";
-
-/// Readers of safetensors refuse a longer header.
-const MOST_HEADER_BYTES: usize = 100_000_000;
-
-/// What the names of all tensors but the model's start with.
-const PREFIX: &str = "anydnn/";
-const OPTIMIZER: &str = "anydnn/optimizer/";
-const LEARNING_RATE: &str = "anydnn/learning_rate";
-const RNG: &str = "anydnn/rng";
-const STEP: &str = "anydnn/step";
 
 /// A model, and whatever else resuming needs, to be saved as a safetensors file or loaded from one.
 ///
@@ -116,7 +104,7 @@ impl<'a> Checkpoint<'a> {
     /// A parameter with several names needs only one of them, and copies under the others must be equal.
     /// Batch norm's `num_batches_tracked` may be missing.
     pub fn load(self, path: impl AsRef<Path>) -> Result<Loaded> {
-        file::open(path.as_ref())
+        Reader::open(path.as_ref())
             .and_then(|file| self.restore(file))
             .map_err(|error| error.during("load"))
     }
@@ -130,7 +118,8 @@ impl<'a> Checkpoint<'a> {
 
     /// Each parameter that the file has, by its name there.
     fn parameters(&self) -> Result<BTreeMap<String, Parameter>> {
-        let (mut all, mut names) = (self.model.state(), HashMap::new());
+        let mut all = self.model.state();
+        let mut names = HashMap::new();
         for (name, parameter) in &all {
             ensure!(
                 !name.starts_with(PREFIX) && name != "__metadata__",
@@ -142,7 +131,8 @@ impl<'a> Checkpoint<'a> {
             names.entry(parameter.id()).or_insert(name.clone());
         }
         for entry in self.optimizers.iter().flat_map(|optimizer| optimizer.state()) {
-            let (owner, kind) = (entry.parameter(), entry.name());
+            let owner = entry.parameter();
+            let kind = entry.name();
             let name = names.get(&owner.id()).ok_or_else(|| {
                 error!(
                     InvalidArgument,

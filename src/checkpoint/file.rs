@@ -1,11 +1,10 @@
-//! Opening a file, and replacing one atomically.
+//! Errors of the file system, and replacing a file atomically.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::reader::Reader;
 use crate::error::{Error, ErrorKind, Result};
 
 fn failure(origin: &str, expected: &str, error: io::Error) -> Error {
@@ -20,14 +19,6 @@ fn failure(origin: &str, expected: &str, error: io::Error) -> Error {
 /// The error for a failed read of what errors call `origin`.
 pub(super) fn unreadable(origin: &str, error: io::Error) -> Error {
     failure(origin, "a file that can be read", error)
-}
-
-pub(super) fn open(path: &Path) -> Result<Reader<File>> {
-    let origin = format!("{path:?}");
-    // A device has no end, and no length either.
-    let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
-    let (len, file) = opened.map_err(|error| unreadable(&origin, error))?;
-    Reader::new(file, len, origin)
 }
 
 /// A file beside `path` that no one else has. Processes in several containers may share an id.
