@@ -2,7 +2,7 @@
 
 #[cfg(feature = "autograd")]
 use crate::autograd::{packed, recycle};
-use crate::primitive::cache;
+use crate::primitive::plan::cache;
 use crate::runtime::scratch;
 
 /// What [`held_memory`] found.

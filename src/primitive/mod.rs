@@ -3,32 +3,50 @@
 //! Each goes from a problem, through a builder that negotiates types and layouts, to a plan that
 //! executes any number of times. Plans are immutable, `Send + Sync`, cheap to clone, and cached.
 
-pub(crate) mod cache;
-mod conv;
-mod extras;
-mod info;
-mod layer;
-mod matmul;
-mod ops;
-mod pass;
+// What a primitive is written with. `plan` explains the scheme.
+mod activation;
+mod bits;
+mod common;
+pub(crate) mod plan;
 mod post_ops;
-mod reorder;
-mod verbose;
 
-pub use cache::set_plan_cache_capacity;
+// A module for each primitive.
+mod binary;
+mod concat;
+mod conv;
+mod eltwise;
+mod layer_norm;
+mod linear;
+mod matmul;
+mod norm;
+mod pool;
+mod reduce;
+mod reorder;
+mod softmax;
+
+pub use activation::Activation;
+#[cfg(feature = "autograd")]
+pub(crate) use binary::add_in_place;
+pub use binary::{Binary, BinaryOp};
+pub(crate) use bits::ByBits;
+pub use common::operation::{OpBuilder, OpPlan, Operation};
+pub use concat::{Concat, ConcatPlan};
 pub(crate) use conv::ConvShape;
 pub use conv::{Algorithm, Conv, ConvBuilder, ConvPlan, PreparedConv, set_direct_only};
-pub use extras::Extras;
-pub use info::{Declined, InnerReorder, PlanInfo};
+pub use eltwise::{Eltwise, UnaryOp};
+pub use layer_norm::LayerNorm;
+pub use linear::{Linear, LinearBuilder, LinearPlan};
 pub(crate) use matmul::ProductShape;
-pub use matmul::{Linear, LinearBuilder, LinearPlan, Matmul, MatmulPlan, blas};
-#[cfg(feature = "autograd")]
-pub(crate) use ops::add_in_place;
-pub use ops::{
-    Backward, Binary, BinaryOp, Concat, ConcatPlan, Eltwise, LayerNorm, Norm, OpBuilder, OpPlan,
-    Operation, Pool, Reduce, ReduceOp, Softmax, Statistics, UnaryOp,
+pub use matmul::{Matmul, MatmulPlan, blas};
+pub use norm::Norm;
+pub use plan::cache::set_plan_cache_capacity;
+pub use plan::{
+    Backward, BackwardData, BackwardWeights, Declined, Extras, Forward, InnerReorder, Pass,
+    PlanInfo, Statistics,
 };
-pub use pass::{BackwardData, BackwardWeights, Forward, Pass};
+pub use pool::Pool;
+pub use post_ops::PostOps;
 pub(crate) use post_ops::Step;
-pub use post_ops::{Activation, PostOps};
+pub use reduce::{Reduce, ReduceOp};
 pub use reorder::{Reorder, reorder};
+pub use softmax::Softmax;

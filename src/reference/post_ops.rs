@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use super::{broadcast_position, check_len};
 use crate::error::{Result, ensure, error};
-use crate::primitive::{Activation, PostOps, Step};
+use crate::primitive::{Activation, ByBits, PostOps, Step};
 
 /// The error function, by a series whose terms are all positive.
 fn erf(x: f64) -> f64 {
@@ -71,10 +71,10 @@ fn apply(
     let mut operands = operands.iter();
     for step in &steps.0 {
         match step {
-            Step::Activation(function) => {
+            Step::Activation(ByBits(function)) => {
                 values.iter_mut().for_each(|x| *x = activation(*function, *x))
             }
-            Step::Sum(scale) => {
+            Step::Sum(ByBits(scale)) => {
                 check_len("before", before, dims)?;
                 values
                     .iter_mut()

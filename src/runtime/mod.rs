@@ -1,7 +1,8 @@
-//! What an execution needs besides its operands: threads, scratch, and the thread's context.
+//! What an execution needs besides its operands: threads, scratch, the log, and the thread's context.
 
 #[cfg(feature = "autograd")]
 pub mod context;
+pub mod log;
 mod period;
 pub mod scratch;
 mod threads;

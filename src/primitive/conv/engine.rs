@@ -1,69 +1,51 @@
-//! A kernel together with the reorders around it.
+//! A kernel together with the reorders around it, and the loop over chunks of the batch.
 
 use std::ops::Range;
 
+use anydnn_kernels::Resources;
 use anydnn_kernels::conv::{BiasSource, DataCall, DataKernel, GradientCall, GradientKernel};
-use anydnn_kernels::epilogue::{Epilogue, Operand};
-use anydnn_kernels::{Resources, Slice, SliceMut};
+use anydnn_kernels::epilogue::Epilogue;
 
-use super::ConvShape;
+use super::layouts::TensorLayouts;
 use crate::Result;
-use crate::memory::{DType, MemoryDesc, View};
-use crate::primitive::post_ops::Fused;
-use crate::primitive::reorder::{BatchStaging, Staging};
-use crate::primitive::{PlanInfo, PostOps};
+use crate::memory::MemoryDesc;
+use crate::primitive::common::fused::FusedPostOps;
+use crate::primitive::common::layer::{DataSlices, GradientSlices};
+use crate::primitive::plan::{
+    Access, BatchStaging, CheckedCall, Kernel, PlanInfo, Planner, Staging,
+};
 
-/// A tensor as the caller has it, and as the kernel needs it.
-pub(super) struct Side {
-    pub name: &'static str,
-    pub given: MemoryDesc,
-    pub native: MemoryDesc,
-}
-
-impl Side {
-    fn stage(
-        &self,
-        chunks: Chunks,
-        accumulates: Option<bool>,
-        info: &mut PlanInfo,
-    ) -> Result<BatchStaging> {
-        BatchStaging::new(self.name, &self.given, &self.native, chunks.size, accumulates, info)
-    }
-}
-
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant)]
-pub(super) enum Engine {
-    Data(DataEngine),
-    Gradient(GradientEngine),
-}
-
-/// The runs of images that a kernel gets. An empty batch is one empty run.
-#[derive(Clone, Copy, Debug)]
-struct Chunks {
-    batch: usize,
-    size: usize,
+/// The runs of images that a kernel gets, one in each call.
+#[derive(Clone, Copy)]
+pub(super) struct Chunks {
+    pub batch: usize,
+    pub size: usize,
 }
 
 impl Chunks {
+    /// How many have an image.
+    pub fn count(self) -> usize {
+        self.batch.div_ceil(self.size)
+    }
+
+    /// An empty batch is one empty run, so that a weight gradient is still written.
     fn iter(self) -> impl Iterator<Item = Range<usize>> {
         (0..self.batch.max(1))
             .step_by(self.size)
             .map(move |first| first..self.batch.min(first + self.size))
     }
-}
 
-/// The weights of a forward or backward-data pass.
-#[derive(Clone, Copy)]
-pub(super) enum Weights<'a> {
-    /// In the plan's layout.
-    Given(Slice<'a>),
-    /// In the kernel's layout, with what it has made of them.
-    Prepared(Slice<'a>, &'a [f32]),
+    fn stage(
+        self,
+        tensor: &TensorLayouts,
+        access: Access,
+        info: &mut PlanInfo,
+    ) -> Result<BatchStaging> {
+        BatchStaging::new(tensor.name, &tensor.given, &tensor.native, self.size, access, info)
+    }
 }
 
 /// Runs a forward or backward-data pass.
-#[derive(Debug)]
 pub(super) struct DataEngine {
     pub kernel: Box<dyn DataKernel>,
     pub native_weights: MemoryDesc,
@@ -72,73 +54,87 @@ pub(super) struct DataEngine {
     weights: Staging,
     output: BatchStaging,
     output_pixels: usize,
-    pub post_ops: Fused,
+    post_ops: FusedPostOps,
 }
 
 impl DataEngine {
     pub fn new(
         kernel: Box<dyn DataKernel>,
-        chunk: usize,
-        [input, weights, output]: [&Side; 3],
-        post_ops: &PostOps,
-        info: &mut PlanInfo,
+        chunks: Chunks,
+        input: &TensorLayouts,
+        weights: &TensorLayouts,
+        output: &TensorLayouts,
+        planner: &mut Planner<'_>,
     ) -> Result<Self> {
-        let chunks = Chunks { batch: input.given.dims()[0], size: chunk };
+        const CHANNEL_AXIS: usize = 1;
+        let output_access = Access::output(planner.request.post_ops.reads_output());
+        let info = &mut planner.info;
         info.scratch = kernel.scratch();
         Ok(DataEngine {
             kernel,
             native_weights: weights.native.clone(),
             chunks,
-            input: input.stage(chunks, None, info)?,
-            weights: Staging::input(weights.name, &weights.given, &weights.native, info)?,
-            output: output.stage(chunks, Some(post_ops.reads_output()), info)?,
+            input: chunks.stage(input, Access::Read, info)?,
+            weights: Staging::new(
+                weights.name,
+                &weights.given,
+                &weights.native,
+                Access::Read,
+                info,
+            )?,
+            output: chunks.stage(output, output_access, info)?,
             output_pixels: output.given.dims()[2..].iter().product(),
-            post_ops: Fused::new(post_ops, output.given.dims(), 1, info)?,
+            post_ops: FusedPostOps::new(planner, output.given.dims(), CHANNEL_AXIS)?,
         })
     }
 
-    pub fn run(
+    /// If there is something `prepared`, it is what the kernel made of the weights, and those are in
+    /// its layout already.
+    pub fn convolve(
         &self,
-        input: Slice<'_>,
-        weights: Weights<'_>,
-        bias: Option<Slice<'_>>,
-        operands: &[View<'_>],
-        mut output: SliceMut<'_>,
+        slices: DataSlices<'_>,
+        prepared: Option<&[f32]>,
         resources: &mut Resources<'_>,
     ) {
-        self.post_ops.with_operands(operands, resources, |operands, resources| {
+        let DataSlices { input, weights, bias, operands, mut output } = slices;
+        self.post_ops.with_epilogue(bias, operands, resources, |epilogue, resources| {
             let resources = &mut resources.reborrow();
-            let (weights, prepared) = match weights {
-                Weights::Given(weights) => (self.weights.read(weights, resources), &[][..]),
-                Weights::Prepared(weights, prepared) => (weights, prepared),
-            };
-            let addend = bias.map(|bias| (Operand::bias(bias), 1.0));
+            let weights =
+                if prepared.is_some() { weights } else { self.weights.read(weights, resources) };
             for images in self.chunks.iter() {
-                let first_row = images.start * self.output_pixels;
-                let epilogue =
-                    Epilogue { scale: 1.0, addend, ops: &self.post_ops.ops, operands, first_row };
                 let resources = &mut resources.reborrow();
                 let input = self.input.read(&images, input, resources);
-                self.output.write(&images, output.reborrow(), resources, |output, resources| {
-                    self.kernel.run(
-                        DataCall {
-                            batch: images.len(),
-                            input,
-                            weights,
-                            prepared,
-                            output,
-                            epilogue,
-                        },
-                        resources,
-                    );
-                });
+                let mut output = self.output.open(&images, output.reborrow(), resources);
+                let call = DataCall {
+                    batch: images.len(),
+                    input,
+                    weights,
+                    prepared: prepared.unwrap_or_default(),
+                    output: output.data(),
+                    epilogue: Epilogue { first_row: images.start * self.output_pixels, ..epilogue },
+                };
+                self.kernel.run(call, resources);
+                output.write_back(resources);
             }
         });
     }
 }
 
+impl Kernel for DataEngine {
+    fn run(&self, call: CheckedCall<'_>, resources: &mut Resources<'_>) {
+        self.convolve(DataSlices::of(call), None, resources);
+    }
+}
+
+/// The tensors of a backward-weights pass.
+pub(super) struct GradientLayouts<'a> {
+    pub src: &'a TensorLayouts,
+    pub diff_dst: &'a TensorLayouts,
+    pub weights: &'a TensorLayouts,
+    pub bias: Option<&'a MemoryDesc>,
+}
+
 /// Runs a backward-weights pass.
-#[derive(Debug)]
 pub(super) struct GradientEngine {
     kernel: GradientKernel,
     transposed: bool,
@@ -152,80 +148,60 @@ pub(super) struct GradientEngine {
 impl GradientEngine {
     pub fn new(
         kernel: GradientKernel,
-        shape: &ConvShape,
-        chunk: usize,
-        [src, weights, diff_dst]: [&Side; 3],
-        bias: Option<&MemoryDesc>,
+        transposed: bool,
+        chunks: Chunks,
+        GradientLayouts { src, diff_dst, weights, bias }: GradientLayouts<'_>,
         info: &mut PlanInfo,
     ) -> Result<Self> {
-        let chunks = Chunks { batch: shape.geometry.batch, size: chunk };
-        // Sums that go on from chunk to chunk stay in f32 until the end.
-        let accumulates = chunk < chunks.batch;
-        let summed = |desc: &MemoryDesc| {
-            if accumulates { desc.with_dtype(DType::F32) } else { desc.clone() }
+        // Sums that go on from chunk to chunk are not rounded until the end.
+        let accumulates = chunks.count() > 1;
+        let stage_sums = |name, given: &MemoryDesc, native: &MemoryDesc, info: &mut PlanInfo| {
+            let dtype = if accumulates { native.dtype().accumulator() } else { native.dtype() };
+            Staging::new(name, given, &native.with_dtype(dtype), Access::Write, info)
         };
-        info.scratch = kernel.scratch(!accumulates && weights.native.dtype() == DType::F32);
+        let dtype = weights.native.dtype();
+        info.scratch = kernel.scratch(!accumulates && dtype == dtype.accumulator());
         Ok(GradientEngine {
             kernel,
-            transposed: shape.transposed,
+            transposed,
             chunks,
-            src: src.stage(chunks, None, info)?,
-            diff_dst: diff_dst.stage(chunks, None, info)?,
-            weights: Staging::output(
-                weights.name,
-                &weights.given,
-                &summed(&weights.native),
-                false,
-                info,
-            )?,
-            bias: bias
-                .map(|bias| Staging::output("diff_bias", bias, &summed(bias), false, info))
-                .transpose()?,
+            src: chunks.stage(src, Access::Read, info)?,
+            diff_dst: chunks.stage(diff_dst, Access::Read, info)?,
+            weights: stage_sums(weights.name, &weights.given, &weights.native, info)?,
+            bias: bias.map(|bias| stage_sums("diff_bias", bias, bias, info)).transpose()?,
         })
     }
+}
 
-    pub fn run(
-        &self,
-        inputs: [Slice<'_>; 2],
-        weights: SliceMut<'_>,
-        bias: Option<SliceMut<'_>>,
-        resources: &mut Resources<'_>,
-    ) {
-        self.weights.write(weights, resources, |weights, resources| {
-            match self.bias.as_ref().zip(bias) {
-                None => self.sum_chunks(inputs, weights, None, resources),
-                Some((staging, bias)) => {
-                    staging.write(bias, resources, |bias, resources| {
-                        self.sum_chunks(inputs, weights, Some(bias), resources)
-                    });
-                }
-            }
-        });
-    }
-
-    fn sum_chunks(
-        &self,
-        [src, diff_dst]: [Slice<'_>; 2],
-        mut weights: SliceMut<'_>,
-        mut bias: Option<SliceMut<'_>>,
-        resources: &mut Resources<'_>,
-    ) {
+impl Kernel for GradientEngine {
+    fn run(&self, call: CheckedCall<'_>, resources: &mut Resources<'_>) {
+        let GradientSlices { src, diff_dst, diff_weights, diff_bias } = GradientSlices::of(call);
+        let resources = &mut resources.reborrow();
+        let mut weights = self.weights.open(diff_weights, resources);
+        let mut bias =
+            self.bias.as_ref().zip(diff_bias).map(|(staging, bias)| staging.open(bias, resources));
         for images in self.chunks.iter() {
             let resources = &mut resources.reborrow();
-            let (src, diff_dst) = (
-                self.src.read(&images, src, resources),
-                self.diff_dst.read(&images, diff_dst, resources),
-            );
-            let (input, output, source) = match self.transposed {
+            let src = self.src.read(&images, src, resources);
+            let diff_dst = self.diff_dst.read(&images, diff_dst, resources);
+            // To the kernel, a deconvolution's destination is the input of a convolution.
+            let (input, output, bias_source) = match self.transposed {
                 false => (src, diff_dst, BiasSource::Output),
                 true => (diff_dst, src, BiasSource::Input),
             };
-            let bias = bias.as_mut().map(|bias| (bias.reborrow(), source));
-            let (weights, accumulate) = (weights.reborrow(), images.start > 0);
-            self.kernel.run(
-                GradientCall { batch: images.len(), input, output, weights, bias, accumulate },
-                resources,
-            );
+            let call = GradientCall {
+                batch: images.len(),
+                input,
+                output,
+                weights: weights.data(),
+                bias: bias.as_mut().map(|bias| (bias.data(), bias_source)),
+                accumulate: images.start > 0,
+            };
+            self.kernel.run(call, resources);
         }
+        if let Some(bias) = &mut bias {
+            bias.write_back(resources);
+        }
+        weights.write_back(resources);
     }
 }

@@ -2,6 +2,7 @@
 
 mod algorithm;
 mod engine;
+mod layouts;
 mod negotiate;
 mod plan;
 mod prepared;

@@ -2,11 +2,15 @@
 
 use std::fmt;
 
+use anydnn_kernels::Resources;
+
 use super::ConvPlan;
-use super::engine::Weights;
+use super::engine::DataEngine;
 use crate::Result;
-use crate::memory::{Storage, View, ViewMut};
-use crate::primitive::{Extras, Forward, reorder};
+use crate::memory::{DType, Storage, View, ViewMut};
+use crate::primitive::common::layer::DataSlices;
+use crate::primitive::plan::{CheckedCall, Extras, Forward, Kernel};
+use crate::primitive::reorder::reorder;
 
 /// A forward plan with weights that have had all their packing and transforming done, for inference.
 ///
@@ -30,25 +34,26 @@ use crate::primitive::{Extras, Forward, reorder};
 #[derive(Clone)]
 pub struct PreparedConv {
     plan: ConvPlan<Forward>,
+    /// In the kernel's layout.
     weights: Storage,
+    /// What the kernel has made of them.
     transformed: Storage,
 }
 
 impl ConvPlan<Forward> {
     /// Takes a copy of `weights`, which may have any layout and type. See [`PreparedConv`].
     pub fn prepare(&self, weights: View<'_>) -> Result<PreparedConv> {
-        let engine = self.plan.data_engine();
+        let engine = self.plan.kernel::<DataEngine>();
         let prepare = || -> Result<PreparedConv> {
             let desc = &engine.native_weights;
             let mut packed = Storage::zeros(desc.dtype(), desc.required_len())?;
             reorder(weights, ViewMut { desc, data: packed.slice_mut() })
                 .map_err(|error| error.about("weights"))?;
-            let mut transformed =
-                Storage::zeros(crate::memory::DType::F32, engine.kernel.prepared_len())?;
+            let mut transformed = Storage::zeros(DType::F32, engine.kernel.prepared_len())?;
             engine.kernel.prepare(packed.slice(), transformed.slice_mut().f32s());
             Ok(PreparedConv { plan: self.clone(), weights: packed, transformed })
         };
-        prepare().map_err(|error| error.during(self.plan.name()))
+        prepare().map_err(|error| error.during(self.plan.name))
     }
 }
 
@@ -71,24 +76,17 @@ impl PreparedConv {
         dst: ViewMut<'_>,
         extras: Extras<'_>,
     ) -> Result<()> {
-        let (plan, operands) = (&self.plan.plan, extras.operands);
-        plan.execute(
-            [src.desc, &plan.descs.weights, dst.desc],
-            bias.map(|bias| bias.desc),
-            extras,
-            |resources| {
-                let weights =
-                    Weights::Prepared(self.weights.slice(), self.transformed.slice().f32s());
-                plan.data_engine().run(
-                    src.data,
-                    weights,
-                    bias.map(|bias| bias.elements()),
-                    operands,
-                    dst.data,
-                    resources,
-                );
-            },
-        )
+        // The plan checks only the descriptor of the weights, and only `run` below reads their data,
+        // so it does no harm that the two may differ in layout.
+        let weights = View { desc: self.plan.weights_desc(), data: self.weights.slice() };
+        self.plan.plan.execute_on(self, &[Some(src), Some(weights), bias], &mut [Some(dst)], extras)
+    }
+}
+
+impl Kernel for PreparedConv {
+    fn run(&self, call: CheckedCall<'_>, resources: &mut Resources<'_>) {
+        let engine = self.plan.plan.kernel::<DataEngine>();
+        engine.convolve(DataSlices::of(call), Some(self.transformed.slice().f32s()), resources);
     }
 }
 

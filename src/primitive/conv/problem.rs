@@ -1,8 +1,6 @@
 //! The problem as the user states it.
 
-use super::{Algorithm, ConvBuilder, ConvShape};
-use crate::Result;
-use crate::primitive::{BackwardData, BackwardWeights, Forward};
+use super::Algorithm;
 
 /// A convolution or deconvolution in 1 to 3 dimensions: its dims and geometry, with no types,
 /// layouts or data. Mistakes are reported by [`dst_dims`](Self::dst_dims) and when planning.
@@ -31,6 +29,7 @@ pub struct Conv {
     pub(crate) groups: Option<usize>,
     pub(crate) stride: Option<Vec<usize>>,
     pub(crate) dilation: Option<Vec<usize>>,
+    /// Before each axis, and after it.
     pub(crate) padding: Option<[Vec<usize>; 2]>,
     pub(crate) output_padding: Option<Vec<usize>>,
     pub(crate) algorithm: Algorithm,
@@ -116,31 +115,8 @@ impl Conv {
         Conv { algorithm, ..self }
     }
 
-    /// Checks the problem, and gives the dims of the destination.
-    pub fn dst_dims(&self) -> Result<Vec<usize>> {
-        Ok(self.shape()?.dst_dims())
-    }
-
-    /// Starts planning the forward pass.
-    pub fn forward(&self) -> ConvBuilder<Forward> {
-        ConvBuilder::new(self)
-    }
-
-    /// Starts planning the gradient of the source.
-    pub fn backward_data(&self) -> ConvBuilder<BackwardData> {
-        ConvBuilder::new(self)
-    }
-
-    /// Starts planning the gradients of the weights and the bias.
-    pub fn backward_weights(&self) -> ConvBuilder<BackwardWeights> {
-        ConvBuilder::new(self)
-    }
-
-    pub(super) fn name(&self) -> &'static str {
+    /// What errors and the log call it.
+    pub(super) fn primitive_name(&self) -> &'static str {
         if self.transposed { "deconvolution" } else { "convolution" }
-    }
-
-    pub(crate) fn shape(&self) -> Result<ConvShape> {
-        ConvShape::of(self).map_err(|error| error.during(self.name()))
     }
 }

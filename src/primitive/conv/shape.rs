@@ -11,7 +11,7 @@ use crate::memory::{DType, MemoryDesc};
 /// The largest stride or dilation. Plans keep a table entry for each step of either.
 const MAX_STEP: usize = 1 << 20;
 
-/// The most elements in a padded row of pixels, along any axis.
+/// The most elements in a padded row of pixels, along any axis, so that no offset in bytes overflows.
 const MAX_EXTENT: u128 = (isize::MAX as u128) >> 3;
 
 /// A checked problem.
@@ -25,8 +25,14 @@ pub(crate) struct ConvShape {
     pub geometry: Geometry,
 }
 
+impl Conv {
+    pub(crate) fn shape(&self) -> Result<ConvShape> {
+        ConvShape::of(self).map_err(|error| error.during(self.primitive_name()))
+    }
+}
+
 impl ConvShape {
-    pub(super) fn of(conv: &Conv) -> Result<ConvShape> {
+    fn of(conv: &Conv) -> Result<ConvShape> {
         let Conv { transposed, src, weights, .. } = conv;
         let rank = src.len();
         ensure!(
@@ -60,7 +66,8 @@ impl ConvShape {
             .map_err(|error| error.about("padded weights"))?;
 
         let groups = conv.groups.unwrap_or(if has_group_axis { weights[0] } else { 1 });
-        let (src_channels, first) = (src[1], weights[0]);
+        let src_channels = src[1];
+        let first = weights[0];
         if has_group_axis {
             ensure!(
                 groups == first,
@@ -78,7 +85,8 @@ impl ConvShape {
             "a divisor of the channels of src {src:?} and weights {weights:?}",
             "{groups}"
         );
-        let (per_src, kernel) = (src_channels / groups, &weights[weights.len() + 2 - rank..]);
+        let kernel = &weights[weights.len() + 2 - rank..];
+        let per_src = src_channels / groups;
         let per_dst = if has_group_axis { weights[1] } else { first / groups };
         let reads = weights[usize::from(has_group_axis) + 1];
         ensure!(
@@ -139,7 +147,8 @@ impl ConvShape {
 
 /// Checks spatial axis `index` and works out the destination's size along it.
 fn spatial_axis(conv: &Conv, index: usize, kernel: usize, channels: usize) -> Result<Axis> {
-    let (rank, size) = (conv.src.len() - 2, conv.src[2 + index]);
+    let rank = conv.src.len() - 2;
+    let size = conv.src[2 + index];
     let option = |name: &'static str, values: Option<&Vec<usize>>, default: usize| match values {
         None => Ok(default),
         Some(values) if values.len() == rank => Ok(values[index]),
@@ -148,14 +157,11 @@ fn spatial_axis(conv: &Conv, index: usize, kernel: usize, channels: usize) -> Re
             name, "{rank} value(s), one for each spatial axis", "{values:?}"
         )),
     };
-    let (stride, dilation) = (
-        option("stride", conv.stride.as_ref(), 1)?,
-        option("dilation", conv.dilation.as_ref(), 1)?,
-    );
-    let [before, after] =
-        [0, 1].map(|side| option("padding", conv.padding.as_ref().map(|sides| &sides[side]), 0));
-    let (before, after, extra) =
-        (before?, after?, option("output_padding", conv.output_padding.as_ref(), 0)?);
+    let stride = option("stride", conv.stride.as_ref(), 1)?;
+    let dilation = option("dilation", conv.dilation.as_ref(), 1)?;
+    let before = option("padding", conv.padding.as_ref().map(|[before, _]| before), 0)?;
+    let after = option("padding", conv.padding.as_ref().map(|[_, after]| after), 0)?;
+    let extra = option("output_padding", conv.output_padding.as_ref(), 0)?;
     for (name, step) in [("stride", stride), ("dilation", dilation)] {
         ensure!((1..=MAX_STEP).contains(&step), InvalidArgument, name, "1 to {MAX_STEP}", "{step}");
     }
@@ -181,8 +187,8 @@ fn spatial_axis(conv: &Conv, index: usize, kernel: usize, channels: usize) -> Re
     } else {
         size as u128 + padding
     };
-    let most = (MAX_EXTENT / channels as u128).saturating_sub(stride.max(dilation) as u128);
-    ensure!(padded < most, TooLarge, "padding", "a padded size below {most}", "{padded}");
+    let limit = (MAX_EXTENT / channels as u128).saturating_sub(stride.max(dilation) as u128);
+    ensure!(padded < limit, TooLarge, "padding", "a padded size below {limit}", "{padded}");
     let (input, output) = if conv.transposed {
         ensure!(
             padding < padded,
@@ -208,7 +214,8 @@ fn spatial_axis(conv: &Conv, index: usize, kernel: usize, channels: usize) -> Re
 /// benchdnn's descriptor.
 impl fmt::Display for ConvShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (src, dst) = (self.src_dims(), self.dst_dims());
+        let src = self.src_dims();
+        let dst = self.dst_dims();
         if self.grouped {
             write!(f, "g{}", self.geometry.groups)?;
         }
@@ -217,7 +224,9 @@ impl fmt::Display for ConvShape {
             self.axes().iter().zip("dhw"[3 - self.spatial_rank..].chars()).enumerate()
         {
             let Axis { kernel, stride, dilation, padding, .. } = axis;
-            let (i, o, gaps) = (src[2 + index], dst[2 + index], dilation - 1);
+            let i = src[2 + index];
+            let o = dst[2 + index];
+            let gaps = dilation - 1;
             write!(f, "_i{x}{i}o{x}{o}k{x}{kernel}s{x}{stride}d{x}{gaps}p{x}{padding}")?;
         }
         Ok(())

@@ -33,20 +33,11 @@
 //! # Ok::<(), anydnn::Error>(())
 //! ```
 
-use anydnn_kernels::epilogue::{Broadcast, Epilogue, Operand, PostOp};
-use anydnn_kernels::{Resources, Slice};
-
-use super::ProductShape;
-use super::engine::{Engine, Needs, plain_kernel};
-use crate::error::{Result, ensure};
-use crate::isa;
+use super::unplanned::{BlasProduct, Form};
+use crate::Result;
 #[cfg(feature = "buffer")]
 use crate::memory::Buffer;
 use crate::memory::{Element, MemoryDesc, View, ViewMut};
-use crate::primitive::PlanInfo;
-use crate::primitive::reorder::Staging;
-use crate::primitive::verbose::{self, Fields};
-use crate::runtime;
 
 /// `C = alpha A B + beta C` on slices, where `A` is `m` by `k` and `B` is `k` by `n`. Each matrix
 /// comes with its row and column strides: `[columns, 1]` if it is row-major.
@@ -66,211 +57,25 @@ pub fn gemm<I: Element, O: Element>(
     c: (&mut [O], [usize; 2]),
 ) -> Result<()> {
     let about = |name| move |error: crate::Error| error.about(name).during("gemm");
-    let a_desc = MemoryDesc::strided([m, k], I::DTYPE, a.1, 0).map_err(about("a"))?;
-    let b_desc = MemoryDesc::strided([k, n], I::DTYPE, b.1, 0).map_err(about("b"))?;
-    let c_desc = MemoryDesc::strided([m, n], O::DTYPE, c.1, 0).map_err(about("c"))?;
-    let (a, b) = (
-        View::new(&a_desc, a.0).map_err(about("a"))?,
-        View::new(&b_desc, b.0).map_err(about("b"))?,
-    );
-    let call = Call { name: "gemm", form: Form::Matrices, alpha, a, b, beta, addend: None };
-    call.write(ViewMut::new(&c_desc, c.0).map_err(about("c"))?)
+    let (a, a_strides) = a;
+    let (b, b_strides) = b;
+    let (c, c_strides) = c;
+    let a_desc = MemoryDesc::strided([m, k], I::DTYPE, a_strides, 0).map_err(about("a"))?;
+    let b_desc = MemoryDesc::strided([k, n], I::DTYPE, b_strides, 0).map_err(about("b"))?;
+    let c_desc = MemoryDesc::strided([m, n], O::DTYPE, c_strides, 0).map_err(about("c"))?;
+    let a = View::new(&a_desc, a).map_err(about("a"))?;
+    let b = View::new(&b_desc, b).map_err(about("b"))?;
+    let c = ViewMut::new(&c_desc, c).map_err(about("c"))?;
+    BlasProduct { name: "gemm", form: Form::Single, alpha, a, b, beta, addend: None }.write(c)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
-    /// `[M, K]` by `[K, N]`.
-    Matrices,
-    /// `[B, M, K]` by `[B, K, N]`.
-    Batch,
-    /// The sum of a batch's products.
-    SummedBatch,
-}
-
-/// `beta addend + alpha a b`. With no addend, `beta` scales what the output held.
-#[derive(Clone, Copy)]
-struct Call<'a> {
-    name: &'static str,
-    form: Form,
-    alpha: f32,
-    a: View<'a>,
-    b: View<'a>,
-    beta: f32,
-    addend: Option<View<'a>>,
-}
-
-impl Call<'_> {
-    /// Checks the inputs, and calls `then` with the dims of the result.
-    #[inline]
-    fn checked<R>(&self, then: impl FnOnce(&[usize]) -> Result<R>) -> Result<R> {
-        let (a, b) = (self.a.desc.dims(), self.b.desc.dims());
-        let checked = || {
-            let rank = if self.form == Form::Matrices { 2 } else { 3 };
-            ensure!(
-                a.len() == rank && b.len() == rank,
-                ShapeMismatch,
-                "operands",
-                "{rank} axes in each",
-                "{a:?} and {b:?}"
-            );
-            ensure!(
-                rank == 2 || a[0] == b[0],
-                ShapeMismatch,
-                "operands",
-                "batches of one size",
-                "{a:?} and {b:?}"
-            );
-            let shape = ProductShape::of(a, b)?;
-            let dims = &shape.dims()[usize::from(self.form == Form::SummedBatch)..];
-            if let Some(View { desc, .. }) = self.addend {
-                let own = desc.dims();
-                ensure!(
-                    desc.broadcasts_to(dims),
-                    ShapeMismatch,
-                    "addend",
-                    "dims that broadcast to the product's {dims:?}",
-                    "{own:?}"
-                );
-            }
-            then(dims)
-        };
-        checked().map_err(|error| error.during(self.name))
-    }
-
-    #[cfg(feature = "buffer")]
-    fn allocate(&self) -> Result<Buffer> {
-        self.checked(|dims| {
-            let mut out = Buffer::zeros(&MemoryDesc::row_major(dims, self.a.desc.dtype())?)?;
-            self.compute(out.view_mut()).map(|()| out)
-        })
-    }
-
-    fn write(&self, out: ViewMut<'_>) -> Result<()> {
-        self.checked(|dims| {
-            let own = out.desc.dims();
-            ensure!(
-                own.iter().eq(dims),
-                ShapeMismatch,
-                "output",
-                "the product's dims {dims:?}",
-                "{own:?}"
-            );
-            self.compute(out)
-        })
-    }
-
-    #[inline]
-    fn compute(&self, out: ViewMut<'_>) -> Result<()> {
-        let (Call { a, b, .. }, mut info) = (*self, PlanInfo::new("", isa::cpu(None)?));
-        let (addend, descs) =
-            (self.addend.filter(|_| self.beta != 0.0), [a.desc, b.desc, out.desc]);
-        let plain_addend = addend.is_none_or(|addend| !addend.desc.is_blocked());
-        // Building an engine would slow a tiny product by a tenth.
-        if let Some(kernel) =
-            plain_kernel(info.cpu, descs).filter(|_| plain_addend && self.alpha != 0.0)
-        {
-            (info.kernel, info.scratch) = (kernel.name(), kernel.scratch(1));
-            return self.execute(&info, descs, |resources| {
-                self.with_epilogue(
-                    addend.map(|addend| (addend.desc, addend.elements())),
-                    descs[2],
-                    |epilogue| {
-                        kernel.run(
-                            &[],
-                            [a.elements(), b.elements()],
-                            out.into_elements(),
-                            epilogue,
-                            resources,
-                        );
-                    },
-                );
-            });
-        }
-
-        let needs = Needs {
-            accumulates: self.accumulates(),
-            operands: addend.is_some(),
-            sums_batch: self.form == Form::SummedBatch,
-            skips_products: self.alpha == 0.0,
-        };
-        let engine = Engine::new(["a", "b", "output"], descs, needs, &mut info)?;
-        let mut stage = |addend: View<'_>| -> Result<(MemoryDesc, Staging)> {
-            let native = addend.desc.unblocked()?;
-            Staging::input("addend", addend.desc, &native, &mut info)
-                .map(|staging| (native, staging))
-        };
-        let staged = addend.map(&mut stage).transpose()?;
-        self.execute(&info, descs, |resources| {
-            let resources = &mut resources.reborrow();
-            let addend = staged
-                .as_ref()
-                .zip(addend)
-                .map(|((native, staging), addend)| (native, staging.read(addend.data, resources)));
-            self.with_epilogue(addend, descs[2], |epilogue| {
-                engine.run([a.data, b.data], out.data, epilogue, resources)
-            });
-        })
-    }
-
-    fn accumulates(&self) -> bool {
-        self.addend.is_none() && self.beta != 0.0
-    }
-
-    /// Calls `run` with the epilogue for an unblocked `addend` and the output `out`.
-    #[inline]
-    fn with_epilogue(
-        &self,
-        addend: Option<(&MemoryDesc, Slice<'_>)>,
-        out: &MemoryDesc,
-        run: impl FnOnce(Epilogue<'_>),
-    ) {
-        // The output's size and the addend's stride along the columns, the rows and the batch.
-        let mut axes = [(1, 0); 3];
-        if let Some((desc, _)) = addend {
-            for from_end in 1..=out.rank() {
-                let own = desc.rank().checked_sub(from_end).filter(|&axis| desc.dims()[axis] > 1);
-                axes[from_end - 1] =
-                    (out.dims()[out.rank() - from_end], own.map_or(0, |axis| desc.strides()[axis]));
-            }
-        }
-        let rows = if axes[1].1 == 0 && axes[2].1 == 0 { &[] } else { &axes[1..out.rank()] };
-        let addend = addend.map(|(_, data)| {
-            (Operand { data, broadcast: Broadcast { rows, column: axes[0].1 } }, self.beta)
-        });
-        let ops = &[PostOp::Sum(self.beta)][..usize::from(self.accumulates())];
-        run(Epilogue { scale: self.alpha, addend, ops, ..Epilogue::NONE });
-    }
-
-    #[inline]
-    fn execute(
-        &self,
-        info: &PlanInfo,
-        [a, b, out]: [&MemoryDesc; 3],
-        run: impl FnOnce(&mut Resources<'_>),
-    ) -> Result<()> {
-        let fields = || Fields {
-            primitive: "matmul",
-            implementation: info.to_string(),
-            pass: "undef",
-            tensors: [("src", a), ("wei", b), ("dst", out)]
-                .map(|(name, desc)| verbose::tensor(name, Some(desc), false))
-                .into(),
-            auxiliary: format!("call:{}", self.name),
-            problem: format!("{}:{}", verbose::dims(a.dims()), verbose::dims(b.dims())),
-            ..Fields::default()
-        };
-        runtime::with_resources(info.scratch, None, |resources| {
-            verbose::execution(fields, || run(resources))
-        })
-    }
-}
-
+/// One form of product in its variants: allocating, into an output, and, with an addend, in place.
 macro_rules! product {
     ($what:literal, $form:ident, $name:ident, $into:ident) => {
         #[doc = concat!($what, " The result is row-major, in the factors' type.")]
         #[cfg(feature = "buffer")]
         pub fn $name(a: View<'_>, b: View<'_>) -> Result<Buffer> {
-            Call {
+            BlasProduct {
                 name: stringify!($name),
                 form: Form::$form,
                 alpha: 1.0,
@@ -284,7 +89,7 @@ macro_rules! product {
 
         #[doc = concat!($what, " The result goes to `out`.")]
         pub fn $into(a: View<'_>, b: View<'_>, out: ViewMut<'_>) -> Result<()> {
-            Call {
+            BlasProduct {
                 name: stringify!($name),
                 form: Form::$form,
                 alpha: 1.0,
@@ -306,8 +111,16 @@ macro_rules! product {
             a: View<'_>,
             b: View<'_>,
         ) -> Result<Buffer> {
-            Call { name: stringify!($name), form: Form::$form, alpha, a, b, beta, addend: Some(c) }
-                .allocate()
+            BlasProduct {
+                name: stringify!($name),
+                form: Form::$form,
+                alpha,
+                a,
+                b,
+                beta,
+                addend: Some(c),
+            }
+            .allocate()
         }
 
         #[doc = concat!($what, " The result goes to `out`.")]
@@ -319,8 +132,16 @@ macro_rules! product {
             b: View<'_>,
             out: ViewMut<'_>,
         ) -> Result<()> {
-            Call { name: stringify!($name), form: Form::$form, alpha, a, b, beta, addend: Some(c) }
-                .write(out)
+            BlasProduct {
+                name: stringify!($name),
+                form: Form::$form,
+                alpha,
+                a,
+                b,
+                beta,
+                addend: Some(c),
+            }
+            .write(out)
         }
 
         #[doc = concat!($what, " The result replaces `c`, which must have its dims.")]
@@ -331,17 +152,25 @@ macro_rules! product {
             a: View<'_>,
             b: View<'_>,
         ) -> Result<()> {
-            Call { name: stringify!($name), form: Form::$form, alpha, a, b, beta, addend: None }
-                .write(c)
+            BlasProduct {
+                name: stringify!($name),
+                form: Form::$form,
+                alpha,
+                a,
+                b,
+                beta,
+                addend: None,
+            }
+            .write(c)
         }
     };
 }
 
-product!("`a b`, for matrices `[M, K]` and `[K, N]`.", Matrices, mm, mm_into);
+product!("`a b`, for matrices `[M, K]` and `[K, N]`.", Single, mm, mm_into);
 product!("`a b`, for batches `[B, M, K]` and `[B, K, N]`.", Batch, bmm, bmm_into);
 product!(
     "`beta c + alpha a b`, for matrices `[M, K]` and `[K, N]`.",
-    Matrices,
+    Single,
     addmm,
     addmm_into,
     addmm_in_place

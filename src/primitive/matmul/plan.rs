@@ -1,23 +1,16 @@
-//! The matmul primitive, and the plan that linear shares with it.
+//! The matmul primitive.
 
 use std::sync::Arc;
 
-use anydnn_kernels::epilogue::{Epilogue, Operand};
-use anydnn_kernels::{Cpu, Resources, Slice, SliceMut};
-
-use super::ProductShape;
-use super::engine::{Engine, Needs, packed_weights};
-use crate::memory::{DType, Layout, MemoryDesc, View, ViewMut};
-use crate::primitive::cache::Cache;
-use crate::primitive::layer::{
-    LayerDescs, LayerKey, LayerRequest, builder_methods, forward_methods, plan_methods,
+use super::{FusedProduct, Matrices, ProductDims, ProductShape, WeightsAxes};
+use crate::Result;
+use crate::memory::{View, ViewMut};
+use crate::primitive::common::layer::{LayerArguments, layer_record};
+use crate::primitive::common::layer_api::{
+    builder_methods, forward_methods, layer_execute, plan_methods,
 };
-use crate::primitive::pass::PassKind;
-use crate::primitive::post_ops::Fused;
-use crate::primitive::verbose::{self, Fields};
-use crate::primitive::{Extras, PlanInfo};
-use crate::runtime;
-use crate::{Result, isa};
+use crate::primitive::plan::{self, PassKind, Plan, Planner, Primitive, Request};
+use crate::runtime::log::{self, Record};
 
 /// The product of a source `[…, M, K]` and weights `[…, K, N]`, whose batch axes broadcast.
 ///
@@ -43,23 +36,22 @@ use crate::{Result, isa};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Matmul {
-    dims: [Vec<usize>; 2],
-    request: LayerRequest,
+    problem: MatmulProblem,
+    request: Request,
 }
 
 impl Matmul {
     /// Starts planning the product of tensors of these dims.
     pub fn new(src_dims: impl AsRef<[usize]>, weights_dims: impl AsRef<[usize]>) -> Matmul {
-        Matmul {
-            dims: [src_dims.as_ref().into(), weights_dims.as_ref().into()],
-            request: LayerRequest::new(PassKind::Forward),
-        }
+        let problem =
+            MatmulProblem { src: src_dims.as_ref().into(), weights: weights_dims.as_ref().into() };
+        Matmul { problem, request: Request::new(PassKind::Forward) }
     }
 
     /// Checks the dims, and gives those of the destination.
     pub fn dst_dims(&self) -> Result<Vec<usize>> {
-        let shape = ProductShape::of(&self.dims[0], &self.dims[1]);
-        Ok(shape.map_err(|error| error.during("matmul"))?.dims().into())
+        let shape = ProductShape::of(&self.problem.src, &self.problem.weights);
+        Ok(shape.map_err(|error| error.during(self.problem.name()))?.dims().into())
     }
 
     builder_methods!();
@@ -67,20 +59,7 @@ impl Matmul {
 
     /// Checks the problem, chooses a kernel and resolves every *any*.
     pub fn plan(self) -> Result<MatmulPlan> {
-        static CACHE: Cache<LayerKey<[Vec<usize>; 2]>, Arc<Plan>> = Cache::new();
-        let (dst, cpu) = (self.dst_dims()?, isa::cpu(self.request.max_isa)?);
-        let plan =
-            CACHE.get_or_build((self.dims, self.request, cpu), |([src, weights], request, cpu)| {
-                let descs = resolve(
-                    request,
-                    *cpu,
-                    [src, weights, &dst],
-                    [weights.len() - 2, weights.len() - 1],
-                )?;
-                let factors = [descs.src.clone(), descs.weights.clone(), descs.dst.clone()];
-                Plan::new("matmul", request, descs, factors, PlanInfo::new("", *cpu)).map(Arc::new)
-            });
-        Ok(MatmulPlan { plan: plan.map_err(|error| error.during("matmul"))? })
+        Ok(MatmulPlan { plan: plan::plan(self.problem, self.request)? })
     }
 }
 
@@ -92,173 +71,41 @@ pub struct MatmulPlan {
 
 impl MatmulPlan {
     plan_methods!();
+}
 
+layer_execute! {
     /// Computes `dst`. [`Matmul`] has an example.
-    pub fn execute(
-        &self,
-        src: View<'_>,
-        weights: View<'_>,
-        bias: Option<View<'_>>,
-        dst: ViewMut<'_>,
-    ) -> Result<()> {
-        self.plan.forward(src, weights, bias, dst, Extras::new())
+    forward for MatmulPlan
+}
+
+/// The dims of the two factors.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct MatmulProblem {
+    src: Vec<usize>,
+    weights: Vec<usize>,
+}
+
+impl Primitive for MatmulProblem {
+    fn name(&self) -> &'static str {
+        "matmul"
     }
 
-    /// Like [`execute`](Self::execute), with post-op operands or the caller's scratch.
-    pub fn execute_with(
-        &self,
-        src: View<'_>,
-        weights: View<'_>,
-        bias: Option<View<'_>>,
-        dst: ViewMut<'_>,
-        extras: Extras<'_>,
-    ) -> Result<()> {
-        self.plan.forward(src, weights, bias, dst, extras)
+    fn negotiate(&self, mut planner: Planner<'_>) -> Result<Plan> {
+        let MatmulProblem { src, weights } = self;
+        let shape = ProductShape::of(src, weights)?;
+        let weights_axes = WeightsAxes { k: weights.len() - 2, n: weights.len() - 1 };
+        let dims = ProductDims { src, weights, weights_axes, dst: shape.dims() };
+        let descs = dims.resolve(planner.request, planner.cpu())?;
+        let matrices = Matrices { a: &descs.src, b: &descs.weights, c: &descs.dst };
+        let product = FusedProduct::new(&mut planner, matrices, dims.dst)?;
+        descs.declare(&mut planner);
+        planner.describe(record);
+        Ok(planner.finish_unstaged(Box::new(product)))
     }
 }
 
-/// The layouts of a source, weights and a destination of `dims`. `weights_axes` are the axis that
-/// the forward pass sums over, and the one that it writes.
-pub(super) fn resolve(
-    request: &LayerRequest,
-    cpu: Cpu,
-    dims: [&[usize]; 3],
-    weights_axes: [usize; 2],
-) -> Result<LayerDescs> {
-    let (names, (_, dtypes)) = (request.pass.tensor_names(), request.dtypes());
-    let activations = |layout: &Layout, name, tensor: usize| match layout.fixed(
-        name,
-        dims[tensor],
-        dtypes[tensor],
-    )? {
-        Some(desc) => Ok(desc),
-        None => {
-            MemoryDesc::row_major(dims[tensor], dtypes[tensor]).map_err(|error| error.about(name))
-        }
-    };
-    Ok(LayerDescs {
-        src: activations(&request.src, names[0], 0)?,
-        weights: match request.weights.fixed(names[1], dims[1], dtypes[1])? {
-            Some(desc) => desc,
-            None => packed_weights(cpu, dims[1], dtypes[1], weights_axes)?,
-        },
-        bias: request
-            .bias
-            .map(|dtype| MemoryDesc::row_major([dims[1][weights_axes[1]]], dtype))
-            .transpose()?,
-        dst: activations(&request.dst, names[3], 2)?,
-    })
-}
-
-/// One product with its post-ops.
-#[derive(Debug)]
-pub(super) struct Plan {
-    name: &'static str,
-    request: LayerRequest,
-    pub descs: LayerDescs,
-    pub info: PlanInfo,
-    engine: Engine,
-    post_ops: Fused,
-}
-
-impl Plan {
-    /// `factors` are the pass's tensors as the matrices `A`, `B` and `C`.
-    pub fn new(
-        name: &'static str,
-        request: &LayerRequest,
-        descs: LayerDescs,
-        factors: [MemoryDesc; 3],
-        mut info: PlanInfo,
-    ) -> Result<Plan> {
-        let [src, weights, _, dst] = request.pass.tensor_names();
-        let names = match request.pass {
-            PassKind::Forward => [src, weights, dst],
-            PassKind::BackwardData => [dst, weights, src],
-            PassKind::BackwardWeights => [dst, src, weights],
-        };
-        let post_ops =
-            Fused::new(&request.post_ops, descs.dst.dims(), descs.dst.rank() - 1, &mut info)?;
-        let operands =
-            post_ops.has_operands() || request.pass == PassKind::Forward && descs.bias.is_some();
-        let needs =
-            Needs { accumulates: request.post_ops.reads_output(), operands, ..Needs::default() };
-        let engine = Engine::new(names, factors.each_ref(), needs, &mut info)?;
-        Ok(Plan { name, request: request.clone(), descs, info, engine, post_ops })
-    }
-
-    fn fields(&self) -> Fields {
-        let LayerDescs { src, weights, .. } = &self.descs;
-        let (pass, problem) = match (self.name, weights.dims()) {
-            ("linear", &[outputs, inputs]) => {
-                let batch: usize = src.dims()[..src.rank() - 1].iter().product();
-                (self.request.pass.name(), format!("mb{batch}ic{inputs}oc{outputs}"))
-            }
-            _ => (
-                "undef",
-                format!("{}:{}", verbose::dims(src.dims()), verbose::dims(weights.dims())),
-            ),
-        };
-        Fields {
-            primitive: if self.name == "linear" { "inner_product" } else { self.name },
-            implementation: self.info.to_string(),
-            pass,
-            tensors: self.descs.verbose(&self.request),
-            attributes: self.request.post_ops.attribute(self.descs.dst.rank()),
-            problem,
-            ..Fields::default()
-        }
-    }
-
-    /// Checks the source, weights, destination and bias of a call, and then runs it.
-    #[inline]
-    pub fn execute(
-        &self,
-        tensors: [&MemoryDesc; 3],
-        bias: Option<&MemoryDesc>,
-        extras: Extras<'_>,
-        run: impl FnOnce(&mut Resources<'_>),
-    ) -> Result<()> {
-        let checked = || {
-            self.descs.check(self.request.pass, tensors, bias)?;
-            self.post_ops.check(extras.operands)?;
-            runtime::with_resources(self.info.scratch, extras.scratch, |resources| {
-                verbose::execution(|| self.fields(), || run(resources))
-            })
-        };
-        checked().map_err(|error| error.during(self.name))
-    }
-
-    /// The bare product.
-    pub fn multiply(
-        &self,
-        factors: [Slice<'_>; 2],
-        product: SliceMut<'_>,
-        resources: &mut Resources<'_>,
-    ) {
-        self.engine.run(factors, product, Epilogue::NONE, resources);
-    }
-
-    pub fn forward(
-        &self,
-        src: View<'_>,
-        weights: View<'_>,
-        bias: Option<View<'_>>,
-        dst: ViewMut<'_>,
-        extras: Extras<'_>,
-    ) -> Result<()> {
-        let operands = extras.operands;
-        self.execute(
-            [src.desc, weights.desc, dst.desc],
-            bias.map(|bias| bias.desc),
-            extras,
-            |resources| {
-                self.post_ops.with_operands(operands, resources, |operands, resources| {
-                    let addend = bias.map(|bias| (Operand::bias(bias.elements()), 1.0));
-                    let epilogue =
-                        Epilogue { addend, ops: &self.post_ops.ops, operands, ..Epilogue::NONE };
-                    self.engine.run([src.data, weights.data], dst.data, epilogue, resources);
-                });
-            },
-        )
-    }
+fn record(plan: &Plan) -> Record {
+    let LayerArguments { src, weights, .. } = LayerArguments::of(plan);
+    let problem = format!("{}:{}", log::dims(src.desc().dims()), log::dims(weights.desc().dims()));
+    Record { pass: None, ..layer_record(plan, plan.name, problem) }
 }

@@ -14,9 +14,9 @@ impl ProductShape {
     /// The product of `[…, M, K]` and `[…, K, N]`, whose batch axes broadcast.
     #[inline]
     pub fn of(a: &[usize], b: &[usize]) -> Result<ProductShape> {
-        let (rank, least) = (a.len().max(b.len()), a.len().min(b.len()));
+        let rank = a.len().max(b.len());
         ensure!(
-            least >= 2 && rank <= MAX_RANK,
+            a.len() >= 2 && b.len() >= 2 && rank <= MAX_RANK,
             ShapeMismatch,
             "operands",
             "2 to {MAX_RANK} axes in each",
@@ -33,9 +33,11 @@ impl ProductShape {
             "{a:?} and {b:?}"
         );
         let mut dims = [0; MAX_RANK];
-        (dims[rank - 2], dims[rank - 1]) = (size(a, 2), size(b, 1));
+        dims[rank - 2] = size(a, 2);
+        dims[rank - 1] = size(b, 1);
         for from_end in 3..=rank {
-            let (left, right) = (size(a, from_end), size(b, from_end));
+            let left = size(a, from_end);
+            let right = size(b, from_end);
             ensure!(
                 left == right || left == 1 || right == 1,
                 ShapeMismatch,

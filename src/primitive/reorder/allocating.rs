@@ -24,8 +24,8 @@ impl View<'_> {
 
     /// The elements as f32, in row-major order of the logical dims.
     pub fn to_values(&self) -> Result<Vec<f32>> {
-        let (plain, mut values) =
-            (MemoryDesc::row_major(self.desc.dims(), DType::F32)?, Vec::new());
+        let plain = MemoryDesc::row_major(self.desc.dims(), DType::F32)?;
+        let mut values = Vec::new();
         values
             .try_reserve_exact(plain.required_len())
             .map_err(|_| Error::out_of_memory("values", plain.size_bytes()))?;
@@ -38,7 +38,8 @@ impl View<'_> {
 impl Buffer {
     /// A tensor in the layout and type of `desc`, from values in row-major order of its dims.
     pub fn from_values(desc: &MemoryDesc, values: &[f32]) -> Result<Buffer> {
-        let (needed, len) = (desc.element_count(), values.len());
+        let needed = desc.element_count();
+        let len = values.len();
         ensure!(len == needed, ShapeMismatch, "values", "{needed} of them for {desc}", "{len}");
         View::new(&MemoryDesc::row_major(desc.dims(), DType::F32)?, values)?.reorder_to(desc)
     }

@@ -1,8 +1,14 @@
 //! Joining tensors along an axis.
+//!
+//! It has no kernel and no cached plan of its own, but a [`Reorder`] for each source. A cached plan
+//! would grow with the number of sources, which has no limit.
 
+use anydnn_kernels::ScratchSize;
+
+use super::reorder::{Reorder, reorder};
 use crate::error::{Result, ensure, error};
 use crate::memory::{Layout, MemoryDesc, View, ViewMut};
-use crate::primitive::Reorder;
+use crate::runtime;
 
 /// Tensors of any layouts and types, joined along one axis.
 ///
@@ -44,53 +50,69 @@ impl Concat {
 
     /// Checks the problem, and resolves *any*.
     pub fn plan(self) -> Result<ConcatPlan> {
-        self.lower().map_err(|error| error.during("concat"))
+        self.negotiate().map_err(|error| error.during("concat"))
     }
 
-    fn lower(&self) -> Result<ConcatPlan> {
-        let Concat { sources, axis, dst } = self;
-        let largest =
-            sources.iter().rev().max_by_key(|desc| (!desc.overlaps(), desc.element_count()));
-        let largest = largest
-            .ok_or_else(|| error!(InvalidArgument, "sources", "one or more", "none"))?
-            .densified()?;
-        let (axis, mut dims) = (*axis, largest.dims().to_vec());
-        ensure!(axis < dims.len(), InvalidArgument, "axis", "one of {dims:?}", "{axis}");
+    /// Checks the sources against the dims of one of them, and gives those of the destination.
+    fn dst_dims(&self, model: &[usize]) -> Result<Vec<usize>> {
+        let axis = self.axis;
+        ensure!(axis < model.len(), InvalidArgument, "axis", "one of {model:?}", "{axis}");
+        let mut dims = model.to_vec();
         dims[axis] = 0;
-        for own in sources.iter().map(MemoryDesc::dims) {
-            let (fits, other) = (
+        for own in self.sources.iter().map(MemoryDesc::dims) {
+            ensure!(
                 own.len() == dims.len()
                     && (0..own.len()).all(|at| at == axis || own[at] == dims[at]),
-                largest.dims(),
-            );
-            ensure!(
-                fits,
                 ShapeMismatch,
                 "sources",
                 "dims that differ only along axis {axis}",
-                "{other:?} and {own:?}"
+                "{model:?} and {own:?}"
             );
             dims[axis] = dims[axis].saturating_add(own[axis]);
         }
-        let dtype = dst.dtype().unwrap_or(sources[0].dtype());
-        let plain = MemoryDesc::ordered(&dims, dtype, largest.order(), &[])?;
-        let dst = dst.fixed("dst", &dims, dtype)?.unwrap_or_else(|| plain.clone());
-        dst.check_writable("dst")?;
-        let parts_of = |whole: &MemoryDesc| {
-            let mut start = vec![0; dims.len()];
-            let part = |source: &MemoryDesc| {
-                let part = whole.sub_view(&start, source.dims())?;
-                start[axis] += source.dims()[axis];
-                Reorder::new(source, &part)
-            };
-            sources.iter().map(part).collect::<Result<Vec<_>>>()
-        };
-        let (parts, staged) = match parts_of(&dst) {
-            Ok(parts) => (parts, None),
-            Err(_) => (parts_of(&plain)?, Some(Reorder::new(&plain, &dst)?)),
-        };
-        Ok(ConcatPlan { dst, parts, staged })
+        Ok(dims)
     }
+
+    /// The copy of each source into its part of `whole`. Fails if one ends inside a block.
+    fn parts_of(&self, whole: &MemoryDesc) -> Result<Vec<Reorder>> {
+        let mut start = vec![0; whole.rank()];
+        let part = |source: &MemoryDesc| {
+            let part = whole.sub_view(&start, source.dims())?;
+            start[self.axis] += source.dims()[self.axis];
+            Reorder::new(source, &part)
+        };
+        self.sources.iter().map(part).collect()
+    }
+
+    fn negotiate(&self) -> Result<ConcatPlan> {
+        // The first of the largest, and a broadcast only if all are.
+        let largest =
+            self.sources.iter().rev().max_by_key(|desc| (!desc.overlaps(), desc.element_count()));
+        let largest = largest
+            .ok_or_else(|| error!(InvalidArgument, "sources", "one or more", "none"))?
+            .densified()?;
+        let dims = self.dst_dims(largest.dims())?;
+        let dtype = self.dst.dtype().unwrap_or(self.sources[0].dtype());
+        let plain = MemoryDesc::ordered(&dims, dtype, largest.order(), &[])?;
+        let dst = self.dst.fixed("dst", &dims, dtype)?.unwrap_or_else(|| plain.clone());
+        dst.check_writable("dst")?;
+        if let Ok(parts) = self.parts_of(&dst) {
+            return Ok(ConcatPlan { dst, parts, from_plain: None });
+        }
+        let parts = self.parts_of(&plain)?;
+        Ok(ConcatPlan { parts, from_plain: Some(Reorder::new(&plain, &dst)?), dst })
+    }
+}
+
+/// Calls `job` with scratch in the layout `desc`.
+fn with_scratch(desc: &MemoryDesc, job: impl FnOnce(ViewMut<'_>) -> Result<()>) -> Result<()> {
+    let kind = desc.dtype().kind();
+    let len = desc.required_len();
+    let mut result = Ok(());
+    runtime::with_resources(ScratchSize::default().and_elements(kind, len), None, |resources| {
+        result = job(ViewMut { desc, data: resources.scratch.take_elements(kind, len) })
+    })?;
+    result
 }
 
 /// A [`Concat`], ready to execute. [`Concat`] has an example.
@@ -99,7 +121,7 @@ pub struct ConcatPlan {
     dst: MemoryDesc,
     parts: Vec<Reorder>,
     /// From a plain copy of the destination, if sources end inside its blocks.
-    staged: Option<Reorder>,
+    from_plain: Option<Reorder>,
 }
 
 impl ConcatPlan {
@@ -111,7 +133,8 @@ impl ConcatPlan {
     /// Computes `dst`.
     pub fn execute(&self, sources: &[View<'_>], mut dst: ViewMut<'_>) -> Result<()> {
         let mut checked = || {
-            let (needed, given) = (self.parts.len(), sources.len());
+            let needed = self.parts.len();
+            let given = sources.len();
             ensure!(needed == given, InvalidArgument, "sources", "{needed}", "{given}");
             sources
                 .iter()
@@ -123,11 +146,11 @@ impl ConcatPlan {
                     part.execute(view, whole.view_mut().with_desc(part.dst_desc())?)
                 })
             };
-            match &self.staged {
+            match &self.from_plain {
                 None => join(dst.view_mut()),
-                Some(staged) => Reorder::through(staged.src_desc(), |mut plain| {
+                Some(from_plain) => with_scratch(from_plain.src_desc(), |mut plain| {
                     join(plain.view_mut())?;
-                    staged.execute(plain.view(), dst.view_mut())
+                    from_plain.execute(plain.view(), dst.view_mut())
                 }),
             }
         };
@@ -140,13 +163,12 @@ impl ConcatPlan {
             let count = self.parts.len();
             ensure!(index < count, InvalidArgument, "index", "less than {count}", "{index}");
             diff_dst.desc.check_is(&self.dst, "diff_dst")?;
-            let split = |whole: View<'_>| {
-                crate::primitive::reorder(whole.with_desc(self.parts[index].dst_desc())?, diff_src)
-            };
-            match &self.staged {
+            let split =
+                |whole: View<'_>| reorder(whole.with_desc(self.parts[index].dst_desc())?, diff_src);
+            match &self.from_plain {
                 None => split(diff_dst),
-                Some(staged) => Reorder::through(staged.src_desc(), |mut plain| {
-                    crate::primitive::reorder(diff_dst, plain.view_mut())?;
+                Some(from_plain) => with_scratch(from_plain.src_desc(), |mut plain| {
+                    reorder(diff_dst, plain.view_mut())?;
                     split(plain.view())
                 }),
             }

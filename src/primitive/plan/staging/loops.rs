@@ -6,18 +6,20 @@ use crate::error::{Result, ensure, error};
 use crate::memory::{Digit, MemoryDesc};
 
 /// Blocks that do not nest, or that padding cuts, need a loop nest for each. Real layouts need a few.
-const MOST_PIECES: usize = 1 << 18;
+const MAX_PIECES: usize = 1 << 18;
 
 fn check_count(pieces: usize) -> Result<()> {
-    let fits = pieces <= MOST_PIECES;
-    ensure!(fits, TooLarge, "blocks", "ones that {MOST_PIECES} strided copies can move", "others");
+    let fits = pieces <= MAX_PIECES;
+    ensure!(fits, TooLarge, "blocks", "ones that {MAX_PIECES} strided copies can move", "others");
     Ok(())
 }
 
 /// Indices along one axis, or along several, that loops with constant strides reach.
 #[derive(Clone, Default)]
 struct Piece {
+    /// The offset of the first of them in the source.
     from: usize,
+    /// Its offset in the destination.
     to: usize,
     loops: Vec<Loop>,
 }
@@ -36,7 +38,8 @@ fn offset(digits: &[Digit], index: usize) -> usize {
 
 /// The digits of `index / unit`, where `unit` divides the first radix.
 fn in_units(digits: &[Digit], unit: usize) -> Vec<Digit> {
-    let (Digit { radix, stride }, rest) = (digits[0], &digits[1..]);
+    let Digit { radix, stride } = digits[0];
+    let rest = &digits[1..];
     let radix = if rest.is_empty() { radix } else { radix / unit };
     let first = (radix > 1).then_some(Digit { radix, stride: stride.saturating_mul(unit) });
     first.into_iter().chain(rest.iter().copied()).collect()
@@ -57,7 +60,8 @@ fn runs(from: &[Digit], to: &[Digit], mut start: usize, end: usize) -> Result<Ve
     Ok(pieces)
 }
 
-/// The indices `0..len` of one axis.
+/// The indices `0..len` of one axis. Both layouts repeat after some period, so one period is cut into
+/// pieces, each piece gets a loop over the periods, and the indices that are left over become runs.
 fn axis_pieces(from: &[Digit], to: &[Digit], len: usize) -> Result<Vec<Piece>> {
     let unit = from[0].radix.min(to[0].radix);
     if len <= unit {
@@ -114,7 +118,9 @@ pub(super) fn elements(src: &MemoryDesc, dst: &MemoryDesc) -> Result<Vec<Strided
 
 /// The copies that fill `dst`'s padding from one element.
 pub(super) fn padding(dst: &MemoryDesc) -> Result<Vec<StridedCopy>> {
-    let (dims, padded, mut all) = (dst.dims(), dst.padded_dims(), Vec::new());
+    let dims = dst.dims();
+    let padded = dst.padded_dims();
+    let mut all = Vec::new();
     let padded_axes =
         (0..dst.rank()).filter(|&axis| dims[axis] < padded[axis] && dst.required_len() > 0);
     for padded_axis in padded_axes {

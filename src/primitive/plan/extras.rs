@@ -36,13 +36,13 @@ impl<'a> Extras<'a> {
         Self::default()
     }
 
-    /// The tensors of the binary [post-ops](super::PostOps), in their order.
+    /// The tensors of the binary [post-ops](crate::primitive::PostOps), in their order.
     pub fn operands(self, operands: &'a [View<'a>]) -> Self {
         Extras { operands, ..self }
     }
 
     /// Working memory of the caller's, with any contents and alignment. See
-    /// [`PlanInfo::scratch_bytes`](super::PlanInfo::scratch_bytes) for its size.
+    /// [`PlanInfo::scratch_bytes`](crate::primitive::PlanInfo::scratch_bytes) for its size.
     pub fn scratch(self, bytes: &'a mut [u8]) -> Self {
         Extras { scratch: Some(bytes), ..self }
     }

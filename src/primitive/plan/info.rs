@@ -22,15 +22,15 @@ use crate::runtime;
 /// ```
 #[derive(Clone, Debug)]
 pub struct PlanInfo {
-    pub(super) kernel: &'static str,
-    pub(super) cpu: Cpu,
-    pub(super) scratch: ScratchSize,
-    pub(super) reorders: Vec<InnerReorder>,
-    pub(super) declined: Vec<Declined>,
+    pub(crate) kernel: &'static str,
+    pub(crate) cpu: Cpu,
+    pub(crate) scratch: ScratchSize,
+    pub(crate) reorders: Vec<InnerReorder>,
+    pub(crate) declined: Vec<Declined>,
 }
 
 impl PlanInfo {
-    pub(super) fn new(kernel: &'static str, cpu: Cpu) -> Self {
+    pub(crate) fn new(kernel: &'static str, cpu: Cpu) -> Self {
         PlanInfo {
             kernel,
             cpu,
@@ -77,9 +77,9 @@ impl fmt::Display for PlanInfo {
 /// A reorder that a plan does inside.
 #[derive(Clone, Debug)]
 pub struct InnerReorder {
-    pub(super) tensor: &'static str,
-    pub(super) given: MemoryDesc,
-    pub(super) native: MemoryDesc,
+    pub(crate) tensor: &'static str,
+    pub(crate) given: MemoryDesc,
+    pub(crate) native: MemoryDesc,
 }
 
 impl InnerReorder {
@@ -102,8 +102,8 @@ impl InnerReorder {
 /// A kernel that did not take a problem.
 #[derive(Clone, Debug)]
 pub struct Declined {
-    pub(super) kernel: &'static str,
-    pub(super) reason: &'static str,
+    pub(crate) kernel: &'static str,
+    pub(crate) reason: &'static str,
 }
 
 impl Declined {

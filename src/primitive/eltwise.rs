@@ -1,14 +1,19 @@
 //! Functions of each element.
 
+use std::hash::Hash;
+use std::mem;
+
 use anydnn_kernels::ScratchSize;
 use anydnn_kernels::map::Function;
 
-use super::Backward;
-use super::plan::{Core, Setup, Stage, execute, operation};
-use super::steps::{Bits, Keyed, map, mapped};
+use super::Activation;
+use super::bits::{Bits, ByBits};
+use super::common::operation::{OpPlan, operation};
+use super::common::signature::execute;
+use super::common::steps::MapWalk;
+use super::plan::{Backward, Forward, PassKind, Plan, Planner, Primitive};
 use crate::Result;
 use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
-use crate::primitive::{Activation, Forward};
 
 /// The function of an [`Eltwise`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,18 +42,14 @@ impl From<Activation> for UnaryOp {
 }
 
 impl Bits for UnaryOp {
-    fn bits(&self) -> (&'static str, [Option<u32>; 2]) {
-        match *self {
-            UnaryOp::Activation(function) => function.bits(),
-            UnaryOp::Affine(scale, shift) => {
-                ("affine", [scale, shift].map(|number| Some(number.to_bits())))
-            }
-            UnaryOp::Abs => ("abs", [None; 2]),
-            UnaryOp::Exp => ("exp", [None; 2]),
-            UnaryOp::Log => ("log", [None; 2]),
-            UnaryOp::Sqrt => ("sqrt", [None; 2]),
-            UnaryOp::Pow(exponent) => ("pow", exponent.bits().1),
-        }
+    fn bits(self) -> impl Eq + Hash {
+        let (activation, parameters) = match self {
+            UnaryOp::Activation(function) => (Some(function.bits()), [0.0; 2]),
+            UnaryOp::Affine(scale, shift) => (None, [scale, shift]),
+            UnaryOp::Pow(exponent) => (None, [exponent, 0.0]),
+            UnaryOp::Abs | UnaryOp::Exp | UnaryOp::Log | UnaryOp::Sqrt => (None, [0.0; 2]),
+        };
+        (mem::discriminant(&self), activation, parameters.map(f32::to_bits))
     }
 }
 
@@ -65,7 +66,7 @@ impl UnaryOp {
         })
     }
 
-    /// The gradient of `x`, where `y` is that of the result.
+    /// The source's gradient, as a function of the source `x` and the destination's gradient `y`.
     fn gradient(self) -> Result<Function> {
         Ok(match self {
             UnaryOp::Activation(function) => Function::ActivationGradient(function.lower()?),
@@ -101,52 +102,58 @@ impl UnaryOp {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Eltwise {
-    op: Keyed<UnaryOp>,
+    op: ByBits<UnaryOp>,
     src: AsWritten,
 }
-
-operation!(Eltwise, "eltwise");
 
 impl Eltwise {
     /// `op` of a source in any layout.
     pub fn new(op: impl Into<UnaryOp>, src: &MemoryDesc) -> Eltwise {
-        Eltwise { op: Keyed(op.into()), src: src.into() }
+        Eltwise { op: ByBits(op.into()), src: src.into() }
+    }
+}
+
+operation!(Eltwise);
+
+impl Primitive for Eltwise {
+    fn name(&self) -> &'static str {
+        "eltwise"
     }
 
-    fn lower(&self, mut setup: Setup<'_>) -> Result<Core> {
-        let (Eltwise { op: Keyed(op), src }, cpu) = (self, setup.cpu);
+    fn negotiate(&self, mut planner: Planner<'_>) -> Result<Plan> {
+        let Eltwise { op: ByBits(op), src } = self;
         let dense = src.densified()?;
-        let dst = setup.resolve_dst(&dense)?;
-        let (kernel, count) = if setup.stage() == Stage::Forward {
-            let [natives, walked] = mapped([src, &dst])?;
-            setup.input("src", src, &natives[0])?.output("dst", &dst, &natives[1])?;
-            (map(op.function()?, &[&walked[0]], &walked[1])?, 1)
-        } else {
-            let [natives, walked] = mapped([src, &dst, &dense])?;
-            setup
-                .input("src", src, &natives[0])?
-                .input("diff_dst", &dst, &natives[1])?
-                .diff_src(&dense, &natives[2])?;
-            (map(op.gradient()?, &[&walked[0], &walked[1]], &walked[2])?, 2)
-        };
-        setup.finish(ScratchSize::default(), move |inputs, outputs, resources| {
-            kernel.run(
-                cpu,
-                &[Some(inputs[0]), Some(inputs[count - 1])][..count],
-                outputs[0].reborrow(),
-                resources,
-            )
-        })
+        let dst = planner.resolve_dst(&dense)?;
+
+        let cpu = planner.cpu();
+        if planner.pass() == PassKind::Forward {
+            let walk = MapWalk::over(&[src, &dst]);
+            planner.input("src", src, &walk.native(src)?)?;
+            planner.output("dst", &dst, &walk.native(&dst)?)?;
+            let kernel = walk.map(op.function()?, &[src], &dst)?;
+            return Ok(planner.finish(ScratchSize::default(), move |[src], [dst], resources| {
+                kernel.run(cpu, &[Some(src)], dst, resources)
+            }));
+        }
+        let walk = MapWalk::over(&[src, &dst, &dense]);
+        planner.input("src", src, &walk.native(src)?)?;
+        planner.input("diff_dst", &dst, &walk.native(&dst)?)?;
+        planner.diff_src(&dense, &walk.native(&dense)?)?;
+        let kernel = walk.map(op.gradient()?, &[src, &dst], &dense)?;
+        Ok(planner.finish(ScratchSize::default(), move |[src, diff_dst], [diff_src], resources| {
+            kernel.run(cpu, &[Some(src), Some(diff_dst)], diff_src, resources)
+        }))
     }
 }
 
 execute! {
     /// Computes `dst`.
-    Eltwise, Forward, (src: View<'_>, dst: ViewMut<'_>), |_| [Some(src)], [Some(dst)]
+    OpPlan<Eltwise, Forward>: fn(src: View<'_>, dst: ViewMut<'_>)
+    inputs [src] outputs [dst]
 }
 execute! {
     /// Computes `diff_src`. A destination of the source's type can stand in for `src` of a ReLU, and of a
     /// clip whose bounds that type holds exactly.
-    Eltwise, Backward, (src: View<'_>, diff_dst: View<'_>, diff_src: ViewMut<'_>),
-    |_| [Some(src), Some(diff_dst)], [Some(diff_src)]
+    OpPlan<Eltwise, Backward>: fn(src: View<'_>, diff_dst: View<'_>, diff_src: ViewMut<'_>)
+    inputs [src, diff_dst] outputs [diff_src]
 }
