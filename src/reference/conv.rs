@@ -2,54 +2,64 @@
 
 use anydnn_kernels::conv::Axis;
 
-use super::{check_len, zeros};
+use super::tensor::{check_len, zeros};
 use crate::error::{Result, ensure};
 use crate::primitive::{Conv, ConvShape};
 
-/// The pairs of a source and a destination coordinate that `tap` joins.
-fn links(axis: Axis, tap: usize, transposed: bool) -> impl Iterator<Item = (usize, usize)> + Clone {
+/// A coordinate of the source and one of the destination, along one axis.
+#[derive(Clone, Copy)]
+struct Link {
+    src: usize,
+    dst: usize,
+}
+
+/// The coordinates that `tap` joins.
+fn links(axis: Axis, tap: usize, transposed: bool) -> impl Iterator<Item = Link> + Clone {
     let reach = tap * axis.dilation;
     let windows_before = |position: usize| {
         (axis.padding + position).saturating_sub(reach).div_ceil(axis.stride).min(axis.output)
     };
     (windows_before(0)..windows_before(axis.input)).map(move |window| {
         let under = window * axis.stride + reach - axis.padding;
-        if transposed { (window, under) } else { (under, window) }
+        if transposed { Link { src: window, dst: under } } else { Link { src: under, dst: window } }
     })
+}
+
+/// Every item of `outer` with every item of `inner`.
+fn pairs<A: Copy, B>(
+    outer: impl Iterator<Item = A>,
+    inner: impl Iterator<Item = B> + Clone,
+) -> impl Iterator<Item = (A, B)> {
+    outer.flat_map(move |a| inner.clone().map(move |b| (a, b)))
 }
 
 /// Calls `visit` with the positions in the source, the weights and the destination of each product.
 fn for_each_product(shape: &ConvShape, mut visit: impl FnMut(usize, usize, usize)) {
-    let links = shape
-        .geometry
-        .axes
+    let axes = shape.geometry.axes;
+    let [depth_taps, height_taps, width_taps] = axes
         .map(|axis| Vec::from_iter((0..axis.kernel).map(|tap| links(axis, tap, shape.transposed))));
-    let [input, output] =
-        [shape.geometry.axes.map(|axis| axis.input), shape.geometry.axes.map(|axis| axis.output)];
-    let (src, dst) = if shape.transposed { (output, input) } else { (input, output) };
+    let src = axes.map(|axis| if shape.transposed { axis.output } else { axis.input });
+    let dst = axes.map(|axis| if shape.transposed { axis.input } else { axis.output });
     let weights = shape.weights_dims(true);
-    let (groups, per_dst, per_src) = (weights[0], weights[1], weights[2]);
+    let groups = weights[0];
+    let dst_per_group = weights[1];
+    let src_per_group = weights[2];
     for image in 0..shape.geometry.batch {
         let mut weight = 0;
-        for dst_channel in 0..groups * per_dst {
-            for src_channel in (0..per_src).map(|within| dst_channel / per_dst * per_src + within) {
-                let src_plane = image * groups * per_src + src_channel;
-                let dst_plane = image * groups * per_dst + dst_channel;
-                for (depths, heights) in
-                    links[0].iter().flat_map(|d| links[1].iter().map(move |h| (d, h)))
-                {
-                    for widths in &links[2] {
-                        for (d, h) in
-                            depths.clone().flat_map(|d| heights.clone().map(move |h| (d, h)))
-                        {
-                            let src_row = ((src_plane * src[0] + d.0) * src[1] + h.0) * src[2];
-                            let dst_row = ((dst_plane * dst[0] + d.1) * dst[1] + h.1) * dst[2];
-                            widths
-                                .clone()
-                                .for_each(|w| visit(src_row + w.0, weight, dst_row + w.1));
-                        }
-                        weight += 1;
+        for (dst_channel, src_in_group) in pairs(0..groups * dst_per_group, 0..src_per_group) {
+            let group = dst_channel / dst_per_group;
+            let src_plane = (image * groups + group) * src_per_group + src_in_group;
+            let dst_plane = image * groups * dst_per_group + dst_channel;
+            for (depths, heights) in pairs(depth_taps.iter(), height_taps.iter()) {
+                for widths in &width_taps {
+                    for (d, h) in pairs(depths.clone(), heights.clone()) {
+                        let src_row = ((src_plane * src[0] + d.src) * src[1] + h.src) * src[2];
+                        let dst_row = ((dst_plane * dst[0] + d.dst) * dst[1] + h.dst) * dst[2];
+                        widths
+                            .clone()
+                            .for_each(|w| visit(src_row + w.src, weight, dst_row + w.dst));
                     }
+                    weight += 1;
                 }
             }
         }

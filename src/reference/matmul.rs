@@ -1,6 +1,6 @@
 //! Matrix products and linear layers.
 
-use super::{broadcast_position, check_len, zeros};
+use super::tensor::{broadcast_position, check_len, zeros};
 use crate::Result;
 use crate::primitive::{Linear, ProductShape};
 
@@ -10,9 +10,12 @@ pub fn matmul(a: &[f32], a_dims: &[usize], b: &[f32], b_dims: &[usize]) -> Resul
     check_len("a", a, a_dims)?;
     check_len("b", b, b_dims)?;
     let mut product = zeros(shape.dims())?;
-    let [(batch, size), (a_batch, a_size), (b_batch, _)] =
-        [shape.dims(), a_dims, b_dims].map(|dims| dims.split_at(dims.len() - 2));
-    let (m, n, k) = (size[0], size[1], a_size[1]);
+    let (batch, size) = shape.dims().split_at(shape.dims().len() - 2);
+    let a_batch = &a_dims[..a_dims.len() - 2];
+    let b_batch = &b_dims[..b_dims.len() - 2];
+    let m = size[0];
+    let n = size[1];
+    let k = a_dims[a_dims.len() - 1];
     for (row, sums) in product.chunks_mut(n.max(1)).enumerate() {
         let a = &a[(broadcast_position(row / m, batch, a_batch) * m + row % m) * k..][..k];
         let b = &b[broadcast_position(row / m, batch, b_batch) * k * n..][..k * n];

@@ -16,36 +16,19 @@
 mod conv;
 mod matmul;
 mod post_ops;
+mod tensor;
+
+// The primitives without weights. These serve the tests, and are no part of the API: they may change,
+// and they panic on a problem that is not valid.
+#[doc(hidden)]
+pub mod elementwise;
+#[doc(hidden)]
+pub mod norm;
+#[doc(hidden)]
+pub mod pool;
+#[doc(hidden)]
+pub mod reduce;
 
 pub use conv::{bias_gradient, conv_backward_data, conv_backward_weights, conv_forward};
 pub use matmul::{linear_backward_data, linear_backward_weights, linear_forward, matmul};
 pub use post_ops::{activation, post_ops};
-
-use crate::error::{Error, Result, ensure};
-
-fn check_len<T>(name: &'static str, values: &[T], dims: &[usize]) -> Result<()> {
-    let (needed, len) =
-        (dims.iter().try_fold(1usize, |count, &size| count.checked_mul(size)), values.len());
-    ensure!(Some(len) == needed, ShapeMismatch, name, "the elements of {dims:?}", "{len}");
-    Ok(())
-}
-
-fn zeros(dims: &[usize]) -> Result<Vec<f64>> {
-    let (len, mut values) =
-        (dims.iter().fold(1usize, |len, &size| len.saturating_mul(size)), Vec::new());
-    values
-        .try_reserve_exact(len)
-        .map_err(|_| Error::out_of_memory("result", len.saturating_mul(8)))?;
-    values.resize(len, 0.0);
-    Ok(values)
-}
-
-/// The row-major position, in a tensor of dims `from`, of what is broadcast to position `at` of `to`.
-fn broadcast_position(mut at: usize, to: &[usize], from: &[usize]) -> usize {
-    let (mut position, mut scale) = (0, 1);
-    for (&outer, &own) in to.iter().rev().zip(from.iter().rev()) {
-        position += at % outer % own * scale;
-        (at, scale) = (at / outer, scale * own);
-    }
-    position
-}

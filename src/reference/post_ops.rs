@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use super::{broadcast_position, check_len};
+use super::tensor::{broadcast_position, check_len};
 use crate::error::{Result, ensure, error};
 use crate::primitive::{Activation, ByBits, PostOps, Step};
 

@@ -1,11 +1,12 @@
+use anydnn::ErrorKind;
 use anydnn::memory::{DType, MemoryDesc};
 use anydnn::primitive::{Binary, BinaryOp, Concat, Conv, Eltwise, UnaryOp};
-use anydnn::{ErrorKind, reference};
+use anydnn::reference::elementwise::{binary, unary};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{any_tag, dims, position, run, sides, tensor};
-use crate::common::{Guarded, cases, desc, indices, isas, values};
+use super::{any_tag, dims, run, sides, tensor};
+use crate::common::{Guarded, cases, desc, isas, values};
 use crate::strategies::{ACTIVATIONS, dtype};
 
 fn unary_ops() -> Vec<UnaryOp> {
@@ -13,33 +14,6 @@ fn unary_ops() -> Vec<UnaryOp> {
     let others =
         [UnaryOp::Affine(-2.0, 0.5), UnaryOp::Abs, UnaryOp::Exp, UnaryOp::Log, UnaryOp::Sqrt];
     ACTIVATIONS.map(UnaryOp::Activation).into_iter().chain(others).chain(powers).collect()
-}
-
-fn unary(op: UnaryOp, x: f64) -> f64 {
-    match op {
-        UnaryOp::Activation(function) => reference::activation(function, x),
-        UnaryOp::Affine(scale, shift) => x * f64::from(scale) + f64::from(shift),
-        UnaryOp::Abs => x.abs(),
-        UnaryOp::Exp => x.exp(),
-        UnaryOp::Log => x.ln(),
-        UnaryOp::Sqrt => x.sqrt(),
-        UnaryOp::Pow(exponent) => x.powf(exponent.into()),
-        _ => unreachable!(),
-    }
-}
-
-/// The value, and its slopes along both sides.
-pub fn binary(op: BinaryOp, a: f64, b: f64) -> [f64; 3] {
-    let above = if a == b { 0.5 } else { f64::from(a > b) };
-    match op {
-        BinaryOp::Add => [a + b, 1.0, 1.0],
-        BinaryOp::Sub => [a - b, 1.0, -1.0],
-        BinaryOp::Mul => [a * b, b, a],
-        BinaryOp::Div => [a / b, 1.0 / b, -a / (b * b)],
-        BinaryOp::Max => [a.max(b), above, 1.0 - above],
-        BinaryOp::Min => [a.min(b), 1.0 - above, above],
-        _ => unreachable!(),
-    }
 }
 
 /// Two tensors that broadcast, and the dims of their result.
@@ -124,14 +98,7 @@ proptest! {
     ) {
         let ((left, a), (right, b), dy) =
             (Guarded::random(&lhs, 1), Guarded::random(&rhs, 2), values(dims.iter().product(), 3));
-        let mut expected = [vec![], vec![0.0; a.len()], vec![0.0; b.len()]];
-        for (index, &dy) in indices(&dims).zip(&dy) {
-            let (i, j) = (position(&index, lhs.dims()), position(&index, rhs.dims()));
-            let [value, along_a, along_b] = binary(op, a[i].into(), b[j].into());
-            expected[0].push(value);
-            expected[1][i] += along_a * f64::from(dy);
-            expected[2][j] += along_b * f64::from(dy);
-        }
+        let expected = binary(op, &a, lhs.dims(), &b, rhs.dims(), &dy, &dims);
         for isa in isas() {
             let problem = Binary::new(op, &lhs, &rhs);
             let (forward, backward) = (
@@ -149,9 +116,9 @@ proptest! {
                 Some(diff_lhs.view_mut()),
                 Some(diff_rhs.view_mut())
             ));
-            for (actual, expected) in [dst, diff_lhs, diff_rhs].iter().zip(&expected) {
-                actual.assert_near(expected, 3e-5, forward.info());
-            }
+            dst.assert_near(&expected.dst, 3e-5, forward.info());
+            diff_lhs.assert_near(&expected.diff_lhs, 3e-5, backward.info());
+            diff_rhs.assert_near(&expected.diff_rhs, 3e-5, backward.info());
         }
     }
 

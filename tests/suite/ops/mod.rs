@@ -1,4 +1,4 @@
-//! The primitives without weights, in random layouts, against plain f64 loops.
+//! The primitives without weights, in random layouts, against their f64 references.
 
 mod elementwise;
 mod norm;
@@ -45,18 +45,6 @@ fn sides(ranks: std::ops::RangeInclusive<usize>) -> impl Strategy<Value = (Memor
     dims(ranks)
         .prop_flat_map(|dims| (prop::option::weighted(0.3, any_tag(dims.len())), tensor(dims)))
         .prop_map(|(tag, src)| (src, tag.as_deref().unwrap_or("any").into()))
-}
-
-/// The row-major position in `dims` of `index`, which is broadcast to it from the right.
-fn position(index: &[usize], dims: &[usize]) -> usize {
-    index[index.len() - dims.len()..]
-        .iter()
-        .zip(dims)
-        .fold(0, |position, (at, size)| position * size + at % size)
-}
-
-fn wide(values: &[f32]) -> Vec<f64> {
-    values.iter().copied().map(f64::from).collect()
 }
 
 /// For gradients that pass through rounded intermediate values.

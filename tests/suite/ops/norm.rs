@@ -1,87 +1,31 @@
+use anydnn::Isa;
 use anydnn::memory::{Layout, MemoryDesc};
 use anydnn::primitive::{Activation, Extras, LayerNorm, Norm};
-use anydnn::{Isa, reference};
+use anydnn::reference::norm::{NormGradients, Normalization, Sets};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{position, run, sides, wide};
-use crate::common::{Guarded, cases, desc, indices, isas, scratch, values};
+use super::{run, sides};
+use crate::common::{Guarded, cases, desc, isas, scratch, values};
 use crate::threads::assert_same_bits;
 
 const EPSILON: f32 = 0.01;
 
-/// A normalization by its definition. Each element has a set, and a place in the scale and the shift.
-struct Definition {
-    places: Vec<[usize; 2]>,
-    x: Vec<f64>,
-    affine: [Vec<f64>; 2],
-    activation: Option<Activation>,
-}
-
-impl Definition {
-    fn mean_by_set(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
-        let mut sums = vec![0.0; self.places.iter().map(|place| place[0] + 1).max().unwrap_or(0)];
-        let share = sums.len() as f64 / self.x.len() as f64;
-        self.places.iter().enumerate().for_each(|(at, place)| sums[place[0]] += value(at) * share);
-        sums
-    }
-
-    fn statistics(&self) -> [Vec<f64>; 2] {
-        let mean = self.mean_by_set(|at| self.x[at]);
-        let variance = self.mean_by_set(|at| (self.x[at] - mean[self.places[at][0]]).powi(2));
-        [mean, variance]
-    }
-
-    /// The result with `residual`, and the gradients of the source, scale and shift without it.
-    fn results(&self, residual: &[f64], dy: &[f64], fixed: bool) -> [Vec<f64>; 4] {
-        let (Definition { places, x, affine: [scale, shift], activation }, [mean, variance], all) =
-            (self, self.statistics(), 0..self.x.len());
-        let inverse = |at: usize| (variance[places[at][0]] + f64::from(EPSILON)).sqrt().recip();
-        let normal = |at: usize| (x[at] - mean[places[at][0]]) * inverse(at);
-        let (linear, activate) = (
-            |at: usize| normal(at) * scale[places[at][1]] + shift[places[at][1]],
-            |z| activation.map_or(z, |function| reference::activation(function, z)),
-        );
-        let g: Vec<f64> = all
-            .clone()
-            .map(|at| dy[at] * (activate(linear(at) + 1e-7) - activate(linear(at) - 1e-7)) / 2e-7)
-            .collect();
-        let scaled = |at: usize| g[at] * scale[places[at][1]];
-        let (offset, slope) =
-            (self.mean_by_set(scaled), self.mean_by_set(|at| scaled(at) * normal(at)));
-        let through_statistics = |at: usize| {
-            if fixed { 0.0 } else { offset[places[at][0]] + normal(at) * slope[places[at][0]] }
-        };
-        let (mut diff_scale, mut diff_shift) = (vec![0.0; scale.len()], vec![0.0; scale.len()]);
-        for at in all.clone() {
-            diff_scale[places[at][1]] += g[at] * normal(at);
-            diff_shift[places[at][1]] += g[at];
-        }
-        let y =
-            all.clone().map(|at| activate(linear(at) + residual.get(at).unwrap_or(&0.0))).collect();
-        [
-            y,
-            all.map(|at| (scaled(at) - through_statistics(at)) * inverse(at)).collect(),
-            diff_scale,
-            diff_shift,
-        ]
-    }
-}
-
 /// The scale and the shift, those of `mask` random and the others absent.
-fn affine(dims: &[usize], mask: usize) -> ([Option<Guarded>; 2], [Vec<f64>; 2]) {
+fn affine(dims: &[usize], mask: usize) -> ([Option<Guarded>; 2], [Vec<f32>; 2]) {
     let tensors = [0, 1].map(|index| {
         (mask >> index & 1 == 1).then(|| Guarded::random(&desc(dims, "abx"), 7 + index as u64).0)
     });
     let values = [0, 1].map(|index| {
-        tensors[index].as_ref().map_or(vec![1.0 - index as f64; dims.iter().product()], |tensor| {
-            wide(&tensor.values())
-        })
+        tensors[index]
+            .as_ref()
+            .map_or(vec![1.0 - index as f32; dims.iter().product()], Guarded::values)
     });
     (tensors, values)
 }
 
-fn check_all(outputs: [Guarded; 4], expected: [Vec<f64>; 4], isa: Isa) -> Vec<f32> {
+fn check_all(outputs: [Guarded; 4], dst: Vec<f64>, gradients: NormGradients, isa: Isa) -> Vec<f32> {
+    let expected = [dst, gradients.diff_src, gradients.diff_scale, gradients.diff_shift];
     outputs
         .iter()
         .zip(&expected)
@@ -98,14 +42,14 @@ fn check_norm(
     isa: Isa,
 ) -> Vec<f32> {
     let (channels, (input, x), fixed) = (src.dims()[1], Guarded::random(src, 1), mask & 4 > 0);
-    let set = |index: &[usize]| {
-        groups.map_or(index[1], |groups| index[0] * groups + index[1] / (channels / groups))
-    };
-    let (tensors, values) = affine(&[channels], mask);
-    let definition = Definition {
-        places: indices(src.dims()).map(|index| [set(&index), index[1]]).collect(),
-        x: wide(&x),
-        affine: values,
+    let (tensors, [scale, shift]) = affine(&[channels], mask);
+    let definition = Normalization {
+        sets: groups.map_or(Sets::Channels, Sets::Groups),
+        src: &x,
+        dims: src.dims(),
+        scale: &scale,
+        shift: &shift,
+        epsilon: EPSILON,
         activation,
     };
     let problem = groups
@@ -117,10 +61,9 @@ fn check_norm(
     let plan = problem.statistics().max_isa(isa).plan().unwrap();
     let [mut mean, mut variance] = [plan.dst_desc(); 2].map(Guarded::poisoned);
     run!(plan(input.view(), mean.view_mut(), variance.view_mut()));
-    [&mean, &variance]
-        .iter()
-        .zip(definition.statistics())
-        .for_each(|(actual, expected)| actual.assert_near(&expected, 1e-5, &isa));
+    let moments = definition.moments();
+    mean.assert_near(&moments.mean, 1e-5, &isa);
+    variance.assert_near(&moments.variance, 1e-5, &isa);
 
     let residual = (mask & 8 > 0).then(|| Guarded::random(src, 3));
     let forward = residual
@@ -154,28 +97,24 @@ fn check_norm(
         )
         .unwrap();
     run!(backward(input.view(), diff_dst.view(), statistics, affine, gradients.map(Some)));
-    check_all(
-        outputs,
-        definition.results(
-            &residual.as_ref().map_or(vec![], |residual| wide(&residual.1)),
-            &wide(&dy),
-            fixed,
-        ),
-        isa,
-    )
+    let dst = definition.forward(residual.as_ref().map(|(_, values)| &values[..]));
+    check_all(outputs, dst, definition.backward(&dy, fixed), isa)
 }
 
 fn check_layer_norm(src: &MemoryDesc, axes: usize, mask: usize, dst: Layout, isa: Isa) -> Vec<f32> {
-    let ((outer, inner), (input, x)) =
-        (src.dims().split_at(src.rank() - axes), Guarded::random(src, 1));
-    let (tensors, values) = affine(inner, mask);
-    let places = indices(src.dims())
-        .map(|index| [position(&index[..outer.len()], outer), position(&index, inner)])
-        .collect();
-    let (definition, problem) = (
-        Definition { places, x: wide(&x), affine: values, activation: None },
-        LayerNorm::new(src, axes).epsilon(EPSILON),
-    );
+    let inner = &src.dims()[src.rank() - axes..];
+    let (input, x) = Guarded::random(src, 1);
+    let (tensors, [scale, shift]) = affine(inner, mask);
+    let definition = Normalization {
+        sets: Sets::LastAxes(axes),
+        src: &x,
+        dims: src.dims(),
+        scale: &scale,
+        shift: &shift,
+        epsilon: EPSILON,
+        activation: None,
+    };
+    let problem = LayerNorm::new(src, axes).epsilon(EPSILON);
     let (forward, backward) = (
         problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap(),
         problem.backward().dst(dst).max_isa(isa).plan().unwrap(),
@@ -189,7 +128,7 @@ fn check_layer_norm(src: &MemoryDesc, axes: usize, mask: usize, dst: Layout, isa
     );
     run!(forward(input.view(), affine, result));
     run!(backward(input.view(), diff_dst.view(), affine[0], gradients.map(Some)));
-    check_all(outputs, definition.results(&[], &wide(&dy), false), isa)
+    check_all(outputs, definition.forward(None), definition.backward(&dy, false), isa)
 }
 
 proptest! {

@@ -1,65 +1,36 @@
 use anydnn::Isa;
 use anydnn::memory::{Layout, MemoryDesc};
 use anydnn::primitive::Pool;
+use anydnn::reference::pool::{self as reference, PoolFunction, WindowAxis};
 use proptest::prelude::*;
 
-use super::{position, run, sides, wide};
-use crate::common::{Guarded, cases, desc, indices, isas};
+use super::{run, sides};
+use crate::common::{Guarded, cases, desc, isas};
 use crate::threads::assert_same_bits;
 
-/// Kernel (or adaptive output), stride, padding and dilation.
-type Axis = (usize, usize, usize, usize);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
-    Max,
-    Average { counts_padding: bool },
-    Adaptive,
-}
-
-/// The positions that output `at` reads, and how many an average counts.
-fn window(
-    kind: Kind,
-    (kernel, stride, padding, dilation): Axis,
-    size: usize,
-    at: usize,
-) -> (Vec<usize>, usize) {
-    if kind == Kind::Adaptive {
-        let taps: Vec<usize> = (0..size)
-            .filter(|tap| (tap + 1) * kernel > at * size && tap * kernel < (at + 1) * size)
-            .collect();
-        return (taps.clone(), taps.len());
-    }
-    let padded =
-        (0..kernel).map(|tap| at * stride + tap * dilation).filter(|&tap| tap < size + 2 * padding);
-    let taps: Vec<usize> = padded
-        .clone()
-        .filter_map(|tap| tap.checked_sub(padding))
-        .filter(|&tap| tap < size)
-        .collect();
-    let count =
-        if kind == (Kind::Average { counts_padding: true }) { padded.count() } else { taps.len() };
-    (taps, count)
-}
-
+/// For an adaptive average, an axis's `kernel` is the size of the output.
 fn check(
-    kind: Kind,
+    kind: PoolFunction,
     src: &MemoryDesc,
-    axes: &[Axis],
+    axes: &[WindowAxis],
     ceil_mode: bool,
     dst: Layout,
     isa: Isa,
 ) -> Vec<f32> {
-    let each = |value: fn(&Axis) -> usize| axes.iter().map(value).collect::<Vec<_>>();
+    let each = |value: fn(&WindowAxis) -> usize| axes.iter().map(value).collect::<Vec<_>>();
     let placed = |pool: Pool| {
-        pool.stride(each(|axis| axis.1)).padding(each(|axis| axis.2)).ceil_mode(ceil_mode)
+        pool.stride(each(|axis| axis.stride))
+            .padding(each(|axis| axis.padding))
+            .ceil_mode(ceil_mode)
     };
     let problem = match kind {
-        Kind::Max => placed(Pool::max(src, each(|axis| axis.0))).dilation(each(|axis| axis.3)),
-        Kind::Average { counts_padding } => {
-            placed(Pool::average(src, each(|axis| axis.0))).count_include_pad(counts_padding)
+        PoolFunction::Max => {
+            placed(Pool::max(src, each(|axis| axis.kernel))).dilation(each(|axis| axis.dilation))
         }
-        Kind::Adaptive => Pool::adaptive_average(src, each(|axis| axis.0)),
+        PoolFunction::Average { counts_padding } => {
+            placed(Pool::average(src, each(|axis| axis.kernel))).count_include_pad(counts_padding)
+        }
+        PoolFunction::AdaptiveAverage => Pool::adaptive_average(src, each(|axis| axis.kernel)),
     };
     let (forward, backward) = (
         problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap(),
@@ -70,32 +41,18 @@ fn check(
     let [mut result, mut diff_src] =
         [forward.dst_desc(), backward.diff_src_desc()].map(Guarded::poisoned);
     run!(forward(input.view(), result.view_mut()));
-    run!(backward((kind == Kind::Max).then(|| input.view()), diff_dst.view(), diff_src.view_mut()));
+    run!(backward(
+        (kind == PoolFunction::Max).then(|| input.view()),
+        diff_dst.view(),
+        diff_src.view_mut()
+    ));
 
-    let (x, mut y, mut dx) = (wide(&x), Vec::new(), vec![0.0; x.len()]);
-    for (index, dy) in indices(forward.dst_desc().dims()).zip(wide(&dy)) {
-        let (mut taps, mut count) = (vec![position(&index[..2], &src.dims()[..2])], 1);
-        for ((&axis, &size), &at) in axes.iter().zip(&src.dims()[2..]).zip(&index[2..]) {
-            let (own, counted) = window(kind, axis, size, at);
-            (taps, count) = (
-                taps.iter()
-                    .flat_map(|outer| own.iter().map(move |tap| outer * size + tap))
-                    .collect(),
-                count * counted,
-            );
-        }
-        if kind == Kind::Max {
-            let first =
-                taps.into_iter().reduce(|best, tap| if x[tap] > x[best] { tap } else { best });
-            y.push(first.map_or(f64::NEG_INFINITY, |tap| x[tap]));
-            first.into_iter().for_each(|tap| dx[tap] += dy);
-        } else {
-            y.push(taps.iter().map(|&tap| x[tap]).sum::<f64>() / count as f64);
-            taps.iter().for_each(|&tap| dx[tap] += dy / count as f64);
-        }
+    if kind == PoolFunction::AdaptiveAverage {
+        assert_eq!(forward.dst_desc().dims()[2..], each(|axis| axis.kernel));
     }
-    result.assert_near(&y, 1e-5, forward.info());
-    diff_src.assert_near(&dx, 1e-5, backward.info());
+    let expected = reference::pool(kind, axes, &x, src.dims(), &dy, forward.dst_desc().dims());
+    result.assert_near(&expected.dst, 1e-5, forward.info());
+    diff_src.assert_near(&expected.diff_src, 1e-5, backward.info());
     [result.values(), diff_src.values()].concat()
 }
 
@@ -105,27 +62,24 @@ proptest! {
     #[test]
     fn pool(
         kind in prop_oneof![
-            Just(Kind::Max),
-            any::<bool>().prop_map(|counts_padding| Kind::Average { counts_padding }),
-            Just(Kind::Adaptive)
+            Just(PoolFunction::Max),
+            any::<bool>().prop_map(|counts_padding| PoolFunction::Average { counts_padding }),
+            Just(PoolFunction::AdaptiveAverage)
         ],
         (src, dst) in sides(3..=5),
         axes in prop::array::uniform3((1..=4usize, 1..=3usize, 0..=2usize, 1..=2usize)),
         ceil_mode: bool,
     ) {
-        let fitted = |(&size, (kernel, stride, padding, dilation)): (&usize, Axis)| match kind {
-            Kind::Adaptive => (kernel, 1, 0, 1),
-            _ => {
-                let (dilation, padding) =
-                    (if kind == Kind::Max { dilation } else { 1 }, padding.min(kernel / 2));
-                if (kernel - 1) * dilation < size + 2 * padding {
-                    (kernel, stride, padding, dilation)
-                } else {
-                    (1, stride, 0, 1)
-                }
+        let fitted = |(&size, (kernel, stride, padding, dilation)): (&usize, (_, _, usize, _))| {
+            let padding = padding.min(kernel / 2);
+            let dilation = if kind == PoolFunction::Max { dilation } else { 1 };
+            if kind == PoolFunction::AdaptiveAverage || (kernel - 1) * dilation < size + 2 * padding {
+                WindowAxis { kernel, stride, padding, dilation }
+            } else {
+                WindowAxis { kernel: 1, stride, padding: 0, dilation: 1 }
             }
         };
-        let axes: Vec<Axis> = src.dims()[2..].iter().zip(axes).map(fitted).collect();
+        let axes: Vec<WindowAxis> = src.dims()[2..].iter().zip(axes).map(fitted).collect();
         for isa in isas() {
             check(kind, &src, &axes, ceil_mode, dst.clone(), isa);
         }
@@ -134,12 +88,16 @@ proptest! {
 
 #[test]
 fn large_pools_give_the_same_bits() {
-    for kind in [Kind::Max, Kind::Average { counts_padding: false }, Kind::Adaptive] {
+    for kind in [
+        PoolFunction::Max,
+        PoolFunction::Average { counts_padding: false },
+        PoolFunction::AdaptiveAverage,
+    ] {
         assert_same_bits(|| {
             check(
                 kind,
                 &desc(&[2, 36, 29, 60], "acdb"),
-                &[(3, 2, 1, 1); 2],
+                &[WindowAxis { kernel: 3, stride: 2, padding: 1, dilation: 1 }; 2],
                 true,
                 Layout::ANY,
                 *isas().last().unwrap(),

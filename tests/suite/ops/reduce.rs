@@ -1,23 +1,14 @@
-use anydnn::Isa;
 use anydnn::memory::{DType, Layout, MemoryDesc};
 use anydnn::primitive::{Reduce, ReduceOp, Softmax};
+use anydnn::{Isa, reference};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{position, run, sides, tolerance, wide};
-use crate::common::{Guarded, cases, desc, indices, isas};
+use super::{run, sides, tolerance};
+use crate::common::{Guarded, cases, desc, isas};
 use crate::threads::assert_same_bits;
 
 const OPS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Mean, ReduceOp::Max, ReduceOp::Min];
-
-/// For each element of the result, the positions of those that it is made of.
-fn members(dims: &[usize], axes: &[usize]) -> Vec<Vec<usize>> {
-    let kept: Vec<usize> =
-        (0..dims.len()).map(|axis| if axes.contains(&axis) { 1 } else { dims[axis] }).collect();
-    let mut members = vec![Vec::new(); kept.iter().product()];
-    indices(dims).enumerate().for_each(|(at, index)| members[position(&index, &kept)].push(at));
-    members
-}
 
 fn check_reduce(op: ReduceOp, src: &MemoryDesc, axes: &[usize], dst: Layout, isa: Isa) -> Vec<f32> {
     let (problem, (input, x)) = (Reduce::new(op, src, axes), Guarded::random(src, 1));
@@ -31,27 +22,9 @@ fn check_reduce(op: ReduceOp, src: &MemoryDesc, axes: &[usize], dst: Layout, isa
     );
     run!(forward(input.view(), result.view_mut()));
     run!(backward(Some(input.view()), diff_dst.view(), diff_src.view_mut()));
-    let (x, mut y, mut dx) = (wide(&x), Vec::new(), vec![0.0; x.len()]);
-    for (members, dy) in members(src.dims(), axes).iter().zip(wide(&dy)) {
-        let (terms, count) = (members.iter().map(|&at| x[at]), members.len() as f64);
-        let value = match op {
-            ReduceOp::Sum => terms.clone().sum(),
-            ReduceOp::Mean => terms.clone().sum::<f64>() / count,
-            ReduceOp::Max => terms.clone().fold(f64::MIN, f64::max),
-            _ => terms.clone().fold(f64::MAX, f64::min),
-        };
-        let ties = terms.filter(|&term| term == value).count() as f64;
-        for &at in members {
-            dx[at] = match op {
-                ReduceOp::Sum => dy,
-                ReduceOp::Mean => dy / count,
-                _ => f64::from(x[at] == value) * dy / ties,
-            };
-        }
-        y.push(value);
-    }
-    result.assert_near(&y, 1e-5, forward.info());
-    diff_src.assert_near(&dx, 1e-5, backward.info());
+    let expected = reference::reduce::reduce(op, &x, src.dims(), axes, &dy);
+    result.assert_near(&expected.dst, 1e-5, forward.info());
+    diff_src.assert_near(&expected.diff_src, 1e-5, backward.info());
     result.values()
 }
 
@@ -81,24 +54,9 @@ proptest! {
             );
             run!(forward(input.view(), result.view_mut()));
             run!(backward(result.view(), diff_dst.view(), diff_src.view_mut()));
-            let (dy, mut y, mut dx) = (wide(&dy), wide(&x), wide(&x));
-            for row in members(src.dims(), &[axis]) {
-                let total: f64 = row.iter().map(|&at| y[at].exp()).sum();
-                let pull: f64 = row
-                    .iter()
-                    .map(|&at| dy[at] * if log { 1.0 } else { y[at].exp() / total })
-                    .sum();
-                for at in row {
-                    let share = y[at].exp() / total;
-                    (y[at], dx[at]) = if log {
-                        (share.ln(), dy[at] - share * pull)
-                    } else {
-                        (share, share * (dy[at] - pull))
-                    };
-                }
-            }
-            result.assert_near(&y, 1e-5, forward.info());
-            diff_src.assert_near(&dx, tolerance(src.dtype()), backward.info());
+            let expected = reference::reduce::softmax(&x, src.dims(), axis, log, &dy);
+            result.assert_near(&expected.dst, 1e-5, forward.info());
+            diff_src.assert_near(&expected.diff_src, tolerance(src.dtype()), backward.info());
         }
     }
 }

@@ -328,10 +328,9 @@ fn post_ops_give_the_values_of_eltwise() {
 /// The value, and the slopes along both sides.
 fn binary(op: BinaryOp, a: f64, b: f64) -> [f64; 3] {
     match op {
-        BinaryOp::Max | BinaryOp::Min if a.is_nan() || b.is_nan() => [f64::NAN, 1.0, 1.0],
         // As in PyTorch, the quotient is an f32 before it is divided again.
         BinaryOp::Div => [a / b, 1.0 / b, -f64::from((a / b) as f32) / b],
-        _ => super::elementwise::binary(op, a, b),
+        _ => reference::elementwise::binary_with_slopes(op, a, b),
     }
 }
 

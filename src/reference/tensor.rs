@@ -1,0 +1,41 @@
+//! Tensors as slices in row-major order.
+
+use crate::error::{Error, Result, ensure};
+
+pub(super) fn check_len<T>(name: &'static str, values: &[T], dims: &[usize]) -> Result<()> {
+    let needed = dims.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+    let len = values.len();
+    ensure!(Some(len) == needed, ShapeMismatch, name, "the elements of {dims:?}", "{len}");
+    Ok(())
+}
+
+pub(super) fn zeros(dims: &[usize]) -> Result<Vec<f64>> {
+    let len = dims.iter().fold(1usize, |len, &size| len.saturating_mul(size));
+    let mut values = Vec::new();
+    values
+        .try_reserve_exact(len)
+        .map_err(|_| Error::out_of_memory("result", len.saturating_mul(size_of::<f64>())))?;
+    values.resize(len, 0.0);
+    Ok(values)
+}
+
+/// The row-major position, in a tensor of dims `from`, of what is broadcast to position `at` of `to`.
+pub(super) fn broadcast_position(mut at: usize, to: &[usize], from: &[usize]) -> usize {
+    let mut position = 0;
+    let mut stride = 1;
+    for (&to_size, &from_size) in to.iter().rev().zip(from.iter().rev()) {
+        position += at % to_size % from_size * stride;
+        at /= to_size;
+        stride *= from_size;
+    }
+    position
+}
+
+/// Both passes of a primitive that has one source and no weights.
+#[derive(Clone, Debug)]
+pub struct Passes {
+    /// The result of the forward pass.
+    pub dst: Vec<f64>,
+    /// The result of the backward pass.
+    pub diff_src: Vec<f64>,
+}
