@@ -1,23 +1,13 @@
-//! Element types. A storage type is named here and in `storage.rs` only: all other code asks a
-//! [`DType`] for its properties.
+//! Element types. A storage type is named only in this file, by a row of `data_types!` and an
+//! `element!` for each Rust type that holds it. All other code asks a [`DType`] for its properties.
 
 use std::fmt;
 use std::str::FromStr;
 
 use anydnn_kernels::{Kind, Slice, SliceMut};
 
+use super::aligned::{self, AlignedVec};
 use crate::error::{Error, Result, error};
-
-/// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DType {
-    /// IEEE single precision.
-    #[default]
-    F32,
-    /// bfloat16. It is storage only: sums are kept in f32 and rounded once, to nearest even.
-    Bf16,
-}
 
 struct Properties {
     dtype: DType,
@@ -29,19 +19,65 @@ struct Properties {
     accumulator: DType,
 }
 
-/// In the order of [`DType`]'s variants.
-const TYPES: [Properties; 2] = [
-    Properties { dtype: DType::F32, name: "f32", kind: Kind::F32, accumulator: DType::F32 },
-    Properties { dtype: DType::Bf16, name: "bf16", kind: Kind::Bf16, accumulator: DType::F32 },
-];
+/// Defines all that has a case for each type. A row starts with the variant, which the kernels' [`Kind`]
+/// and [`Slice`] must have too, and the Rust type of one element in such a slice.
+macro_rules! data_types {
+    ($(
+        $(#[$attribute:meta])*
+        $variant:ident($element:ty) { name: $name:literal, accumulator: $accumulator:ident }
+    )*) => {
+        /// The type of a tensor's elements.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $($(#[$attribute])* $variant,)*
+        }
 
-const _: () = {
-    let mut row = 0;
-    while row < TYPES.len() {
-        assert!(TYPES[row].dtype as usize == row);
-        row += 1;
-    }
-};
+        /// In the order of [`DType`]'s variants.
+        const TYPES: &[Properties] = &[$(
+            Properties {
+                dtype: DType::$variant,
+                name: $name,
+                kind: Kind::$variant,
+                accumulator: DType::$accumulator,
+            },
+        )*];
+
+        /// Owned elements of one type.
+        #[derive(Clone)]
+        pub(crate) enum Storage {
+            $($variant(AlignedVec<$element>),)*
+        }
+
+        impl Storage {
+            pub fn zeros(dtype: DType, len: usize) -> Result<Storage> {
+                match dtype {
+                    $(DType::$variant => aligned::zeros(len).map(Storage::$variant),)*
+                }
+            }
+
+            pub fn slice(&self) -> Slice<'_> {
+                match self {
+                    $(Storage::$variant(data) => Slice::$variant(data),)*
+                }
+            }
+
+            pub fn slice_mut(&mut self) -> SliceMut<'_> {
+                match self {
+                    $(Storage::$variant(data) => SliceMut::$variant(data),)*
+                }
+            }
+        }
+    };
+}
+
+data_types! {
+    /// IEEE single precision.
+    #[default]
+    F32(f32) { name: "f32", accumulator: F32 }
+    /// bfloat16. It is storage only: sums are kept in f32 and rounded once, to nearest even.
+    Bf16(u16) { name: "bf16", accumulator: F32 }
+}
 
 impl DType {
     /// The size of one element in bytes.
@@ -77,7 +113,7 @@ impl FromStr for DType {
     /// Reads `f32` or `bf16`.
     fn from_str(name: &str) -> Result<DType> {
         TYPES.iter().find(|row| row.name == name).map(|row| row.dtype).ok_or_else(|| {
-            let names = TYPES.map(|row| row.name).join(" or ");
+            let names = TYPES.iter().map(|row| row.name).collect::<Vec<_>>().join(" or ");
             error!(InvalidArgument, "data type", "{names}", "{name:?}")
         })
     }

@@ -3,13 +3,13 @@
 //! A [`MemoryDesc`] maps logical indices to offsets. A [`View`] or [`ViewMut`] pairs one with a
 //! slice. A [`Layout`] asks a primitive for a layout, or leaves the choice to it.
 
+mod aligned;
 #[cfg(feature = "buffer")]
 mod buffer;
 mod desc;
 mod dtype;
 mod layout;
 mod parts;
-mod storage;
 mod tag;
 mod transform;
 mod view;
@@ -17,10 +17,10 @@ mod view;
 #[cfg(feature = "buffer")]
 pub use buffer::Buffer;
 pub use desc::MemoryDesc;
+pub(crate) use dtype::Storage;
 pub use dtype::{DType, Element};
 pub(crate) use layout::AsWritten;
 pub use layout::Layout;
 pub(crate) use parts::Digit;
-pub(crate) use storage::Storage;
 pub use tag::MAX_RANK;
 pub use view::{View, ViewMut};
