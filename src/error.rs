@@ -71,7 +71,8 @@ impl Error {
         expected: impl Display,
         found: impl Display,
     ) -> Self {
-        let (expected, found) = (expected.to_string(), found.to_string());
+        let expected = expected.to_string();
+        let found = found.to_string();
         Error(Box::new(Details {
             kind,
             operation: None,
@@ -122,7 +123,8 @@ pub(crate) fn try_collect<T>(
     what: &'static str,
     items: impl ExactSizeIterator<Item = T>,
 ) -> Result<Vec<T>> {
-    let (mut list, bytes) = (Vec::new(), items.len().saturating_mul(size_of::<T>()));
+    let mut list = Vec::new();
+    let bytes = items.len().saturating_mul(size_of::<T>());
     list.try_reserve_exact(items.len()).map_err(|_| Error::out_of_memory(what, bytes))?;
     list.extend(items);
     Ok(list)

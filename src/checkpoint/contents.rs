@@ -11,25 +11,25 @@ use crate::Tensor;
 use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// What a file has under one name.
-pub(super) enum Entry {
+pub(super) enum Payload {
     Tensor(Tensor),
     /// The bits of a scalar, or of a vector if there are several.
     Words(Vec<u64>),
 }
 
-impl Entry {
+impl Payload {
     fn dims(&self) -> Vec<usize> {
         match self {
-            Entry::Tensor(tensor) => tensor.dims().into(),
-            Entry::Words(words) if words.len() == 1 => Vec::new(),
-            Entry::Words(words) => vec![words.len()],
+            Payload::Tensor(tensor) => tensor.dims().into(),
+            Payload::Words(words) if words.len() == 1 => Vec::new(),
+            Payload::Words(words) => vec![words.len()],
         }
     }
 
     fn write(&self, dtype: Dtype, file: &mut impl Write) -> io::Result<()> {
         let values = match self {
-            Entry::Words(words) => return write_each(file, words, u64::to_le_bytes),
-            Entry::Tensor(tensor) => tensor.to_values(),
+            Payload::Words(words) => return write_each(file, words, u64::to_le_bytes),
+            Payload::Tensor(tensor) => tensor.to_values(),
         };
         let values = values.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
         match dtype {
@@ -52,16 +52,17 @@ fn write_each<T: Copy, const N: usize>(
 /// A safetensors file that has yet to be written.
 pub(super) struct Contents {
     header: Vec<u8>,
-    entries: Vec<(String, Dtype, Entry)>,
+    entries: Vec<(String, Dtype, Payload)>,
 }
 
 impl Contents {
-    pub fn new(mut entries: Vec<(String, Dtype, Entry)>) -> Result<Contents> {
+    pub fn new(mut entries: Vec<(String, Dtype, Payload)>) -> Result<Contents> {
         // The widest types go first, after a padded header, so that each tensor is aligned.
         entries.sort_by_cached_key(|(name, dtype, _)| (Reverse(*dtype), name.clone()));
         let mut end = 0;
         let places = entries.iter().map(|(name, dtype, entry)| {
-            let (shape, start) = (entry.dims(), end);
+            let shape = entry.dims();
+            let start = end;
             end += shape.iter().product::<usize>() * (dtype.bitsize() / 8);
             (name.clone(), TensorInfo { dtype: *dtype, shape, data_offsets: (start, end) })
         });

@@ -39,7 +39,8 @@ pub(super) fn decoder(dtype: Dtype) -> Option<Decoder> {
 }
 
 fn widen_f16(bits: u16) -> f32 {
-    let (sign, shifted) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff) << 13);
+    let sign = u32::from(bits & 0x8000) << 16;
+    let shifted = u32::from(bits & 0x7fff) << 13;
     // Scaling moves the exponent's bias, and makes subnormal numbers normal.
     let size = if bits & 0x7c00 == 0x7c00 {
         shifted | 0x7f80_0000
@@ -69,7 +70,8 @@ fn widen_e8m0(bits: u8) -> f32 {
 #[test]
 fn every_f16_widens_exactly() {
     for bits in 0..=u16::MAX {
-        let (ours, right) = (widen_f16(bits), half::f16::from_bits(bits).to_f32());
+        let ours = widen_f16(bits);
+        let right = half::f16::from_bits(bits).to_f32();
         assert!(ours.to_bits() == right.to_bits() || ours.is_nan() && right.is_nan(), "{bits:#x}");
     }
 }

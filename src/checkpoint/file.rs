@@ -25,7 +25,8 @@ pub(super) fn unreadable(origin: &str, error: io::Error) -> Error {
 fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
     static SAVES: AtomicUsize = AtomicUsize::new(0);
     loop {
-        let (process, save) = (std::process::id(), SAVES.fetch_add(1, Relaxed));
+        let process = std::process::id();
+        let save = SAVES.fetch_add(1, Relaxed);
         let temporary = path.with_file_name(format!(".anydnn-{process}-{save}.tmp"));
         match File::create_new(&temporary) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}

@@ -20,7 +20,7 @@ use crate::autograd::{Parameter, Rng, Role};
 use crate::error::{Result, ensure, error};
 use crate::nn::Module;
 use crate::optim::Optimizer;
-use contents::{Contents, Entry};
+use contents::{Contents, Payload};
 use format::{LEARNING_RATE, OPTIMIZER, PREFIX, RNG, STEP, VERSION, VERSION_KEY};
 use reader::Reader;
 
@@ -158,7 +158,7 @@ impl<'a> Checkpoint<'a> {
     fn contents(&self) -> Result<Contents> {
         let tensors = self.parameters()?.into_iter().map(|(name, parameter)| {
             let dtype = if parameter.role() == Role::Counter { Dtype::I64 } else { Dtype::F32 };
-            (name, dtype, Entry::Tensor(parameter.tensor().detach()))
+            (name, dtype, Payload::Tensor(parameter.tensor().detach()))
         });
         let rates = self.optimizers.iter().map(|optimizer| optimizer.learning_rate().to_bits());
         let lists: [(&str, Dtype, Vec<u64>); 3] = [
@@ -169,7 +169,7 @@ impl<'a> Checkpoint<'a> {
         let lists = lists
             .into_iter()
             .filter(|(_, _, words)| !words.is_empty())
-            .map(|(name, dtype, words)| (name.into(), dtype, Entry::Words(words)));
+            .map(|(name, dtype, words)| (name.into(), dtype, Payload::Words(words)));
         Contents::new(tensors.chain(lists).collect())
     }
 

@@ -47,7 +47,8 @@ impl Parts {
     /// Checks the sizes, and works out what follows from them.
     pub(super) fn finish(self) -> Result<MemoryDesc> {
         let rank = usize::from(self.rank);
-        let (dims, padded) = (&self.dims[..rank], &self.padded[..rank]);
+        let dims = &self.dims[..rank];
+        let padded = &self.padded[..rank];
         let volume = padded.iter().fold(1usize, |volume, &size| volume.saturating_mul(size.max(1)));
         let last = |axis: usize| Digit::offset(self.digits(axis), padded[axis].max(1) - 1);
         let end = (0..rank).fold(self.offset, |end, axis| end.saturating_add(last(axis)));
@@ -109,7 +110,8 @@ impl MemoryDesc {
         strides: impl AsRef<[usize]>,
         offset: usize,
     ) -> Result<Self> {
-        let (mut parts, strides) = (Parts::with_dims(dims.as_ref(), dtype)?, strides.as_ref());
+        let mut parts = Parts::with_dims(dims.as_ref(), dtype)?;
+        let strides = strides.as_ref();
         let rank = usize::from(parts.rank);
         ensure!(strides.len() == rank, ShapeMismatch, "strides", "{rank} of them", "{strides:?}");
         parts.strides[..rank].copy_from_slice(strides);
@@ -224,7 +226,8 @@ impl MemoryDesc {
 
     /// The offset of the element at `index`, which may lie in the padding.
     pub fn offset_of(&self, index: impl AsRef<[usize]>) -> Result<usize> {
-        let (index, padded) = (index.as_ref(), self.padded_dims());
+        let index = index.as_ref();
+        let padded = self.padded_dims();
         if index.len() != padded.len() || index.iter().zip(padded).any(|(at, size)| at >= size) {
             return Err(error!(InvalidArgument, "index", "one inside {padded:?}", "{index:?}"));
         }
@@ -292,7 +295,8 @@ impl MemoryDesc {
 
     /// Whether the two are equal but for their types and offsets.
     pub(crate) fn has_layout_of(&self, other: &MemoryDesc) -> bool {
-        let (a, b) = (&self.parts, &other.parts);
+        let a = &self.parts;
+        let b = &other.parts;
         let as_written = || self.strides() == other.strides() && a.blocks() == b.blocks();
         let by_mapping = || (0..self.rank()).all(|axis| self.digits(axis).eq(other.digits(axis)));
         self.dims() == other.dims()

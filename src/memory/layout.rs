@@ -21,10 +21,10 @@ use crate::error::{Result, ensure};
 /// assert!(!Layout::from("nhwc").is_any());
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Layout(Request);
+pub struct Layout(Choice);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-enum Request {
+enum Choice {
     #[default]
     Any,
     Tag(String),
@@ -65,24 +65,24 @@ impl Hash for AsWritten {
 
 impl Layout {
     /// Lets the primitive choose.
-    pub const ANY: Layout = Layout(Request::Any);
+    pub const ANY: Layout = Layout(Choice::Any);
 
     /// Whether the primitive may choose.
     pub fn is_any(&self) -> bool {
-        self.0 == Request::Any
+        self.0 == Choice::Any
     }
 
     /// The type, if the request is a descriptor.
     pub(crate) fn dtype(&self) -> Option<DType> {
-        if let Request::Desc(desc) = &self.0 { Some(desc.0.dtype()) } else { None }
+        if let Choice::Desc(desc) = &self.0 { Some(desc.0.dtype()) } else { None }
     }
 
     /// The rank, if the request fixes it.
     pub(crate) fn rank(&self) -> Option<usize> {
         match &self.0 {
-            Request::Any => None,
-            Request::Tag(name) => tag::rank(name),
-            Request::Desc(desc) => Some(desc.0.rank()),
+            Choice::Any => None,
+            Choice::Tag(name) => tag::rank(name),
+            Choice::Desc(desc) => Some(desc.0.rank()),
         }
     }
 
@@ -94,11 +94,11 @@ impl Layout {
         dtype: DType,
     ) -> Result<Option<MemoryDesc>> {
         match &self.0 {
-            Request::Any => Ok(None),
-            Request::Tag(tag) => {
+            Choice::Any => Ok(None),
+            Choice::Tag(tag) => {
                 MemoryDesc::new(dims, dtype, tag).map(Some).map_err(|error| error.about(name))
             }
-            Request::Desc(desc) => {
+            Choice::Desc(desc) => {
                 let AsWritten(desc) = &**desc;
                 ensure!(desc.dims() == dims, ShapeMismatch, name, "dims {dims:?}", "{desc}");
                 ensure!(desc.dtype() == dtype, TypeMismatch, name, "{dtype}", "{desc}");
@@ -110,7 +110,7 @@ impl Layout {
 
 impl From<&str> for Layout {
     fn from(tag: &str) -> Layout {
-        Layout(if tag == "any" { Request::Any } else { Request::Tag(tag.into()) })
+        Layout(if tag == "any" { Choice::Any } else { Choice::Tag(tag.into()) })
     }
 }
 
@@ -122,6 +122,6 @@ impl From<&MemoryDesc> for Layout {
 
 impl From<MemoryDesc> for Layout {
     fn from(desc: MemoryDesc) -> Layout {
-        Layout(Request::Desc(Box::new(AsWritten(desc))))
+        Layout(Choice::Desc(Box::new(AsWritten(desc))))
     }
 }

@@ -54,7 +54,8 @@ pub(super) fn parse(tag: &str, rank: usize) -> Result<Tag> {
     if outer.len() > MAX_RANK + 1 {
         return Err(each_axis_once());
     }
-    let (mut order, mut capitals) = (Vec::new(), Vec::new());
+    let mut order = Vec::new();
+    let mut capitals = Vec::new();
     for letter in outer.chars() {
         if letter == 'x' {
             let named = |axis: &usize| outer.chars().any(|letter| axis_of(letter) == Some(*axis));

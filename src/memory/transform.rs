@@ -15,10 +15,13 @@ impl MemoryDesc {
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     pub fn permute(&self, axes: impl AsRef<[usize]>) -> Result<MemoryDesc> {
-        let (axes, rank, old) = (axes.as_ref(), self.rank(), &self.parts);
+        let axes = axes.as_ref();
+        let rank = self.rank();
+        let old = &self.parts;
         let is_permutation = axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis));
         ensure!(is_permutation, InvalidArgument, "axes", "a permutation of 0..{rank}", "{axes:?}");
-        let (mut new, mut renamed) = (old.clone(), [0; MAX_RANK]);
+        let mut new = old.clone();
+        let mut renamed = [0; MAX_RANK];
         for (to, &from) in axes.iter().enumerate() {
             (new.dims[to], new.padded[to], new.strides[to]) =
                 (old.dims[from], old.padded[from], old.strides[from]);
@@ -42,7 +45,8 @@ impl MemoryDesc {
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     pub fn reshape(&self, dims: impl AsRef<[usize]>) -> Result<MemoryDesc> {
-        let (dims, count) = (dims.as_ref(), self.element_count());
+        let dims = dims.as_ref();
+        let count = self.element_count();
         let plain = MemoryDesc::row_major(dims, self.dtype())?;
         ensure!(
             plain.element_count() == count,
@@ -81,7 +85,9 @@ impl MemoryDesc {
         start: impl AsRef<[usize]>,
         dims: impl AsRef<[usize]>,
     ) -> Result<MemoryDesc> {
-        let (start, dims, rank) = (start.as_ref(), dims.as_ref(), self.rank());
+        let start = start.as_ref();
+        let dims = dims.as_ref();
+        let rank = self.rank();
         let fits = |axis: usize| start[axis].saturating_add(dims[axis]) <= self.dims()[axis];
         let inside = start.len() == rank && dims.len() == rank && (0..rank).all(fits);
         ensure!(
@@ -93,7 +99,8 @@ impl MemoryDesc {
         );
         let mut new = self.parts.clone();
         for axis in 0..rank {
-            let (block, size) = (self.block_size(axis), dims[axis]);
+            let block = self.block_size(axis);
+            let size = dims[axis];
             let reaches_end = start[axis] + size == self.dims()[axis];
             let whole =
                 start[axis] % block == 0 && (size % block == 0 || size < block || reaches_end);
@@ -227,10 +234,8 @@ fn reshape(old: &Parts, mut new: Parts) -> Option<Parts> {
     let mut outside = old.blocks().iter().map(|block| block.size as usize).product::<usize>();
     let is_unit = |axis: usize| old.dims[axis] == 1 && old.block_size(axis) == 1;
     while from > 0 || to > 0 {
-        let (old_size, new_size) = (
-            from.checked_sub(1).map(|axis| old.dims[axis]),
-            to.checked_sub(1).map(|axis| new.dims[axis]),
-        );
+        let old_size = from.checked_sub(1).map(|axis| old.dims[axis]);
+        let new_size = to.checked_sub(1).map(|axis| new.dims[axis]);
         if old_size != new_size && new_size == Some(1) {
             to -= 1;
             new.strides[to] = outside;
@@ -257,10 +262,13 @@ fn reshape(old: &Parts, mut new: Parts) -> Option<Parts> {
                 new_block.axis = to as u8;
             }
         }
-        let (mut old_count, mut new_count) = (old.dims[from], new.dims[to]);
+        let mut old_count = old.dims[from];
+        let mut new_count = new.dims[to];
         if old_count == new_count {
             new.padded[to] = old.padded[from];
-        } else if old.padded[from] != old_count || old_count % block != 0 || new_count % block != 0
+        } else if old.padded[from] != old_count
+            || !old_count.is_multiple_of(block)
+            || !new_count.is_multiple_of(block)
         {
             return None;
         }

@@ -1,6 +1,6 @@
 //! Convolution layers.
 
-use super::linear::Weights;
+use super::linear::WeightAndBias;
 use super::{Layer, Module, Visitor};
 use crate::autograd::{ConvOptions, Parameter, Rng, packed_layout};
 use crate::error::error;
@@ -47,7 +47,7 @@ impl<const D: usize> PerAxis<D> for [usize; D] {
 /// ```
 #[derive(Clone, Debug)]
 pub struct ConvNd<const D: usize, const TRANSPOSED: bool> {
-    weights: Weights,
+    weights: WeightAndBias,
     options: ConvOptions,
 }
 
@@ -156,7 +156,10 @@ impl<const D: usize, const TRANSPOSED: bool> ConvNdBuilder<D, TRANSPOSED> {
             if TRANSPOSED { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
         let dims = [&channels[..], &kernel].concat();
         let layout = packed_layout(TRANSPOSED, &dims, &options)?.filter(|_| packed);
-        Ok(ConvNd { weights: Weights::new(&dims, layout, bias.then_some(outputs), rng)?, options })
+        Ok(ConvNd {
+            weights: WeightAndBias::new(&dims, layout, bias.then_some(outputs), rng)?,
+            options,
+        })
     }
 }
 

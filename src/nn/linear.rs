@@ -7,23 +7,23 @@ use crate::{Result, Tensor, primitive};
 
 /// A weight and perhaps a bias.
 #[derive(Clone, Debug)]
-pub(super) struct Weights {
+pub(super) struct WeightAndBias {
     pub weight: Parameter,
     pub bias: Option<Parameter>,
 }
 
-impl Weights {
+impl WeightAndBias {
     /// PyTorch's start: both are uniform within the reciprocal root of the weight's later axes.
     pub fn new(
         dims: &[usize],
         layout: Option<MemoryDesc>,
         bias: Option<usize>,
         rng: &Rng,
-    ) -> Result<Weights> {
+    ) -> Result<WeightAndBias> {
         let fan_in: f32 = dims[1..].iter().map(|&size| size as f32).product();
         let bound = if fan_in > 0.0 { fan_in.sqrt().recip() } else { 0.0 };
         let plain = rng.uniform(dims, -bound, bound)?;
-        Ok(Weights {
+        Ok(WeightAndBias {
             weight: Parameter::new(&plain.in_layout(layout.as_ref().unwrap_or(plain.desc()))?)?,
             bias: bias
                 .map(|len| Parameter::new(&rng.uniform([len], -bound, bound)?))
@@ -51,7 +51,7 @@ impl Weights {
 /// # Ok::<(), anydnn::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Linear(Weights);
+pub struct Linear(WeightAndBias);
 
 /// The options of a [`Linear`].
 #[derive(Clone, Debug)]
@@ -94,7 +94,7 @@ impl LinearBuilder {
     /// Draws the parameters from `rng`.
     pub fn build(self, rng: &Rng) -> Result<Linear> {
         let plan = primitive::Linear::new([self.dims[1]], self.dims).forward().plan()?;
-        Weights::new(
+        WeightAndBias::new(
             &self.dims,
             self.packed.then(|| plan.weights_desc().clone()),
             self.bias.then_some(self.dims[0]),

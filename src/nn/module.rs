@@ -56,8 +56,8 @@ pub trait Module: Send + Sync {
 
     /// The weights, each once, for an optimizer.
     fn parameters(&self) -> Vec<Parameter> {
-        let (all, mut seen) =
-            (self.state().into_iter().map(|(_, parameter)| parameter), HashSet::new());
+        let all = self.state().into_iter().map(|(_, parameter)| parameter);
+        let mut seen = HashSet::new();
         all.filter(|parameter| parameter.role() == Role::Weight && seen.insert(parameter.id()))
             .collect()
     }

@@ -10,14 +10,14 @@ use crate::{Result, Tensor};
 
 /// What all three kinds have.
 #[derive(Clone, Debug)]
-struct Affine {
+struct ScaleAndShift {
     dims: Vec<usize>,
     epsilon: f32,
     weight: Option<Parameter>,
     bias: Option<Parameter>,
 }
 
-impl Affine {
+impl ScaleAndShift {
     fn tensors(&self) -> [Option<Tensor>; 2] {
         [&self.weight, &self.bias].map(|parameter| parameter.as_ref().map(Parameter::tensor))
     }
@@ -61,13 +61,14 @@ impl<L> NormBuilder<L> {
         NormBuilder { affine, ..self }
     }
 
-    fn build_affine(&self) -> Result<Affine> {
-        let (epsilon, is_valid) = (self.epsilon, self.epsilon >= 0.0);
+    fn build_affine(&self) -> Result<ScaleAndShift> {
+        let epsilon = self.epsilon;
+        let is_valid = self.epsilon >= 0.0;
         ensure!(is_valid, InvalidArgument, "epsilon", "0 or more", "{epsilon}");
         let parameter = |value: f32| {
             self.affine.then(|| Parameter::new(&Tensor::full(&self.dims, value)?)).transpose()
         };
-        Ok(Affine {
+        Ok(ScaleAndShift {
             dims: self.dims.clone(),
             epsilon,
             weight: parameter(1.0)?,
@@ -80,7 +81,7 @@ impl<L> NormBuilder<L> {
 /// [`nn`](super) has an example.
 #[derive(Debug)]
 pub struct BatchNormNd<const D: usize> {
-    affine: Affine,
+    affine: ScaleAndShift,
     momentum: f32,
     /// The mean and the variance.
     running: [Parameter; 2],
@@ -160,7 +161,8 @@ impl<const D: usize> NormBuilder<BatchNormNd<D>> {
 impl<const D: usize> Layer for BatchNormNd<D> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let count = self.check(input.dims()).map_err(|error| error.during("batch_norm"))? as f32;
-        let (affine, mut measured) = (self.affine.tensors(), None);
+        let affine = self.affine.tensors();
+        let mut measured = None;
         let statistics = match self.mode.is_training() {
             true => BatchStatistics::Measured(&mut measured),
             false => BatchStatistics::Running(self.running.each_ref().map(Parameter::tensor)),
@@ -174,8 +176,9 @@ impl<const D: usize> Layer for BatchNormNd<D> {
             for ((running, measured), unbiased) in
                 self.running.iter().zip(&measured).zip([1.0, count / (count - 1.0)])
             {
-                let (measured, kept, share) =
-                    (measured.memory()?, 1.0 - self.momentum, self.momentum * unbiased);
+                let measured = measured.memory()?;
+                let kept = 1.0 - self.momentum;
+                let share = self.momentum * unbiased;
                 running.update(|running| {
                     running
                         .iter_mut()
@@ -211,7 +214,7 @@ impl<const D: usize> Module for BatchNormNd<D> {
 /// ```
 #[derive(Clone, Debug)]
 pub struct GroupNorm {
-    affine: Affine,
+    affine: ScaleAndShift,
     groups: usize,
 }
 
@@ -225,8 +228,9 @@ impl GroupNorm {
 impl NormBuilder<GroupNorm> {
     /// Makes the layer.
     pub fn build(self) -> Result<GroupNorm> {
-        let (groups, channels) = (self.groups, self.dims[0]);
-        if groups == 0 || channels % groups > 0 {
+        let groups = self.groups;
+        let channels = self.dims[0];
+        if groups == 0 || !channels.is_multiple_of(groups) {
             return Err(error!(
                 InvalidArgument,
                 "groups", "a divisor of the {channels} channels", "{groups}"
@@ -261,7 +265,7 @@ impl Module for GroupNorm {
 /// ```
 #[derive(Clone, Debug)]
 pub struct LayerNorm {
-    affine: Affine,
+    affine: ScaleAndShift,
 }
 
 impl LayerNorm {

@@ -21,16 +21,16 @@ aliases!(AvgPoolNd: AvgPool1d AvgPool2d AvgPool3d);
 aliases!(AdaptiveAvgPoolNd: AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d);
 
 #[derive(Clone, Copy, Debug)]
-struct Windows<const D: usize> {
+struct PoolWindows<const D: usize> {
     kernel: [usize; D],
     stride: [usize; D],
     padding: [usize; D],
     ceil_mode: bool,
 }
 
-impl<const D: usize> Windows<D> {
+impl<const D: usize> PoolWindows<D> {
     fn new(kernel: [usize; D]) -> Self {
-        Windows { kernel, stride: kernel, padding: [0; D], ceil_mode: false }
+        PoolWindows { kernel, stride: kernel, padding: [0; D], ceil_mode: false }
     }
 
     fn place(self, pool: Pool) -> Pool {
@@ -75,14 +75,14 @@ macro_rules! window_methods {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct MaxPoolNd<const D: usize> {
-    windows: Windows<D>,
+    windows: PoolWindows<D>,
     dilation: [usize; D],
 }
 
 impl<const D: usize> MaxPoolNd<D> {
     /// Windows of this size.
     pub fn new(kernel: impl PerAxis<D>) -> Self {
-        MaxPoolNd { windows: Windows::new(kernel.per_axis()), dilation: [1; D] }
+        MaxPoolNd { windows: PoolWindows::new(kernel.per_axis()), dilation: [1; D] }
     }
 
     window_methods!();
@@ -113,14 +113,14 @@ impl<const D: usize> Module for MaxPoolNd<D> {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct AvgPoolNd<const D: usize> {
-    windows: Windows<D>,
+    windows: PoolWindows<D>,
     counts_padding: bool,
 }
 
 impl<const D: usize> AvgPoolNd<D> {
     /// Windows of this size.
     pub fn new(kernel: impl PerAxis<D>) -> Self {
-        AvgPoolNd { windows: Windows::new(kernel.per_axis()), counts_padding: true }
+        AvgPoolNd { windows: PoolWindows::new(kernel.per_axis()), counts_padding: true }
     }
 
     window_methods!();

@@ -43,13 +43,13 @@ impl StateBuffer {
 }
 
 #[derive(Debug)]
-struct Slot {
+struct ParameterSlot {
     parameter: Parameter,
     /// One for each of [`Slots::state`].
     buffers: Vec<Parameter>,
 }
 
-impl Slot {
+impl ParameterSlot {
     fn len(&self) -> usize {
         self.parameter.desc().required_len()
     }
@@ -59,7 +59,7 @@ impl Slot {
 #[derive(Debug)]
 pub(super) struct Slots {
     /// The largest first, which shares them out evenly between threads.
-    slots: Vec<Slot>,
+    slots: Vec<ParameterSlot>,
     state: &'static [StateBuffer],
 }
 
@@ -74,7 +74,7 @@ impl Slots {
         for parameter in parameters.into_iter().filter(|parameter| seen.insert(parameter.id())) {
             let buffers =
                 state.iter().map(|buffer| buffer.zeros_for(&parameter)).collect::<Result<_>>()?;
-            slots.push(Slot { parameter, buffers });
+            slots.push(ParameterSlot { parameter, buffers });
         }
         ensure!(!slots.is_empty(), InvalidArgument, "parameters", "one or more", "none");
         slots.sort_by_key(|slot| Reverse(slot.len()));
@@ -98,7 +98,8 @@ impl Slots {
         let next = AtomicUsize::new(0);
         let failure = OnceLock::new();
         let job = |_| {
-            while let Some(Slot { parameter, buffers }) = self.slots.get(next.fetch_add(1, Relaxed))
+            while let Some(ParameterSlot { parameter, buffers }) =
+                self.slots.get(next.fetch_add(1, Relaxed))
             {
                 let Some(gradient) = parameter.grad() else { continue };
                 if let Err(error) = gradient.memory().and_then(|gradient| {
@@ -108,7 +109,7 @@ impl Slots {
                 }
             }
         };
-        let elements: usize = self.slots.iter().map(Slot::len).sum();
+        let elements: usize = self.slots.iter().map(ParameterSlot::len).sum();
         let workers =
             (elements / MIN_ELEMENTS_PER_WORKER).min(Threads.threads()).min(self.slots.len());
         traced(

@@ -44,7 +44,8 @@ impl Period {
 
 #[test]
 fn a_period_ends_once() {
-    let (period, start) = (Period::new(), Instant::now());
+    let period = Period::new();
+    let start = Instant::now();
     let ends = [0, 9, 10, 11, 19, 45].map(|at| period.ends_at(start + Duration::from_secs(at)));
     assert_eq!(ends, [false, false, true, false, false, true]);
 }

@@ -17,10 +17,10 @@ use crate::error::{Error, Result};
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
 // A call's buffer also has what its workers share, so helpers would waste the large ones.
-static CALLS: Slot = Slot::new();
-static HELPERS: Slot = Slot::new();
+static CALLS: BufferSlot = BufferSlot::new();
+static HELPERS: BufferSlot = BufferSlot::new();
 
-type LastSlot = Cell<Option<&'static Slot>>;
+type LastSlot = Cell<Option<&'static BufferSlot>>;
 
 thread_local! {
     static LAST_AS_CALLER: LastSlot = const { Cell::new(None) };
@@ -29,18 +29,18 @@ thread_local! {
 
 /// A place for a buffer, in a list that only grows. Whoever has its lock has the buffer.
 #[repr(align(64))]
-struct Slot {
-    buffer: Mutex<Buffer>,
-    next: OnceLock<Box<Slot>>,
+struct BufferSlot {
+    buffer: Mutex<KeptBuffer>,
+    next: OnceLock<Box<BufferSlot>>,
 }
 
-struct Buffer {
+struct KeptBuffer {
     region: Option<Region>,
     /// The largest loan in this period.
     recent_bytes: usize,
 }
 
-impl Buffer {
+impl KeptBuffer {
     fn len(&self) -> usize {
         self.region.as_ref().map_or(0, Region::bytes)
     }
@@ -59,12 +59,15 @@ impl Buffer {
     }
 }
 
-impl Slot {
-    const fn new() -> Slot {
-        Slot { buffer: Mutex::new(Buffer { region: None, recent_bytes: 0 }), next: OnceLock::new() }
+impl BufferSlot {
+    const fn new() -> BufferSlot {
+        BufferSlot {
+            buffer: Mutex::new(KeptBuffer { region: None, recent_bytes: 0 }),
+            next: OnceLock::new(),
+        }
     }
 
-    fn try_claim(&self) -> Option<MutexGuard<'_, Buffer>> {
+    fn try_claim(&self) -> Option<MutexGuard<'_, KeptBuffer>> {
         match self.buffer.try_lock() {
             Ok(buffer) => Some(buffer),
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
@@ -73,8 +76,8 @@ impl Slot {
     }
 
     /// The buffer that this thread had `last`, or else the first free one from this slot on.
-    fn claim(&'static self, last: &'static LocalKey<LastSlot>) -> MutexGuard<'static, Buffer> {
-        if let Some(buffer) = last.get().and_then(Slot::try_claim) {
+    fn claim(&'static self, last: &'static LocalKey<LastSlot>) -> MutexGuard<'static, KeptBuffer> {
+        if let Some(buffer) = last.get().and_then(BufferSlot::try_claim) {
             return buffer;
         }
         let mut slot = self;
@@ -83,19 +86,19 @@ impl Slot {
                 last.set(Some(slot));
                 return buffer;
             }
-            slot = slot.next.get_or_init(|| Box::new(Slot::new()));
+            slot = slot.next.get_or_init(|| Box::new(BufferSlot::new()));
         }
     }
 }
 
 /// A buffer that is in use.
 pub struct Loan {
-    buffer: MutexGuard<'static, Buffer>,
+    buffer: MutexGuard<'static, KeptBuffer>,
     len: usize,
 }
 
 impl Loan {
-    fn new(mut buffer: MutexGuard<'static, Buffer>, len: usize) -> Option<Loan> {
+    fn new(mut buffer: MutexGuard<'static, KeptBuffer>, len: usize) -> Option<Loan> {
         if buffer.len() < len {
             buffer.free();
             buffer.region = Some(Region::allocate(len)?);
@@ -131,11 +134,11 @@ pub fn for_helper(len: usize, work: &mut dyn FnMut(&mut [u8])) {
 }
 
 /// The buffers that are not in use.
-fn idle() -> impl Iterator<Item = MutexGuard<'static, Buffer>> {
+fn idle() -> impl Iterator<Item = MutexGuard<'static, KeptBuffer>> {
     let from = |first| {
-        std::iter::successors(Some(first), |slot: &&Slot| slot.next.get().map(|next| &**next))
+        std::iter::successors(Some(first), |slot: &&BufferSlot| slot.next.get().map(|next| &**next))
     };
-    from(&CALLS).chain(from(&HELPERS)).filter_map(Slot::try_claim)
+    from(&CALLS).chain(from(&HELPERS)).filter_map(BufferSlot::try_claim)
 }
 
 /// Once in each period, frees the buffers that have been too large for all of it.
@@ -157,7 +160,7 @@ pub fn release() {
 
 #[test]
 fn a_buffer_outlasts_its_last_large_loan_by_one_period() {
-    static SLOT: Slot = Slot::new();
+    static SLOT: BufferSlot = BufferSlot::new();
     let len_after_period = |loan: usize| {
         drop(Loan::new(SLOT.claim(&LAST_AS_CALLER), loan));
         let mut buffer = SLOT.claim(&LAST_AS_CALLER);
