@@ -1,14 +1,12 @@
-//! The backward pass.
+//! Starting a backward pass, and handing out its gradients.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
-use super::Tensor;
-use super::graph::{Derivative, Kind, Node, State, is_recording, no_grad, recording};
-use crate::error::{Error, Result, ensure, error};
-use crate::primitive::{add_in_place, reorder};
-use crate::runtime::context::{Label, traced};
-use crate::runtime::lock;
+use super::backward::{BackwardPass, FoundGradient, check_gradient, history};
+use super::gradient_sum::add_reusing_memory;
+use super::graph::{Node, NodeKind, Origin, Tensor};
+use super::mode::no_grad;
+use crate::error::{Result, ensure, error};
 
 /// A backward pass with options. [`Tensor::backward`] and [`grad`] are short for its commonest uses.
 ///
@@ -83,21 +81,23 @@ impl<'a> Backprop<'a> {
             )
             .during("backward"));
         }
-        let mut gradients = self.run(&|node| matches!(node.kind, Kind::Leaf(_)))?;
-        // Sums are then made in place, so memory cannot run out once a leaf has changed.
-        for (leaf, gradient) in &mut gradients {
-            let is_shared = |tensor: &mut Tensor| tensor.exclusive().is_none();
-            let needs_copy =
-                leaf.gradient().is_some_and(|mut earlier| earlier.as_mut().is_some_and(is_shared));
-            if needs_copy && is_shared(gradient) {
-                let (desc, view) = (gradient.desc(), gradient.view()?);
-                *gradient = Tensor::written(desc, |copy| reorder(view, copy))?;
+        let mut found = self.run(&|node, _| matches!(node.kind, NodeKind::Leaf(_)))?;
+        // One side of each sum must be ours to overwrite. Then the sums need no memory, which
+        // therefore cannot run out once a leaf has changed.
+        let is_shared = |tensor: &mut Tensor| tensor.exclusive().is_none();
+        for FoundGradient { of: leaf, gradient } in &mut found {
+            let earlier_is_shared = leaf
+                .node
+                .leaf_gradient()
+                .is_some_and(|mut earlier| earlier.as_mut().is_some_and(is_shared));
+            if earlier_is_shared && is_shared(gradient) {
+                *gradient = gradient.copied(gradient.desc())?;
             }
         }
-        for (leaf, gradient) in gradients {
-            let mut slot = leaf.gradient().expect("only leaves were asked for");
+        for FoundGradient { of: leaf, gradient } in found {
+            let mut slot = leaf.node.leaf_gradient().expect("only leaves were asked for");
             *slot = Some(match slot.take() {
-                Some(earlier) => no_grad(|| sum(earlier, gradient))?,
+                Some(earlier) => no_grad(|| add_reusing_memory(earlier, gradient))?,
                 None => gradient,
             });
         }
@@ -106,205 +106,69 @@ impl<'a> Backprop<'a> {
 
     /// The gradients of `inputs`, which need not be leaves. No leaf's gradient changes.
     pub fn grad(self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        let wanted: HashSet<u64> =
-            inputs.iter().filter_map(|input| Some(input.node.as_ref()?.id)).collect();
-        let reached: HashSet<u64> =
-            self.output.node.iter().flat_map(history).map(|node| node.id).collect();
-        let id_of = |(index, input): (usize, &&Tensor)| {
-            let id = input.node.as_ref().map(|node| node.id).filter(|id| reached.contains(id));
-            id.ok_or_else(|| {
-                error!(
-                    NoGradient,
-                    "inputs",
-                    "tensors that need a gradient and that the output was computed from",
-                    "another at index {index}"
-                )
-                .during("grad")
-            })
+        let mut reached = HashSet::new();
+        if let Some(output) = &self.output.origin {
+            reached.insert(OriginId::of(output));
+            for node in history(&output.node) {
+                reached.extend(node.inputs.iter().flatten().map(OriginId::of));
+            }
+        }
+        let mut ids = Vec::with_capacity(inputs.len());
+        for (index, input) in inputs.iter().enumerate() {
+            match input.origin.as_ref().map(OriginId::of) {
+                Some(id) if reached.contains(&id) => ids.push(id),
+                _ => {
+                    return Err(error!(
+                        NoGradient,
+                        "inputs",
+                        "tensors that need a gradient and that the output was computed from",
+                        "another at index {index}"
+                    )
+                    .during("grad"));
+                }
+            }
+        }
+        let wanted: HashSet<OriginId> = ids.iter().copied().collect();
+        let found =
+            self.run(&|node, result| wanted.contains(&OriginId { node: node.id, result }))?;
+        let by_id: HashMap<OriginId, Tensor> =
+            found.into_iter().map(|found| (OriginId::of(&found.of), found.gradient)).collect();
+        Ok(ids.iter().map(|id| by_id[id].clone()).collect())
+    }
+
+    fn run(&self, is_wanted: &dyn Fn(&Node, usize) -> bool) -> Result<Vec<FoundGradient>> {
+        let Some(output) = &self.output.origin else {
+            return Err(error!(
+                NoGradient,
+                "output", "a tensor that needs a gradient", "one with no history"
+            )
+            .during("backward"));
         };
-        let ids = inputs.iter().enumerate().map(id_of).collect::<Result<Vec<u64>>>()?;
-        let found: HashMap<u64, Tensor> = self
-            .run(&|node| wanted.contains(&node.id))?
-            .into_iter()
-            .map(|(node, gradient)| (node.id, gradient))
-            .collect();
-        Ok(ids.iter().map(|id| found[id].clone()).collect())
+        let seed = self.checked_seed().map_err(|error| error.during("backward"))?;
+        BackwardPass { is_wanted, retains: self.retains, records: self.records }.run(output, seed)
     }
 
     fn checked_seed(&self) -> Result<Tensor> {
         let output = self.output.desc();
-        let Some(seed) = self.seed else {
-            ensure!(
-                output.element_count() == 1,
-                ShapeMismatch,
-                "output",
-                "one element, or a seed",
-                "{output}"
-            );
-            return Tensor::ones(output.dims())?.to_dtype(output.dtype());
-        };
-        check_gradient("seed", seed, output).map(|()| seed.clone())
-    }
-
-    /// The gradient of each node that is `wanted`.
-    fn run(&self, wanted: &dyn Fn(&Node) -> bool) -> Result<Vec<(Arc<Node>, Tensor)>> {
-        let root = self.output.node.as_ref().ok_or_else(|| {
-            error!(NoGradient, "output", "a tensor that needs a gradient", "one with no history")
-        });
-        let (root, seed) = root
-            .and_then(|root| Ok((root, self.checked_seed()?)))
-            .map_err(|error| error.during("backward"))?;
-        let (mut nodes, mut needed) = (history(root), HashSet::new());
-        for node in &nodes {
-            let passes_on = node.inputs.iter().flatten().any(|input| needed.contains(&input.id));
-            if passes_on {
-                derivative(node, false).map(drop)?;
-            }
-            if passes_on || wanted(node) {
-                needed.insert(node.id);
-            }
+        if let Some(seed) = self.seed {
+            check_gradient("seed", seed, output)?;
+            return Ok(seed.clone());
         }
-        recording(self.records, || {
-            let (mut pending, mut results) = (HashMap::from([(root.id, seed.clone())]), Vec::new());
-            while let Some(node) = nodes.pop() {
-                let Some(gradient) = pending.remove(&node.id) else { continue };
-                if wanted(&node) {
-                    let own = if self.records {
-                        gradient.clone()
-                    } else {
-                        gradient.in_layout(&node.desc.densified()?)?.evaluated()?
-                    };
-                    results.push((node.clone(), own));
-                }
-                let needs: Vec<bool> = node
-                    .inputs
-                    .iter()
-                    .map(|input| input.as_ref().is_some_and(|input| needed.contains(&input.id)))
-                    .collect();
-                if needs.contains(&true) {
-                    for (input, term) in self
-                        .step(&node, gradient, &needs)
-                        .map_err(|error| error.during(node.name))?
-                    {
-                        let total = match pending.remove(&input) {
-                            Some(earlier) => sum(earlier, term)?,
-                            None => term,
-                        };
-                        pending.insert(input, total);
-                    }
-                }
-            }
-            Ok(results)
-        })
-    }
-
-    /// The gradient of each input of `node` that `needs` one, with the input's id.
-    fn step(&self, node: &Node, gradient: Tensor, needs: &[bool]) -> Result<Vec<(u64, Tensor)>> {
-        let Derivative { function, differentiable, .. } = derivative(node, !self.retains)?;
-        let function = function.expect("a ready derivative has its function");
-        let label = || Label {
-            name: format!("{} backward", node.name),
-            shapes: vec![gradient.dims().into()],
-            kernel: None,
-        };
-        let terms = traced(label, || {
-            recording(self.records && differentiable, || function(&gradient, needs))
-        })?;
-        let (count, given) = (needs.len(), terms.len());
-        ensure!(
-            count == given,
-            NoGradient,
-            "derivative",
-            "an entry for each of {count} inputs",
-            "{given}"
-        );
-        let inputs = node.inputs.iter().zip(terms).enumerate().filter(|(index, _)| needs[*index]);
-        inputs
-            .map(|(index, (input, term))| {
-                let (Some(input), Some(mut term)) = (input, term) else {
-                    return Err(error!(
-                        NoGradient,
-                        "derivative", "a gradient for input {index}", "none"
-                    ));
-                };
-                check_gradient("derivative", &term, &input.desc)?;
-                if self.records && !differentiable {
-                    let sources = node.inputs.iter().chain([&gradient.node]).cloned().collect();
-                    term.node =
-                        Some(Node::new(node.name, term.desc(), sources, State::FirstOrderOnly));
-                }
-                Ok((input.id, term))
-            })
-            .collect()
+        let count = output.element_count();
+        ensure!(count == 1, ShapeMismatch, "output", "one element, or a seed", "{output}");
+        Tensor::ones(output.dims())?.to_dtype(output.dtype())
     }
 }
 
-fn check_gradient(
-    name: &'static str,
-    gradient: &Tensor,
-    of: &crate::memory::MemoryDesc,
-) -> Result<()> {
-    let (dims, dtype, given) = (of.dims(), of.dtype(), gradient.desc());
-    ensure!(given.dims() == dims, ShapeMismatch, name, "a gradient of dims {dims:?}", "{given}");
-    ensure!(
-        given.dtype() == dtype,
-        TypeMismatch,
-        name,
-        "a gradient of {dtype} {dims:?}",
-        "{given}"
-    );
-    Ok(())
+/// Tells origins apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct OriginId {
+    node: u64,
+    result: usize,
 }
 
-/// `root` and all that it was computed from, inputs first.
-fn history(root: &Arc<Node>) -> Vec<Arc<Node>> {
-    let (mut nodes, mut seen, mut next) = (vec![root.clone()], HashSet::from([root.id]), 0);
-    while let Some(node) = nodes.get(next).cloned() {
-        nodes.extend(node.inputs.iter().flatten().filter(|input| seen.insert(input.id)).cloned());
-        next += 1;
+impl OriginId {
+    fn of(origin: &Origin) -> OriginId {
+        OriginId { node: origin.node.id, result: origin.result }
     }
-    nodes.sort_unstable_by_key(|node| node.id);
-    nodes
-}
-
-/// The derivative of `node`, which lets go of it if `frees`.
-fn derivative(node: &Node, frees: bool) -> Result<Derivative, Error> {
-    let Kind::Operation(state) = &node.kind else { unreachable!("a leaf has no inputs") };
-    let mut state = lock(state);
-    let error = match state.clone() {
-        State::Ready(derivative) => {
-            if frees && !derivative.reusable {
-                *state = State::Freed;
-            }
-            return Ok(derivative);
-        }
-        State::Freed => error!(
-            NoGradient,
-            "graph", "one that was retained", "one that an earlier backward pass has freed"
-        ),
-        State::Missing => {
-            error!(NoGradient, "backward", "an operation with a derivative", "one that has none")
-        }
-        State::FirstOrderOnly => error!(
-            NoGradient,
-            "backward",
-            "an operation whose gradient has a gradient",
-            "one with only a first derivative"
-        ),
-    };
-    Err(error.during(node.name))
-}
-
-/// `a + b`, in the memory of either if no one else can see it.
-fn sum(mut a: Tensor, mut b: Tensor) -> Result<Tensor> {
-    if !is_recording() && a.desc() == b.desc() && a.desc().is_dense() && a.desc().offset() == 0 {
-        a.view().and(b.view())?;
-        if let Some(total) = a.exclusive() {
-            return add_in_place(total, b.view()?).map(|()| a);
-        }
-        if let Some(total) = b.exclusive() {
-            return add_in_place(total, a.view()?).map(|()| b);
-        }
-    }
-    a.add(&b)
 }

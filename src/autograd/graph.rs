@@ -1,244 +1,208 @@
-//! Recording operations with their derivatives.
+//! The types that refer to each other: a [`Tensor`] has the [`Node`] that it came from, a node has a
+//! [`RecordedOp`], and that takes and gives tensors.
 
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::Tensor;
-use super::value::next_id;
+use super::storage::{TensorData, next_id};
 use crate::Result;
 use crate::memory::MemoryDesc;
-use crate::runtime::context::{Context, Label, traced};
 use crate::runtime::lock;
 
-/// Whether operations on this thread are being recorded for a backward pass.
-pub fn is_recording() -> bool {
-    !Context::current().no_grad
-}
-
-/// Runs `work` without recording a graph on this thread, which saves time and memory.
+/// Elements in any layout, and how they were computed if they need a gradient.
+///
+/// A tensor never changes, is cheap to clone, and is `Send + Sync`. Operations follow PyTorch, and
+/// each chooses the layout of its result, so dims are always logical: `[N, C, H, W]` for images.
 ///
 /// ```
-/// use anydnn::{Tensor, autograd::no_grad};
+/// use anydnn::{Tensor, memory::DType};
 ///
-/// let x = Tensor::ones([2])?.with_grad();
-/// assert!(!no_grad(|| x.exp())?.requires_grad());
+/// let a = Tensor::from_values([2, 2], &[1.0, 2.0, 3.0, 4.0])?;
+/// let b = (a.matmul(&a.transpose(0, 1)?)? + 1.0)?.to_dtype(DType::Bf16)?;
+/// assert_eq!(b.to_values()?, [6.0, 12.0, 12.0, 26.0]);
+/// assert_eq!(b.slice(0, 1..2)?.mean()?.item()?, 19.0);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
-pub fn no_grad<R>(work: impl FnOnce() -> R) -> R {
-    recording(false, work)
-}
-
-/// Runs `work` with a graph being recorded on this thread, even inside [`no_grad`] or a derivative.
 ///
-/// ```
-/// use anydnn::{Tensor, autograd::{enable_grad, no_grad}};
-///
-/// let x = Tensor::ones([2])?.with_grad();
-/// assert!(no_grad(|| enable_grad(|| x.exp()))?.requires_grad());
-/// # Ok::<(), anydnn::Error>(())
-/// ```
-pub fn enable_grad<R>(work: impl FnOnce() -> R) -> R {
-    recording(true, work)
-}
-
-pub(super) fn recording<R>(on: bool, work: impl FnOnce() -> R) -> R {
-    Context { no_grad: !on, ..Context::current() }.enter(work)
-}
-
-/// Whether an operation on `inputs` would be recorded.
-pub(super) fn records(inputs: &[&Tensor]) -> bool {
-    inputs.iter().any(|input| input.requires_grad()) && is_recording()
-}
-
-type Function = dyn Fn(&Tensor, &[bool]) -> Result<Vec<Option<Tensor>>> + Send + Sync;
-
-/// How the gradient of an [`operation`]'s result becomes those of its inputs. What it captures is
-/// freed when a backward pass has used it.
+/// A normalization, and without gradients a convolution layer that has no bias, is finished only
+/// when its result is first read, so that what follows it can be fused in. [`view`](Self::view)
+/// is the cheapest way to read.
 #[derive(Clone)]
-#[must_use]
-pub struct Derivative {
-    pub(super) function: Option<Arc<Function>>,
-    pub(super) differentiable: bool,
-    /// It holds no tensor, so it need not be freed.
-    pub(super) reusable: bool,
+pub struct Tensor {
+    pub(super) data: Arc<TensorData>,
+    /// It has one exactly if it needs a gradient.
+    pub(super) origin: Option<Origin>,
 }
 
-impl Derivative {
-    /// `gradient` gets the gradient of the result and the number of an input, and gives that input's,
-    /// with its dims and type. It is called only for the inputs that need one.
-    pub fn new(
-        gradient: impl Fn(&Tensor, usize) -> Result<Tensor> + Send + Sync + 'static,
-    ) -> Derivative {
-        Derivative::joint(move |result, needed| {
-            needed
-                .iter()
-                .enumerate()
-                .map(|(index, needed)| needed.then(|| gradient(result, index)).transpose())
-                .collect()
-        })
-    }
-
-    /// For gradients that share work: `gradients` is told which inputs need one, and gives an entry
-    /// for every input.
-    pub fn joint(
-        gradients: impl Fn(&Tensor, &[bool]) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
-    ) -> Derivative {
-        Derivative { function: Some(Arc::new(gradients)), differentiable: false, reusable: false }
-    }
-
-    /// Says that there is none. A backward pass that reaches the operation fails with its name.
-    pub fn none() -> Derivative {
-        Derivative { function: None, differentiable: false, reusable: true }
-    }
-
-    /// Promises that the gradients are computed from the inputs by recorded operations alone, so that
-    /// they have gradients too. Otherwise asking for those is an error.
-    ///
-    /// Whatever `forward` computed, its result too, is a constant here: compute it again from the inputs.
-    pub fn differentiable(self) -> Derivative {
-        Derivative { differentiable: true, ..self }
-    }
-
-    /// For a linear operation, which needs no tensor.
-    pub(super) fn linear(
-        gradient: impl Fn(&Tensor, usize) -> Result<Tensor> + Send + Sync + 'static,
-    ) -> Derivative {
-        Derivative { reusable: true, ..Derivative::new(gradient).differentiable() }
-    }
-}
-
-impl fmt::Debug for Derivative {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Derivative")
-            .field("differentiable", &self.differentiable)
-            .finish_non_exhaustive()
-    }
-}
-
-/// Runs an operation as one node of the graph. Every built-in operation is made this way.
-///
-/// `forward` runs without recording, and returns the result together with its derivative. Only
-/// `inputs` get gradients, so list the parameters' tensors there too.
-///
-/// ```
-/// use anydnn::Tensor;
-/// use anydnn::autograd::{Derivative, operation};
-///
-/// fn cube(x: &Tensor) -> anydnn::Result<Tensor> {
-///     operation("cube", &[x], || {
-///         let saved = x.clone();
-///         Ok((x.powf(3.0)?, Derivative::new(move |gradient, _| gradient * (saved.powf(2.0)? * 3.0)?)))
-///     })
-/// }
-///
-/// let x = Tensor::full([], 2.0)?.with_grad();
-/// cube(&x)?.backward()?;
-/// assert_eq!(x.grad().unwrap().item()?, 12.0);
-/// # Ok::<(), anydnn::Error>(())
-/// ```
-pub fn operation(
-    name: &'static str,
-    inputs: &[&Tensor],
-    forward: impl FnOnce() -> Result<(Tensor, Derivative)>,
-) -> Result<Tensor> {
-    let (result, derivative) =
-        span(name, inputs, || no_grad(forward)).map_err(|error| error.during(name))?;
-    let mut result = result.detach();
-    if records(inputs) {
-        let state =
-            if derivative.function.is_some() { State::Ready(derivative) } else { State::Missing };
-        result.node = Some(Node::new(
-            name,
-            result.desc(),
-            inputs.iter().map(|input| input.node.clone()).collect(),
-            state,
-        ));
-    }
-    Ok(result)
-}
-
-/// Runs `work` as an event of the current profile.
-pub(super) fn span<R>(name: impl fmt::Display, inputs: &[&Tensor], work: impl FnOnce() -> R) -> R {
-    traced(
-        || Label {
-            name: name.to_string(),
-            shapes: inputs.iter().map(|input| input.dims().into()).collect(),
-            kernel: None,
-        },
-        work,
-    )
-}
-
-/// Whether a backward pass can go through an operation.
+/// One result of a node: PyTorch's `grad_fn` and `output_nr`.
 #[derive(Clone)]
-pub(super) enum State {
-    Ready(Derivative),
-    Freed,
-    Missing,
-    /// The node stands for a gradient whose own derivative is missing.
-    FirstOrderOnly,
+pub(super) struct Origin {
+    pub node: Arc<Node>,
+    pub result: usize,
 }
 
-pub(super) enum Kind {
-    /// With its gradient so far.
-    Leaf(Mutex<Option<Tensor>>),
-    Operation(Mutex<State>),
+impl Origin {
+    /// A new leaf, for a tensor in `desc`.
+    pub fn leaf(desc: &MemoryDesc) -> Origin {
+        let kind = NodeKind::Leaf(Mutex::default());
+        Origin { node: Node::new("a leaf", Vec::new(), vec![desc.clone()], kind), result: 0 }
+    }
+
+    /// The dims, type and layout of the tensor.
+    pub fn desc(&self) -> &MemoryDesc {
+        &self.node.results[self.result]
+    }
 }
 
-/// The origin of a tensor that needs a gradient.
+/// A leaf, or one recorded application of an operation.
 pub(super) struct Node {
     /// Larger than those of its inputs.
     pub id: u64,
     pub name: &'static str,
-    pub desc: MemoryDesc,
-    pub inputs: Vec<Option<Arc<Node>>>,
-    pub kind: Kind,
+    /// `None` stands for an input that needs no gradient.
+    pub inputs: Vec<Option<Origin>>,
+    pub results: Vec<MemoryDesc>,
+    pub kind: NodeKind,
+}
+
+pub(super) enum NodeKind {
+    /// With its gradient so far.
+    Leaf(Mutex<Option<Tensor>>),
+    Op(Mutex<OpState>),
+}
+
+/// Whether a backward pass can go through an operation.
+pub(super) enum OpState {
+    Ready(Arc<dyn RecordedOp>),
+    /// An earlier pass has freed what it saved.
+    Freed,
+    NoDerivative,
+    /// The node stands for the backward pass of an operation that is not twice differentiable.
+    NoSecondDerivative,
 }
 
 impl Node {
     pub fn new(
         name: &'static str,
-        desc: &MemoryDesc,
-        inputs: Vec<Option<Arc<Node>>>,
-        state: State,
+        inputs: Vec<Option<Origin>>,
+        results: Vec<MemoryDesc>,
+        kind: NodeKind,
     ) -> Arc<Node> {
-        Arc::new(Node {
-            id: next_id(),
-            name,
-            desc: desc.clone(),
-            inputs,
-            kind: Kind::Operation(state.into()),
-        })
+        Arc::new(Node { id: next_id(), name, inputs, results, kind })
     }
 
-    pub fn leaf(desc: &MemoryDesc) -> Arc<Node> {
-        Arc::new(Node {
-            id: next_id(),
-            name: "a leaf",
-            desc: desc.clone(),
-            inputs: Vec::new(),
-            kind: Kind::Leaf(Mutex::default()),
-        })
+    /// The gradient so far, if this is a leaf.
+    pub fn leaf_gradient(&self) -> Option<MutexGuard<'_, Option<Tensor>>> {
+        if let NodeKind::Leaf(gradient) = &self.kind { Some(lock(gradient)) } else { None }
     }
 
-    /// The gradient of a leaf.
-    pub fn gradient(&self) -> Option<MutexGuard<'_, Option<Tensor>>> {
-        if let Kind::Leaf(gradient) = &self.kind { Some(lock(gradient)) } else { None }
+    /// The descriptor of an input that needs a gradient.
+    pub fn input_desc(&self, input: usize) -> &MemoryDesc {
+        self.inputs[input].as_ref().expect("the input needs a gradient").desc()
     }
 
-    /// Lets go of its saved tensors, which refer to its inputs too, and hands those over.
+    /// For a node that is a view, how one of its results relates to its input.
+    pub fn view_shape(&self, result: usize) -> ViewShape<'_> {
+        let input_dims = self.input_desc(0).dims();
+        ViewShape { input_dims, result, result_dims: self.results[result].dims() }
+    }
+
+    /// Drops its saved tensors, which refer to its inputs too, and hands over the inputs.
     fn dismantle(&mut self) -> impl Iterator<Item = Arc<Node>> + use<> {
-        self.kind = Kind::Operation(State::Freed.into());
-        std::mem::take(&mut self.inputs).into_iter().flatten()
+        self.kind = NodeKind::Op(OpState::Freed.into());
+        std::mem::take(&mut self.inputs).into_iter().flatten().map(|input| input.node)
     }
 }
 
 /// A loop, as recursion would overflow the stack on a deep graph.
 impl Drop for Node {
     fn drop(&mut self) {
-        let mut pending: Vec<Arc<Node>> = self.dismantle().collect();
-        while let Some(node) = pending.pop() {
-            pending.extend(Arc::into_inner(node).iter_mut().flat_map(Node::dismantle));
+        let mut orphans: Vec<Arc<Node>> = self.dismantle().collect();
+        while let Some(node) = orphans.pop() {
+            if let Some(mut node) = Arc::into_inner(node) {
+                orphans.extend(node.dismantle());
+            }
         }
     }
+}
+
+/// An operation together with what its forward pass saved. The `Op` trait explains the methods.
+pub(super) trait RecordedOp: Send + Sync {
+    fn backward(&self, step: &BackwardStep<'_>) -> Result<Gradients>;
+
+    fn part_in_input(&self, _part: &Part, _view: &ViewShape<'_>) -> Result<Option<Part>> {
+        Ok(None)
+    }
+
+    fn is_twice_differentiable(&self) -> bool;
+
+    fn saves_tensors(&self) -> bool;
+}
+
+/// What the backward pass tells an operation.
+pub(crate) struct BackwardStep<'a> {
+    pub(super) node: &'a Node,
+    /// The gradient of each result, or `None` for one that was not used. At least one was.
+    pub gradients: &'a [Option<Tensor>],
+    /// For each input, whether this pass needs its gradient.
+    pub needed: &'a [bool],
+}
+
+impl BackwardStep<'_> {
+    /// The gradient of the only result.
+    pub fn gradient(&self) -> &Tensor {
+        self.gradients[0].as_ref().expect("an operation is visited only if a result was used")
+    }
+
+    /// The descriptor of an input whose gradient is needed. Those of other inputs are not kept.
+    pub fn input_desc(&self, input: usize) -> &MemoryDesc {
+        self.node.input_desc(input)
+    }
+
+    /// The dims of an input whose gradient is needed.
+    pub fn input_dims(&self, input: usize) -> &[usize] {
+        self.input_desc(input).dims()
+    }
+
+    /// Calls `gradient_of` with the number of each input whose gradient is needed.
+    pub fn for_each_input(
+        &self,
+        gradient_of: &dyn Fn(usize) -> Result<Tensor>,
+    ) -> Result<Gradients> {
+        let mut gradients = Vec::with_capacity(self.needed.len());
+        for (input, &is_needed) in self.needed.iter().enumerate() {
+            gradients.push(if is_needed {
+                Some(Gradient::Whole(gradient_of(input)?))
+            } else {
+                None
+            });
+        }
+        Ok(gradients)
+    }
+}
+
+/// An entry for each input of an operation, which may be `None` if its gradient is not needed.
+pub(crate) type Gradients = Vec<Option<Gradient>>;
+
+/// What one operation adds to the gradient of one of its inputs.
+pub(crate) enum Gradient {
+    /// A tensor with the input's dims and type.
+    Whole(Tensor),
+    /// The sum of these, and zero elsewhere. This is how a slice's gradient costs only its own size.
+    Parts(Vec<Part>),
+}
+
+/// A box within a larger tensor.
+#[derive(Clone)]
+pub(crate) struct Part {
+    /// The index in the larger tensor of the box's first element.
+    pub start: Vec<usize>,
+    pub values: Tensor,
+}
+
+/// The dims on both sides of a view.
+pub(crate) struct ViewShape<'a> {
+    pub input_dims: &'a [usize],
+    /// Which of the operation's results the view is.
+    pub result: usize,
+    pub result_dims: &'a [usize],
 }

@@ -12,24 +12,43 @@
 //! A [`Tensor`] never changes, so nothing that a backward pass needs can be overwritten. What does
 //! change is a [`Parameter`], which holds its current tensor.
 
-mod backprop;
-mod graph;
-mod ops;
+// Each group imports only from itself and from the groups before it.
+
+// The elements behind a tensor.
 pub(crate) mod packed;
+pub(crate) mod recycle;
+mod storage;
+
+// The tensor and its history.
+mod graph;
+mod mode;
+mod packing;
 mod parameter;
 mod profile;
-pub(crate) mod recycle;
 mod rng;
 mod tensor;
-mod value;
+
+// What an operation is, and how one is applied.
+mod apply;
+mod op;
+mod opaque;
+
+// The built-in operations, and the rules that fuse them.
+mod fusion;
+pub(crate) mod ops;
+
+// The backward pass.
+mod backprop;
+mod backward;
+mod gradient_sum;
 
 pub use backprop::{Backprop, grad};
-pub use graph::{Derivative, enable_grad, is_recording, no_grad, operation};
-pub use ops::ConvOptions;
-pub(crate) use ops::{BatchStatistics, packed_layout};
+pub use graph::Tensor;
+pub use mode::{enable_grad, is_recording, no_grad};
+pub use opaque::{Derivative, operation};
+pub use ops::conv_options::ConvOptions;
 pub use parameter::Parameter;
 pub(crate) use parameter::Role;
 pub use profile::{Event, Profile, profile};
 pub use recycle::set_buffer_pool_capacity;
 pub use rng::Rng;
-pub use tensor::Tensor;

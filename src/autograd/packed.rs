@@ -8,16 +8,17 @@ use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
-use super::Tensor;
+use super::recycle::TensorMemory;
 use crate::Result;
-use crate::memory::MemoryDesc;
+use crate::memory::{MemoryDesc, View};
 use crate::runtime::lock;
 
 /// The copies of some elements may have this many times as many: enough for the layouts of two passes
 /// in two types, or for a weight that several normalizations are folded into.
 const MAX_COPIES_PER_ELEMENT: usize = 8;
 
-/// The most dropped copies of some elements that are remembered.
+/// The most dropped copies of some elements that are remembered. Without a bound, views that never
+/// recur would leak a hash each.
 const MAX_REMEMBERED: usize = 4096;
 
 /// Every table that may have copies.
@@ -28,25 +29,37 @@ pub(super) type Stamp = Arc<()>;
 
 /// What tells apart the copies of some elements.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+pub(super) struct CopyKey {
     pub from: MemoryDesc,
     pub to: MemoryDesc,
     /// Numbers for whatever else went into the copy.
     pub ingredients: Vec<u64>,
 }
 
+/// Elements in the layout and type that a kernel needs.
+pub(super) struct PackedCopy {
+    pub desc: MemoryDesc,
+    pub memory: TensorMemory,
+    /// Of the ingredients. Once one of them is gone, nobody can ask for this copy again.
+    pub stamps: Vec<Weak<()>>,
+}
+
+impl PackedCopy {
+    pub fn view(&self) -> View<'_> {
+        View { desc: &self.desc, data: self.memory.slice().head(self.desc.required_len()) }
+    }
+}
+
 struct Entry {
-    copy: Tensor,
+    copy: Arc<PackedCopy>,
     /// Whether it has passed from a view to the elements.
     recurs: bool,
-    /// Of the ingredients. Once one of them is gone, nobody can ask for this copy again.
-    stamps: Vec<Weak<()>>,
     last_use: u64,
 }
 
 #[derive(Default)]
 struct Table {
-    entries: HashMap<Key, Entry>,
+    entries: HashMap<CopyKey, Entry>,
     /// The elements that the entries are copies of, added up.
     len: usize,
     /// The hashes of the keys whose copies went with their views.
@@ -56,22 +69,22 @@ struct Table {
 
 /// The copies that have been made of some elements.
 #[derive(Default)]
-pub(super) struct Copies(OnceLock<Arc<Mutex<Table>>>);
+pub(super) struct StorageCopies(OnceLock<Arc<Mutex<Table>>>);
 
 /// The copies that were made for one view.
 #[derive(Default)]
-pub(super) struct Owned(Mutex<Vec<Key>>);
+pub(super) struct ViewCopies(Mutex<Vec<CopyKey>>);
 
-impl Copies {
+impl StorageCopies {
     /// The copy that a view asks for, of elements that are `source_len` in all. If there is none `make`
-    /// makes it and its ingredients' stamps, and other threads wait for that.
+    /// makes it, and other threads wait for that.
     pub fn get_or_make(
         &self,
-        key: Key,
-        view: &Owned,
+        key: CopyKey,
+        view: &ViewCopies,
         source_len: usize,
-        make: impl FnOnce() -> Result<(Tensor, Vec<Weak<()>>)>,
-    ) -> Result<Tensor> {
+        make: impl FnOnce() -> Result<PackedCopy>,
+    ) -> Result<Arc<PackedCopy>> {
         let table = &mut *lock(self.0.get_or_init(new_table));
         let mut owned = lock(&view.0);
         table.clock += 1;
@@ -82,25 +95,23 @@ impl Copies {
         }
         let len = key.from.element_count();
         if !key.ingredients.is_empty() {
-            table.retain(|entry| entry.stamps.iter().all(|stamp| stamp.strong_count() > 0));
+            table.retain(|entry| entry.copy.stamps.iter().all(|stamp| stamp.strong_count() > 0));
         }
         while table.len + len > source_len.max(len).saturating_mul(MAX_COPIES_PER_ELEMENT) {
             let oldest = table.entries.values().map(|entry| entry.last_use).min();
             table.retain(|entry| Some(entry.last_use) != oldest);
         }
-        let (copy, stamps) = make()?;
+        let copy = Arc::new(make()?);
         let recurs = table.dropped.contains(&table.entries.hasher().hash_one(&key));
         owned.retain(|key| table.entries.contains_key(key));
         owned.push(key.clone());
-        table
-            .entries
-            .insert(key, Entry { copy: copy.clone(), recurs, stamps, last_use: table.clock });
+        table.entries.insert(key, Entry { copy: copy.clone(), recurs, last_use: table.clock });
         table.len += len;
         Ok(copy)
     }
 
     /// Drops the copies that belong to a view, which is going.
-    pub fn forget(&self, view: &mut Owned) {
+    pub fn forget(&self, view: &mut ViewCopies) {
         let owned = view.0.get_mut().unwrap_or_else(PoisonError::into_inner);
         let Some(table) = self.0.get().filter(|_| !owned.is_empty()) else { return };
         let table = &mut *lock(table);
@@ -132,7 +143,8 @@ impl Table {
 }
 
 fn new_table() -> Arc<Mutex<Table>> {
-    let (table, mut tables) = (Arc::default(), lock(&TABLES));
+    let table = Arc::default();
+    let mut tables = lock(&TABLES);
     // Pruning only when the list is full keeps this cheap on average.
     if tables.len() == tables.capacity() {
         tables.retain(|table| table.strong_count() > 0);

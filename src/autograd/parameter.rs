@@ -4,8 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::Tensor;
-use super::graph::Node;
+use super::graph::{Origin, Tensor};
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
 use crate::runtime::lock;
@@ -30,7 +29,7 @@ pub struct Parameter(Arc<Slot>);
 
 struct Slot {
     current: Mutex<Tensor>,
-    leaf: Arc<Node>,
+    leaf: Origin,
     role: Role,
     frozen: AtomicBool,
 }
@@ -58,7 +57,7 @@ impl Parameter {
         let current =
             value.in_layout(&value.desc().densified()?.with_dtype(DType::F32))?.evaluated()?;
         Ok(Parameter(Arc::new(Slot {
-            leaf: Node::leaf(current.desc()),
+            leaf: Origin::leaf(current.desc()),
             current: current.into(),
             role,
             frozen: false.into(),
@@ -67,13 +66,13 @@ impl Parameter {
 
     /// The layout.
     pub fn desc(&self) -> &MemoryDesc {
-        &self.0.leaf.desc
+        self.0.leaf.desc()
     }
 
     /// The current value. It needs a gradient if the parameter does.
     pub fn tensor(&self) -> Tensor {
         let mut tensor = lock(&self.0.current).clone();
-        tensor.node = self.requires_grad().then(|| self.0.leaf.clone());
+        tensor.origin = self.requires_grad().then(|| self.0.leaf.clone());
         tensor
     }
 
@@ -84,7 +83,7 @@ impl Parameter {
 
     /// The gradient so far.
     pub fn grad(&self) -> Option<Tensor> {
-        self.0.leaf.gradient()?.clone()
+        self.0.leaf.node.leaf_gradient()?.clone()
     }
 
     /// Replaces the gradient, for example with a clipped one.
@@ -113,12 +112,13 @@ impl Parameter {
 
     /// The same for all clones, and for no other parameter.
     pub(crate) fn id(&self) -> u64 {
-        self.0.leaf.id
+        self.0.leaf.node.id
     }
 
     /// `value` as the parameter would hold it.
     pub(crate) fn conformed(&self, value: &Tensor) -> Result<Tensor> {
-        let (dims, given) = (self.desc().dims(), value.dims());
+        let dims = self.desc().dims();
+        let given = value.dims();
         ensure!(dims == given, ShapeMismatch, "parameter", "dims {dims:?}", "{given:?}");
         value.in_layout(self.desc())?.evaluated()
     }
@@ -129,7 +129,7 @@ impl Parameter {
     }
 
     fn replace_grad(&self, gradient: Option<Tensor>) {
-        self.0.leaf.gradient().into_iter().for_each(|mut slot| slot.clone_from(&gradient));
+        *self.0.leaf.node.leaf_gradient().expect("a parameter is a leaf") = gradient;
     }
 
     /// Changes the memory in place, or that of a copy if a tensor still has it.

@@ -127,33 +127,41 @@ fn json_string(text: &str) -> String {
     json + "\""
 }
 
+/// Equal events under equal parents, added up.
+struct Row<'a> {
+    /// The numbers of the rows from the outermost down to this one. They sort a row after its parent.
+    path: Vec<usize>,
+    event: &'a Event,
+    calls: usize,
+    total: Duration,
+}
+
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A row is the path of row numbers down to it, an event, its calls and its total time.
-        let (mut rows, mut numbers, mut path) =
-            (Vec::<(Vec<usize>, &Event, usize, Duration)>::new(), HashMap::new(), Vec::new());
+        let mut rows: Vec<Row<'_>> = Vec::new();
+        let mut row_numbers = HashMap::new();
+        let mut path = Vec::new();
         for event in &self.0 {
             path.truncate(event.depth);
-            let number = *numbers
-                .entry((path.last().copied(), &event.name, &event.shapes, &event.kernel))
+            let parent = path.last().copied();
+            let number = *row_numbers
+                .entry((parent, &event.name, &event.shapes, &event.kernel))
                 .or_insert(rows.len());
             path.push(number);
             if number == rows.len() {
-                rows.push((path.clone(), event, 0, Duration::ZERO));
+                rows.push(Row { path: path.clone(), event, calls: 0, total: Duration::ZERO });
             }
-            rows[number].2 += 1;
-            rows[number].3 += event.duration;
+            rows[number].calls += 1;
+            rows[number].total += event.duration;
         }
-        rows.sort_by(|a, b| a.0.cmp(&b.0));
+        rows.sort_by(|a, b| a.path.cmp(&b.path));
         writeln!(f, "{:>10} {:>6}  {:30} operation", "total ms", "calls", "kernel")?;
-        rows.iter().try_for_each(|(_, event, calls, total)| {
-            let (milliseconds, indent) = (total.as_secs_f64() * 1e3, 2 * event.depth);
-            writeln!(
-                f,
-                "{milliseconds:10.3} {calls:6}  {:30} {:indent$}{event}",
-                event.kernel().unwrap_or(""),
-                ""
-            )
-        })
+        for Row { event, calls, total, .. } in rows {
+            let milliseconds = total.as_secs_f64() * 1e3;
+            let kernel = event.kernel().unwrap_or("");
+            let indent = 2 * event.depth;
+            writeln!(f, "{milliseconds:10.3} {calls:6}  {kernel:30} {:indent$}{event}", "")?;
+        }
+        Ok(())
     }
 }

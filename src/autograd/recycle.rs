@@ -9,15 +9,20 @@ use std::sync::Mutex;
 
 use anydnn_kernels::{Kind, Region, Slice, SliceMut};
 
-use crate::memory::{DType, Storage};
+use crate::memory::{MemoryDesc, Storage, ViewMut};
 use crate::runtime::{Period, lock};
 use crate::{Error, Result};
 
-/// The allocator itself reuses smaller blocks well.
-const SMALLEST_BYTES: usize = 32 << 10;
+/// Smaller tensors do not use the pool, as the allocator itself reuses such sizes well.
+const MIN_POOLED_BYTES: usize = 32 << 10;
 
-/// A new allocation doubles the pool, within these bounds, unless one tensor needs more.
-const GROWTH_BYTES: [usize; 2] = [16 << 20, 1 << 30];
+/// A new allocation doubles the pool, so that there are few. It has at least this size, so that many
+/// small tensors share the first.
+const MIN_GROWTH_BYTES: usize = 16 << 20;
+
+/// And at most this size unless one tensor needs more, so that a large pool asks for little that it
+/// will not use.
+const MAX_GROWTH_BYTES: usize = 1 << 30;
 
 /// A run of bytes that no tensor has.
 struct Free {
@@ -113,7 +118,8 @@ impl BufferPool {
         let fitting = self.free.iter().position(|free| free.region.bytes() >= bytes);
         let index = fitting.or_else(|| self.grow(bytes))?;
         let free = &mut self.free[index];
-        let (allocation, taken) = (free.allocation, free.region.split_front(bytes));
+        let allocation = free.allocation;
+        let taken = free.region.split_front(bytes);
         free.resident = free.resident.saturating_sub(taken.bytes());
         free.recent = free.recent.saturating_sub(taken.bytes());
         if free.region.bytes() == 0 {
@@ -124,8 +130,11 @@ impl BufferPool {
 
     /// Adds an allocation, in place of those that are unused and have proved too small.
     fn grow(&mut self, bytes: usize) -> Option<usize> {
-        let generous =
-            self.total_bytes.clamp(GROWTH_BYTES[0], GROWTH_BYTES[1]).min(self.capacity).max(bytes);
+        let generous = self
+            .total_bytes
+            .clamp(MIN_GROWTH_BYTES, MAX_GROWTH_BYTES)
+            .min(self.capacity)
+            .max(bytes);
         self.release_above(0);
         let region = Region::allocate(generous).or_else(|| Region::allocate(bytes))?;
         self.total_bytes += region.bytes();
@@ -135,7 +144,8 @@ impl BufferPool {
     }
 
     fn give_back(&mut self, allocation: u64, region: Region) {
-        let (place, len) = ((allocation, region.offset()), region.bytes());
+        let place = (allocation, region.offset());
+        let len = region.bytes();
         let index =
             self.free.partition_point(|free| (free.allocation, free.region.offset()) < place);
         self.free.insert(index, Free { allocation, region, resident: len, recent: len });
@@ -147,46 +157,52 @@ impl BufferPool {
     }
 }
 
-/// The elements of a tensor.
-pub(super) enum Block {
+/// The memory of a tensor. If it is from the pool, it goes back when it is dropped.
+pub(super) enum TensorMemory {
     Own(Storage),
     Pooled { kind: Kind, allocation: u64, region: Region },
 }
 
-impl Block {
-    /// At least `len` elements, with any values.
-    pub fn new(dtype: DType, len: usize) -> Result<Block> {
+impl TensorMemory {
+    /// Enough for `desc`, with any values.
+    pub fn new(desc: &MemoryDesc) -> Result<TensorMemory> {
         static PERIOD: Period = Period::new();
         if PERIOD.has_ended() {
             lock(&POOL).end_period();
         }
+        let dtype = desc.dtype();
+        let len = desc.required_len();
         let bytes = len * dtype.size_bytes();
-        if bytes < SMALLEST_BYTES {
-            return Storage::zeros(dtype, len).map(Block::Own);
+        if bytes < MIN_POOLED_BYTES {
+            return Storage::zeros(dtype, len).map(TensorMemory::Own);
         }
         let (allocation, region) =
             lock(&POOL).take(bytes).ok_or_else(|| Error::out_of_memory("tensor", bytes))?;
-        Ok(Block::Pooled { kind: dtype.kind(), allocation, region })
+        Ok(TensorMemory::Pooled { kind: dtype.kind(), allocation, region })
     }
 
     pub fn slice(&self) -> Slice<'_> {
         match self {
-            Block::Own(storage) => storage.slice(),
-            Block::Pooled { kind, region, .. } => region.slice(*kind),
+            TensorMemory::Own(storage) => storage.slice(),
+            TensorMemory::Pooled { kind, region, .. } => region.slice(*kind),
         }
     }
 
-    pub fn slice_mut(&mut self) -> SliceMut<'_> {
+    pub fn view_mut<'a>(&'a mut self, desc: &'a MemoryDesc) -> ViewMut<'a> {
+        ViewMut { desc, data: self.slice_mut().head(desc.required_len()) }
+    }
+
+    fn slice_mut(&mut self) -> SliceMut<'_> {
         match self {
-            Block::Own(storage) => storage.slice_mut(),
-            Block::Pooled { kind, region, .. } => region.slice_mut(*kind),
+            TensorMemory::Own(storage) => storage.slice_mut(),
+            TensorMemory::Pooled { kind, region, .. } => region.slice_mut(*kind),
         }
     }
 }
 
-impl Drop for Block {
+impl Drop for TensorMemory {
     fn drop(&mut self) {
-        if let Block::Pooled { allocation, region, .. } = self {
+        if let TensorMemory::Pooled { allocation, region, .. } = self {
             lock(&POOL).give_back(*allocation, region.split_front(region.bytes()));
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Tensor;
+use super::graph::Tensor;
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
 

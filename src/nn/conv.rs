@@ -2,7 +2,8 @@
 
 use super::linear::Weights;
 use super::{Layer, Module, Visitor};
-use crate::autograd::{ConvOptions, Parameter, Rng, packed_layout};
+use crate::autograd::ops::conv::packed_layout;
+use crate::autograd::{ConvOptions, Parameter, Rng};
 use crate::error::error;
 use crate::primitive::Algorithm;
 use crate::{Result, Tensor};

@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 
 use super::pool::aliases;
 use super::{Layer, Mode, Module, Visitor};
-use crate::autograd::{BatchStatistics, Parameter, Role};
+use crate::autograd::ops::norm::Statistics;
+use crate::autograd::{Parameter, Role};
 use crate::error::{ensure, error};
 use crate::{Result, Tensor};
 
@@ -82,8 +83,8 @@ impl<L> NormBuilder<L> {
 pub struct BatchNormNd<const D: usize> {
     affine: Affine,
     momentum: f32,
-    /// The mean and the variance.
-    running: [Parameter; 2],
+    running_mean: Parameter,
+    running_var: Parameter,
     batches: Parameter,
     mode: Mode,
 }
@@ -98,12 +99,24 @@ impl<const D: usize> BatchNormNd<D> {
 
     /// The mean of each channel over the batches so far.
     pub fn running_mean(&self) -> &Parameter {
-        &self.running[0]
+        &self.running_mean
     }
 
     /// The unbiased variance of each channel over the batches so far.
     pub fn running_var(&self) -> &Parameter {
-        &self.running[1]
+        &self.running_var
+    }
+
+    /// Moves a running statistic towards `measured` times `correction`.
+    fn track(&self, running: &Parameter, measured: &Tensor, correction: f32) -> Result<()> {
+        let measured = measured.memory()?;
+        let kept = 1.0 - self.momentum;
+        let share = self.momentum * correction;
+        running.update(|running| {
+            for (running, new) in running.iter_mut().zip(measured) {
+                *running = kept * *running + share * new;
+            }
+        })
     }
 
     fn check(&self, dims: &[usize]) -> Result<usize> {
@@ -147,10 +160,8 @@ impl<const D: usize> NormBuilder<BatchNormNd<D>> {
         Ok(BatchNormNd {
             affine: self.build_affine()?,
             momentum,
-            running: [
-                Parameter::buffer(&Tensor::zeros(&self.dims)?)?,
-                Parameter::buffer(&Tensor::ones(&self.dims)?)?,
-            ],
+            running_mean: Parameter::buffer(&Tensor::zeros(&self.dims)?)?,
+            running_var: Parameter::buffer(&Tensor::ones(&self.dims)?)?,
             batches: Parameter::with_role(&Tensor::zeros([])?, Role::Counter)?,
             mode: Mode::default(),
         })
@@ -160,29 +171,21 @@ impl<const D: usize> NormBuilder<BatchNormNd<D>> {
 impl<const D: usize> Layer for BatchNormNd<D> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let count = self.check(input.dims()).map_err(|error| error.during("batch_norm"))? as f32;
-        let (affine, mut measured) = (self.affine.tensors(), None);
-        let statistics = match self.mode.is_training() {
-            true => BatchStatistics::Measured(&mut measured),
-            false => BatchStatistics::Running(self.running.each_ref().map(Parameter::tensor)),
-        };
-        let output = input.batch_norm(
-            statistics,
-            affine.each_ref().map(Option::as_ref),
+        let [weight, bias] = self.affine.tensors();
+        let running = (!self.mode.is_training()).then(|| Statistics {
+            mean: self.running_mean.tensor(),
+            variance: self.running_var.tensor(),
+        });
+        let (output, measured) = input.batch_norm(
+            running.as_ref(),
+            weight.as_ref(),
+            bias.as_ref(),
             self.affine.epsilon,
         )?;
-        if let Some(measured) = measured.filter(|_| count > 0.0) {
-            for ((running, measured), unbiased) in
-                self.running.iter().zip(&measured).zip([1.0, count / (count - 1.0)])
-            {
-                let (measured, kept, share) =
-                    (measured.memory()?, 1.0 - self.momentum, self.momentum * unbiased);
-                running.update(|running| {
-                    running
-                        .iter_mut()
-                        .zip(measured)
-                        .for_each(|(running, new)| *running = kept * *running + share * new)
-                })?;
-            }
+        if let Some(Statistics { mean, variance }) = measured.filter(|_| count > 0.0) {
+            self.track(&self.running_mean, &mean, 1.0)?;
+            // The running variance is the unbiased one.
+            self.track(&self.running_var, &variance, count / (count - 1.0))?;
             self.batches.update(|batches| batches[0] += 1.0)?;
         }
         Ok(output)
@@ -194,8 +197,8 @@ impl<const D: usize> Module for BatchNormNd<D> {
         let visitor = self
             .affine
             .visit(visitor)
-            .parameter("running_mean", &self.running[0])
-            .parameter("running_var", &self.running[1]);
+            .parameter("running_mean", &self.running_mean)
+            .parameter("running_var", &self.running_var);
         visitor.parameter("num_batches_tracked", &self.batches).mode(&self.mode);
     }
 }

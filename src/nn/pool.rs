@@ -1,7 +1,7 @@
 //! Pooling layers.
 
 use super::{Layer, Module, PerAxis, Visitor};
-use crate::primitive::Pool;
+use crate::autograd::ops::pool::{Pooling, Windows};
 use crate::{Result, Tensor};
 
 macro_rules! aliases {
@@ -21,20 +21,25 @@ aliases!(AvgPoolNd: AvgPool1d AvgPool2d AvgPool3d);
 aliases!(AdaptiveAvgPoolNd: AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d);
 
 #[derive(Clone, Copy, Debug)]
-struct Windows<const D: usize> {
+struct WindowOptions<const D: usize> {
     kernel: [usize; D],
     stride: [usize; D],
     padding: [usize; D],
     ceil_mode: bool,
 }
 
-impl<const D: usize> Windows<D> {
+impl<const D: usize> WindowOptions<D> {
     fn new(kernel: [usize; D]) -> Self {
-        Windows { kernel, stride: kernel, padding: [0; D], ceil_mode: false }
+        WindowOptions { kernel, stride: kernel, padding: [0; D], ceil_mode: false }
     }
 
-    fn place(self, pool: Pool) -> Pool {
-        pool.stride(self.stride).padding(self.padding).ceil_mode(self.ceil_mode)
+    fn to_windows(self) -> Windows {
+        Windows {
+            kernel: self.kernel.into(),
+            stride: Some(self.stride.into()),
+            padding: Some(self.padding.into()),
+            ceil_mode: self.ceil_mode,
+        }
     }
 }
 
@@ -75,14 +80,14 @@ macro_rules! window_methods {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct MaxPoolNd<const D: usize> {
-    windows: Windows<D>,
+    windows: WindowOptions<D>,
     dilation: [usize; D],
 }
 
 impl<const D: usize> MaxPoolNd<D> {
     /// Windows of this size.
     pub fn new(kernel: impl PerAxis<D>) -> Self {
-        MaxPoolNd { windows: Windows::new(kernel.per_axis()), dilation: [1; D] }
+        MaxPoolNd { windows: WindowOptions::new(kernel.per_axis()), dilation: [1; D] }
     }
 
     window_methods!();
@@ -95,13 +100,10 @@ impl<const D: usize> MaxPoolNd<D> {
 
 impl<const D: usize> Layer for MaxPoolNd<D> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.pool(
-            "max_pool",
-            true,
-            self.windows
-                .place(Pool::max(input.desc(), self.windows.kernel))
-                .dilation(self.dilation),
-        )
+        input.pool(Pooling::Max {
+            windows: self.windows.to_windows(),
+            dilation: Some(self.dilation.into()),
+        })
     }
 }
 
@@ -113,14 +115,14 @@ impl<const D: usize> Module for MaxPoolNd<D> {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct AvgPoolNd<const D: usize> {
-    windows: Windows<D>,
+    windows: WindowOptions<D>,
     counts_padding: bool,
 }
 
 impl<const D: usize> AvgPoolNd<D> {
     /// Windows of this size.
     pub fn new(kernel: impl PerAxis<D>) -> Self {
-        AvgPoolNd { windows: Windows::new(kernel.per_axis()), counts_padding: true }
+        AvgPoolNd { windows: WindowOptions::new(kernel.per_axis()), counts_padding: true }
     }
 
     window_methods!();
@@ -133,13 +135,10 @@ impl<const D: usize> AvgPoolNd<D> {
 
 impl<const D: usize> Layer for AvgPoolNd<D> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.pool(
-            "avg_pool",
-            false,
-            self.windows
-                .place(Pool::average(input.desc(), self.windows.kernel))
-                .count_include_pad(self.counts_padding),
-        )
+        input.pool(Pooling::Average {
+            windows: self.windows.to_windows(),
+            counts_padding: self.counts_padding,
+        })
     }
 }
 

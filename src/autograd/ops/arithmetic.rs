@@ -1,80 +1,38 @@
 //! Functions of two tensors that broadcast.
 
-use super::{check_same_type, saved};
+use super::checks::check_same_type;
+use super::factors::Factors;
 use crate::Result;
-use crate::autograd::{Derivative, Rng, Tensor, operation};
-use crate::memory::{DType, MemoryDesc};
+use crate::autograd::apply::apply;
+use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::op::{FusionRule, Inputs, Op};
+use crate::memory::DType;
 use crate::primitive::{Binary, BinaryOp};
 
 impl Tensor {
-    /// The value alone, in this tensor's type.
-    fn combined(&self, op: BinaryOp, other: &Tensor) -> Result<Tensor> {
-        let plan = Binary::new(op, self.desc(), other.desc()).forward().plan()?;
-        Tensor::written(plan.dst_desc(), |dst| plan.execute(self.view()?, other.view()?, dst))
-    }
-
     /// The sum. As for each function of two tensors, they have one type, and their dims broadcast.
     pub fn add(&self, other: &Tensor) -> Result<Tensor> {
-        operation("add", &[self, other], || {
-            check_same_type(self, other)?;
-            let dims = [self, other].map(|side| side.dims().to_vec());
-            let sum =
-                self.fused_sum(other)?.map_or_else(|| self.combined(BinaryOp::Add, other), Ok)?;
-            Ok((sum, Derivative::linear(move |gradient, side| gradient.sum_to(&dims[side]))))
-        })
+        apply(Add, &[self, other])
     }
 
     /// The difference.
     pub fn sub(&self, other: &Tensor) -> Result<Tensor> {
-        operation("sub", &[self, other], || {
-            check_same_type(self, other)?;
-            let dims = [self, other].map(|side| side.dims().to_vec());
-            let derivative = Derivative::linear(move |gradient, side| match side {
-                0 => gradient.sum_to(&dims[0]),
-                _ => gradient.sum_to(&dims[1])?.neg(),
-            });
-            Ok((self.combined(BinaryOp::Sub, other)?, derivative))
-        })
+        apply(Sub, &[self, other])
     }
 
     /// The product of each pair of elements.
     pub fn mul(&self, other: &Tensor) -> Result<Tensor> {
-        operation("mul", &[self, other], || {
-            check_same_type(self, other)?;
-            let sides = [(self, other), (other, self)].map(|(own, factor)| {
-                (own.dims().to_vec(), own.requires_grad().then(|| factor.clone()))
-            });
-            let derivative = Derivative::new(move |gradient, side| {
-                gradient.mul(saved(&sides[side].1))?.sum_to(&sides[side].0)
-            });
-            Ok((self.combined(BinaryOp::Mul, other)?, derivative.differentiable()))
-        })
+        apply(Mul, &[self, other])
     }
 
     /// The quotient.
     pub fn div(&self, other: &Tensor) -> Result<Tensor> {
-        operation("div", &[self, other], || {
-            check_same_type(self, other)?;
-            let (dims, top, bottom) =
-                (self.dims().to_vec(), other.requires_grad().then(|| self.clone()), other.clone());
-            let derivative = Derivative::new(move |gradient, side| match side {
-                0 => gradient.div(&bottom)?.sum_to(&dims),
-                _ => gradient
-                    .mul(&saved(&top).div(&bottom)?)?
-                    .sum_to(bottom.dims())?
-                    .div(&bottom)?
-                    .neg(),
-            });
-            Ok((self.combined(BinaryOp::Div, other)?, derivative.differentiable()))
-        })
+        apply(Div, &[self, other])
     }
 
-    /// `self / number`. A product with the reciprocal would round twice.
-    pub(super) fn over_number(&self, number: f32) -> Result<Tensor> {
-        operation("div", &[self], || {
-            let derivative = Derivative::linear(move |gradient, _| gradient.over_number(number));
-            Ok((self.combined(BinaryOp::Div, &Tensor::full([], number)?)?, derivative))
-        })
+    /// `self / divisor`. A product with the reciprocal would round twice.
+    pub(super) fn over_number(&self, divisor: f32) -> Result<Tensor> {
+        apply(DivByNumber { divisor }, &[self])
     }
 
     /// `number / self`.
@@ -84,62 +42,214 @@ impl Tensor {
 
     /// The larger of each pair of elements.
     pub fn maximum(&self, other: &Tensor) -> Result<Tensor> {
-        self.extreme("maximum", BinaryOp::Max, other)
+        apply(Extremum::Maximum, &[self, other])
     }
 
     /// The smaller of each pair of elements.
     pub fn minimum(&self, other: &Tensor) -> Result<Tensor> {
-        self.extreme("minimum", BinaryOp::Min, other)
+        apply(Extremum::Minimum, &[self, other])
+    }
+}
+
+/// `function` of each pair of elements, in the type of `lhs`.
+pub(super) fn combine(function: BinaryOp, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
+    let plan = Binary::new(function, lhs.desc(), rhs.desc()).forward().plan()?;
+    Tensor::written(plan.dst_desc(), |dst| plan.execute(lhs.view()?, rhs.view()?, dst))
+}
+
+/// The results of an operation on two inputs of one type.
+fn results(function: BinaryOp, inputs: &Inputs<'_>) -> Result<Vec<Tensor>> {
+    check_same_type(inputs[0], inputs[1])?;
+    Ok(vec![combine(function, inputs[0], inputs[1])?])
+}
+
+#[derive(Debug)]
+pub(crate) struct Add;
+
+impl Op for Add {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "add"
     }
 
-    fn extreme(&self, name: &'static str, op: BinaryOp, other: &Tensor) -> Result<Tensor> {
-        operation(name, &[self, other], || {
-            check_same_type(self, other)?;
-            let (lhs, rhs) = (self.detach(), other.detach());
-            let derivative = Derivative::new(move |gradient, side| {
-                let plan = Binary::new(op, lhs.desc(), rhs.desc())
-                    .backward()
-                    .dst(gradient.desc())
-                    .plan()?;
-                let (lhs, rhs, gradient) = (lhs.view()?, rhs.view()?, gradient.view()?);
-                match side {
-                    0 => Tensor::written(plan.diff_src_desc(), |diff| {
-                        plan.execute(lhs, rhs, gradient, Some(diff), None)
-                    }),
-                    _ => Tensor::written(plan.diff_rhs_desc(), |diff| {
-                        plan.execute(lhs, rhs, gradient, None, Some(diff))
-                    }),
-                }
-            });
-            Ok((self.combined(op, other)?, derivative))
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        Ok((results(BinaryOp::Add, inputs)?, ()))
+    }
+
+    fn backward(&self, _: &(), step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|input| step.gradient().sum_to(step.input_dims(input)))
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+
+    fn fusion_rule(&self) -> Option<&dyn FusionRule<()>> {
+        Some(self)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Sub;
+
+impl Op for Sub {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "sub"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        Ok((results(BinaryOp::Sub, inputs)?, ()))
+    }
+
+    fn backward(&self, _: &(), step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|input| {
+            let gradient = step.gradient().sum_to(step.input_dims(input))?;
+            if input == 0 { Ok(gradient) } else { gradient.neg() }
         })
     }
 
-    /// Zeroes each element with `probability`, and scales the others to keep the mean. Which are zeroed
-    /// depends on the dims and on `rng`, and not on the layout or the type.
-    pub fn dropout(&self, probability: f32, rng: &Rng) -> Result<Tensor> {
-        if !(0.0..=1.0).contains(&probability) {
-            return Err(crate::error::error!(
-                InvalidArgument,
-                "probability",
-                "0 to 1",
-                "{probability}"
-            )
-            .during("dropout"));
-        }
-        let desc =
-            MemoryDesc::ordered(self.dims(), DType::F32, self.desc().densified()?.order(), &[])?;
-        self.masked("dropout", &rng.mask(&desc, probability)?)
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Mul;
+
+impl Op for Mul {
+    type Saved = Factors;
+
+    fn name(&self) -> &'static str {
+        "mul"
     }
 
-    /// The product with a constant of any type.
-    fn masked(&self, name: &'static str, mask: &Tensor) -> Result<Tensor> {
-        operation(name, &[self], || {
-            let kept = mask.clone();
-            Ok((
-                self.combined(BinaryOp::Mul, mask)?,
-                Derivative::new(move |gradient, _| gradient.masked(name, &kept)).differentiable(),
-            ))
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {
+        Ok((results(BinaryOp::Mul, inputs)?, Factors::save(inputs[0], inputs[1])))
+    }
+
+    fn backward(&self, factors: &Factors, step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|input| {
+            let other = if input == 0 { factors.right() } else { factors.left() };
+            step.gradient().mul(other)?.sum_to(step.input_dims(input))
+        })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Div;
+
+pub(crate) struct Fraction {
+    /// Only the divisor's gradient reads it.
+    dividend: Option<Tensor>,
+    divisor: Tensor,
+}
+
+impl Op for Div {
+    type Saved = Fraction;
+
+    fn name(&self) -> &'static str {
+        "div"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Fraction)> {
+        let divisor = inputs[1].clone();
+        let dividend = divisor.requires_grad().then(|| inputs[0].clone());
+        Ok((results(BinaryOp::Div, inputs)?, Fraction { dividend, divisor }))
+    }
+
+    fn backward(&self, saved: &Fraction, step: &BackwardStep<'_>) -> Result<Gradients> {
+        let Fraction { dividend, divisor } = saved;
+        step.for_each_input(&|input| {
+            if input == 0 {
+                return step.gradient().div(divisor)?.sum_to(step.input_dims(0));
+            }
+            // It divides twice, as the square of the divisor might overflow.
+            let quotient = dividend.as_ref().expect("the divisor needs a gradient").div(divisor)?;
+            step.gradient().mul(&quotient)?.sum_to(divisor.dims())?.div(divisor)?.neg()
+        })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct DivByNumber {
+    pub divisor: f32,
+}
+
+impl Op for DivByNumber {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "div"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        Ok((vec![combine(BinaryOp::Div, inputs[0], &Tensor::full([], self.divisor)?)?], ()))
+    }
+
+    fn backward(&self, _: &(), step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|_| step.gradient().over_number(self.divisor))
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Extremum {
+    Maximum,
+    Minimum,
+}
+
+impl Extremum {
+    fn function(&self) -> BinaryOp {
+        match self {
+            Extremum::Maximum => BinaryOp::Max,
+            Extremum::Minimum => BinaryOp::Min,
+        }
+    }
+}
+
+impl Op for Extremum {
+    /// The inputs.
+    type Saved = [Tensor; 2];
+
+    fn name(&self) -> &'static str {
+        match self {
+            Extremum::Maximum => "maximum",
+            Extremum::Minimum => "minimum",
+        }
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {
+        Ok((results(self.function(), inputs)?, [inputs[0].detach(), inputs[1].detach()]))
+    }
+
+    fn backward(&self, [lhs, rhs]: &Self::Saved, step: &BackwardStep<'_>) -> Result<Gradients> {
+        let gradient = step.gradient();
+        let problem = Binary::new(self.function(), lhs.desc(), rhs.desc());
+        let plan = problem.backward().dst(gradient.desc()).plan()?;
+        step.for_each_input(&|input| {
+            if input == 0 {
+                Tensor::written(plan.diff_src_desc(), |diff| {
+                    plan.execute(lhs.view()?, rhs.view()?, gradient.view()?, Some(diff), None)
+                })
+            } else {
+                Tensor::written(plan.diff_rhs_desc(), |diff| {
+                    plan.execute(lhs.view()?, rhs.view()?, gradient.view()?, None, Some(diff))
+                })
+            }
         })
     }
 }

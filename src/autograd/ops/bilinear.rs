@@ -1,200 +1,180 @@
-//! Layers that are linear in both their input and their weights: linear and convolution.
+//! What linear layers and convolutions share. Both take an input, weights and perhaps a bias, and are
+//! linear in the input and in the weights.
 //!
 //! The derivative of each of their three passes is made of the other two, which gives gradients of
 //! every order.
 
-use std::sync::Arc;
+use std::fmt::Debug;
 
-use super::saved;
-use crate::autograd::tensor::Ingredients;
-use crate::autograd::{Derivative, Tensor, is_recording, operation};
+use super::factors::Factors;
+use crate::autograd::apply::apply;
+use crate::autograd::graph::{BackwardStep, Gradient, Gradients, Tensor};
+use crate::autograd::mode::is_recording;
+use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
-use crate::primitive::{Linear, Matmul};
 
-/// The three passes, on values alone. Weights are in the caller's form.
-pub(super) trait Passes: Send + Sync + 'static {
-    fn name(&self) -> &'static str;
-    /// The axis of the output that the bias runs along.
-    fn bias_axis(&self) -> usize;
-    fn forward(&self, input: &Tensor, weights: &Tensor, bias: Option<&Tensor>) -> Result<Tensor>;
-    fn input_gradient(&self, gradient: &Tensor, weights: &Tensor) -> Result<Tensor>;
-    /// The gradient of the weights in the layout `like`, and that of a bias of the given type.
-    fn weights_gradient(
+/// The passes of such an operation. Weights have the dims that its caller gives them.
+pub(super) trait Bilinear: Clone + Debug + Send + Sync + 'static {
+    /// The axis that the bias runs along, in a result with `rank` axes.
+    fn bias_axis(&self, rank: usize) -> usize;
+
+    /// Applies the operation, with no bias. Unlike the passes below, this is recorded.
+    fn apply_to(&self, input: &Tensor, weights: &Tensor) -> Result<Tensor>;
+
+    fn backward_data(
+        &self,
+        gradient: &Tensor,
+        weights: &Tensor,
+        input_dims: &[usize],
+    ) -> Result<Tensor>;
+
+    /// The gradient of the weights, if possible in `layout`, and that of a bias of the given type.
+    fn backward_weights(
         &self,
         input: &Tensor,
         gradient: &Tensor,
-        like: &MemoryDesc,
+        layout: &MemoryDesc,
         bias: Option<DType>,
     ) -> Result<(Tensor, Option<Tensor>)>;
 }
 
-/// Passes that record themselves.
-#[derive(Clone)]
-pub(super) struct Layer(pub Arc<dyn Passes>);
+pub(super) fn check_weights_type(input: &Tensor, weights: &Tensor) -> Result<()> {
+    let input = input.desc();
+    let given = weights.desc();
+    ensure!(
+        [input.dtype(), DType::F32].contains(&given.dtype()),
+        TypeMismatch,
+        "weight",
+        "f32, or the type of the input {input}",
+        "{given}"
+    );
+    Ok(())
+}
 
-impl Layer {
-    /// `make` checks the shapes.
-    pub fn apply(
-        name: &'static str,
-        input: &Tensor,
-        weights: &Tensor,
-        bias: Option<&Tensor>,
-        make: impl FnOnce() -> Result<Layer>,
-    ) -> Result<Tensor> {
-        let inputs: Vec<&Tensor> = [input, weights].into_iter().chain(bias).collect();
-        operation(name, &inputs, || {
-            let layer = make()?;
-            let (own, given) = (input.desc(), weights.desc());
-            ensure!(
-                [own.dtype(), DType::F32].contains(&given.dtype()),
-                TypeMismatch,
-                "weight",
-                "f32, or the type of the input {own}",
-                "{given}"
-            );
-            let plain_bias = bias
-                .map(|bias| bias.in_layout(&MemoryDesc::row_major(bias.dims(), bias.dtype())?))
-                .transpose()?;
-            let result = layer.0.forward(input, weights, plain_bias.as_ref())?;
-            let (like, bias) = (given.densified()?, bias.map(Tensor::dtype));
-            let (input, weights) = (
-                weights.requires_grad().then(|| input.clone()),
-                input.requires_grad().then(|| weights.clone()),
-            );
-            let derivative = Derivative::joint(move |gradient, needed| {
-                let wants_bias = bias.filter(|_| needed[2]);
-                let (of_weights, mut of_bias) = match needed[1] {
-                    true if is_recording() => {
-                        (Some(layer.weights_gradient(saved(&input), gradient, &like)?), None)
-                    }
-                    true => layer
-                        .0
-                        .weights_gradient(saved(&input), gradient, &like, wants_bias)
-                        .map(|(weights, bias)| (Some(weights), bias))?,
-                    false => (None, None),
-                };
-                if let (None, Some(dtype)) = (&of_bias, wants_bias) {
-                    let others: Vec<usize> =
-                        (0..gradient.rank()).filter(|&axis| axis != layer.0.bias_axis()).collect();
-                    of_bias = Some(gradient.to_dtype(dtype)?.sum_over(others, false)?);
-                }
-                let of_input = needed[0]
-                    .then(|| layer.input_gradient(gradient, saved(&weights)))
-                    .transpose()?;
-                Ok([of_input, of_weights, of_bias].into_iter().take(needed.len()).collect())
-            });
-            Ok((result, derivative.differentiable()))
-        })
-    }
+/// The bias, if there is one, as the kernels take it.
+pub(super) fn row_major_bias(inputs: &Inputs<'_>) -> Result<Option<Tensor>> {
+    let Some(bias) = inputs.get(2) else { return Ok(None) };
+    bias.in_layout(&MemoryDesc::row_major(bias.dims(), bias.dtype())?).map(Some)
+}
 
-    fn forward(&self, input: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        Layer::apply(self.0.name(), input, weights, None, || Ok(self.clone()))
-    }
+/// The operation's [`Op::backward`]. The left factor is its input, and the right its weights.
+pub(super) fn backward(
+    op: &impl Bilinear,
+    factors: &Factors,
+    step: &BackwardStep<'_>,
+) -> Result<Gradients> {
+    let gradient = step.gradient();
+    let needs_bias = step.needed.get(2) == Some(&true);
+    let bias_type = needs_bias.then(|| step.input_desc(2).dtype());
 
-    fn input_gradient(&self, gradient: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        if !is_recording() {
-            return self.0.input_gradient(gradient, weights);
+    let mut of_weights = None;
+    let mut of_bias = None;
+    if step.needed[1] {
+        let layout = step.input_desc(1).densified()?;
+        if is_recording() {
+            let weights_gradient = WeightsGradient { of: op.clone(), layout };
+            of_weights = Some(apply(weights_gradient, &[factors.left(), gradient])?);
+        } else {
+            let (weights, bias) =
+                op.backward_weights(factors.left(), gradient, &layout, bias_type)?;
+            of_weights = Some(weights);
+            of_bias = bias;
         }
-        operation("input gradient", &[gradient, weights], || {
-            let (layer, first, kept) = (self.clone(), gradient.clone(), weights.clone());
-            let derivative = Derivative::new(move |second, index| match index {
-                0 => layer.forward(second, &kept),
-                _ => layer.weights_gradient(second, &first, &kept.desc().densified()?),
-            });
-            Ok((self.0.input_gradient(gradient, weights)?, derivative.differentiable()))
-        })
     }
+    if of_bias.is_none()
+        && let Some(dtype) = bias_type
+    {
+        let bias_axis = op.bias_axis(gradient.rank());
+        let others: Vec<usize> = (0..gradient.rank()).filter(|&axis| axis != bias_axis).collect();
+        of_bias = Some(gradient.to_dtype(dtype)?.sum_over(others, false)?);
+    }
+    let mut of_input = None;
+    if step.needed[0] {
+        of_input = Some(input_gradient(op, gradient, factors.right(), step.input_dims(0))?);
+    }
+    let gradients = [of_input, of_weights, of_bias].into_iter().take(step.needed.len());
+    Ok(gradients.map(|gradient| gradient.map(Gradient::Whole)).collect())
+}
 
-    fn weights_gradient(
-        &self,
-        input: &Tensor,
-        gradient: &Tensor,
-        like: &MemoryDesc,
-    ) -> Result<Tensor> {
-        operation("weight gradient", &[input, gradient], || {
-            let (layer, kept, first) = (self.clone(), input.clone(), gradient.clone());
-            let derivative = Derivative::new(move |second, index| match index {
-                0 => layer.input_gradient(&first, second),
-                _ => layer.forward(&kept, second),
-            });
-            Ok((
-                self.0.weights_gradient(input, gradient, like, None)?.0,
-                derivative.differentiable(),
-            ))
-        })
+/// The backward-data pass, which is recorded if a graph is.
+fn input_gradient(
+    op: &impl Bilinear,
+    gradient: &Tensor,
+    weights: &Tensor,
+    input_dims: &[usize],
+) -> Result<Tensor> {
+    if is_recording() {
+        apply(InputGradient { of: op.clone(), input_dims: input_dims.into() }, &[gradient, weights])
+    } else {
+        op.backward_data(gradient, weights, input_dims)
     }
 }
 
-impl Tensor {
-    /// `view` in `desc`, where `view` is this tensor as a kernel sees it. A copy is kept.
-    pub(super) fn packed(&self, view: &Tensor, desc: &MemoryDesc) -> Result<Tensor> {
-        if view.desc() == desc {
-            return Ok(view.detach());
-        }
-        self.kept_copy(view, desc, &Ingredients::default(), || view.in_layout(desc))
-    }
-
-    /// `self weightᵀ + bias`, for an input `[…, in]` of any rank and a weight `[out, in]`. The weight and
-    /// the bias may be f32 when the input is bf16.
-    pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        Layer::apply("linear", self, weight, bias, || {
-            let problem = Linear::new(self.dims(), weight.dims());
-            problem.dst_dims().map(|_| Layer(Arc::new(problem)))
-        })
-    }
+/// The backward-data pass as an operation, on the result's gradient and the weights.
+#[derive(Debug)]
+struct InputGradient<B> {
+    of: B,
+    input_dims: Vec<usize>,
 }
 
-impl Passes for Linear {
+impl<B: Bilinear> Op for InputGradient<B> {
+    type Saved = Factors;
+
     fn name(&self) -> &'static str {
-        "linear"
+        "input gradient"
     }
 
-    fn bias_axis(&self) -> usize {
-        self.src.len() - 1
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {
+        let result = self.of.backward_data(inputs[0], inputs[1], &self.input_dims)?;
+        Ok((vec![result], Factors::save(inputs[0], inputs[1])))
     }
 
-    fn forward(&self, input: &Tensor, weights: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        let plan = bias
-            .iter()
-            .fold(Linear::forward(self).src(input.desc()), |builder, bias| {
-                builder.bias(bias.dtype())
-            })
-            .plan()?;
-        let weights = weights.packed(weights, plan.weights_desc())?;
-        Tensor::written(plan.dst_desc(), |dst| {
-            plan.execute(input.view()?, weights.view()?, bias.map(Tensor::view).transpose()?, dst)
+    fn backward(&self, factors: &Factors, step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|input| {
+            if input == 0 {
+                return self.of.apply_to(step.gradient(), factors.right());
+            }
+            let layout = step.input_desc(1).densified()?;
+            apply(
+                WeightsGradient { of: self.of.clone(), layout },
+                &[step.gradient(), factors.left()],
+            )
         })
     }
 
-    fn input_gradient(&self, gradient: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        if weights.dtype() == gradient.dtype() {
-            let plan = self.backward_data().dst(gradient.desc()).weights(weights.desc()).plan()?;
-            return Tensor::written(plan.src_desc(), |diff| {
-                plan.execute(gradient.view()?, weights.view()?, diff)
-            });
-        }
-        // The weights must be converted anyway, so they are packed for this direction.
-        let rows = if gradient.rank() == 1 { gradient.unsqueeze(0)? } else { gradient.clone() };
-        let plan = Matmul::new(rows.dims(), weights.dims()).src(rows.desc()).plan()?;
-        let weights = weights.packed(weights, plan.weights_desc())?;
-        Tensor::written(plan.dst_desc(), |diff| {
-            plan.execute(rows.view()?, weights.view()?, None, diff)
-        })?
-        .redescribed(|desc| desc.reshape(&self.src))
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+/// The backward-weights pass as an operation, on the input and the result's gradient.
+#[derive(Debug)]
+struct WeightsGradient<B> {
+    of: B,
+    layout: MemoryDesc,
+}
+
+impl<B: Bilinear> Op for WeightsGradient<B> {
+    type Saved = Factors;
+
+    fn name(&self) -> &'static str {
+        "weight gradient"
     }
 
-    fn weights_gradient(
-        &self,
-        input: &Tensor,
-        gradient: &Tensor,
-        like: &MemoryDesc,
-        bias: Option<DType>,
-    ) -> Result<(Tensor, Option<Tensor>)> {
-        let builder = self.backward_weights().src(input.desc()).dst(gradient.desc()).weights(like);
-        let plan = bias.into_iter().fold(builder, |builder, dtype| builder.bias(dtype)).plan()?;
-        Tensor::written_pair(like, plan.bias_desc(), |weights, bias| {
-            plan.execute(input.view()?, gradient.view()?, weights, bias)
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {
+        let (result, _) = self.of.backward_weights(inputs[0], inputs[1], &self.layout, None)?;
+        Ok((vec![result], Factors::save(inputs[0], inputs[1])))
+    }
+
+    fn backward(&self, factors: &Factors, step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|input| match input {
+            0 => input_gradient(&self.of, factors.right(), step.gradient(), step.input_dims(0)),
+            _ => self.of.apply_to(factors.left(), step.gradient()),
         })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
     }
 }

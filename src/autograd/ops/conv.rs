@@ -1,296 +1,16 @@
 //! Convolution and deconvolution, with weights in PyTorch's dims.
 
-use std::sync::Arc;
-
-use super::Recipe;
-use super::bilinear::{Layer, Passes};
-use super::fusion::{PendingConv, Tail};
-use super::norm::Normalization;
-use crate::autograd::Tensor;
-use crate::autograd::graph::records;
+use super::bilinear::{self, Bilinear, check_weights_type, row_major_bias};
+use super::conv_options::{ConvOptions, Padding};
+use super::factors::Factors;
+use crate::autograd::apply::apply;
+use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::op::{FusionRule, Inputs, Op};
+use crate::autograd::packing::KernelWeights;
+use crate::autograd::tensor::Unwritten;
 use crate::error::{Result, ensure};
-use crate::memory::{DType, MemoryDesc, ViewMut};
-use crate::primitive::{Algorithm, Conv, Extras, PostOps};
-
-/// The options of [`Tensor::conv`] and [`Tensor::conv_transpose`]. Each list has a value for each
-/// spatial axis, and the defaults are those of a [`Conv`].
-///
-/// ```
-/// use anydnn::{Tensor, autograd::ConvOptions};
-///
-/// let options = ConvOptions::new().stride([2, 2]).padding([1, 1]).groups(8);
-/// let (x, weight) = (Tensor::ones([1, 8, 9, 9])?, Tensor::ones([8, 1, 3, 3])?);
-/// let y = x.conv(&weight, None, &options)?;
-/// assert_eq!(y.dims(), [1, 8, 5, 5]);
-/// assert_eq!(y.conv_transpose(&weight, None, &options)?.dims(), x.dims());
-/// # Ok::<(), anydnn::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct ConvOptions(Conv);
-
-impl Default for ConvOptions {
-    fn default() -> Self {
-        ConvOptions::new()
-    }
-}
-
-impl ConvOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        ConvOptions(Conv::new([], []))
-    }
-
-    /// The distance between windows.
-    pub fn stride(self, stride: impl AsRef<[usize]>) -> Self {
-        ConvOptions(self.0.stride(stride))
-    }
-
-    /// The zeros on both sides.
-    pub fn padding(self, padding: impl AsRef<[usize]>) -> Self {
-        ConvOptions(self.0.padding(padding))
-    }
-
-    /// Different amounts before and after.
-    pub fn padding_per_side(self, before: impl AsRef<[usize]>, after: impl AsRef<[usize]>) -> Self {
-        ConvOptions(self.0.padding_per_side(before, after))
-    }
-
-    /// The distance between taps; 1 is dense.
-    pub fn dilation(self, dilation: impl AsRef<[usize]>) -> Self {
-        ConvOptions(self.0.dilation(dilation))
-    }
-
-    /// What a transposed convolution adds at the end of each axis.
-    pub fn output_padding(self, output_padding: impl AsRef<[usize]>) -> Self {
-        ConvOptions(self.0.output_padding(output_padding))
-    }
-
-    /// The number of groups.
-    pub fn groups(self, groups: usize) -> Self {
-        ConvOptions(self.0.groups(groups))
-    }
-
-    /// How to multiply.
-    pub fn algorithm(self, algorithm: Algorithm) -> Self {
-        ConvOptions(self.0.algorithm(algorithm))
-    }
-}
-
-#[derive(Clone)]
-pub(in crate::autograd) struct ConvPasses {
-    problem: Conv,
-    groups: usize,
-    /// Whether the forward pass waits for a batch normalization to fold in.
-    defers: bool,
-}
-
-impl ConvPasses {
-    fn new(
-        transposed: bool,
-        input: &[usize],
-        weight: &[usize],
-        options: &ConvOptions,
-    ) -> Result<ConvPasses> {
-        let (groups, mut dims) = (options.0.groups.unwrap_or(1), weight.to_vec());
-        let ranks_fit = (3..=5).contains(&input.len()) && input.len() == weight.len();
-        ensure!(
-            ranks_fit,
-            ShapeMismatch,
-            "operands",
-            "an input and a weight with 3 to 5 axes each",
-            "{input:?} and {weight:?}"
-        );
-        if transposed {
-            ensure!(
-                input[1] == weight[0],
-                ShapeMismatch,
-                "weight",
-                "dims [in, out / groups, …] for the input {input:?}",
-                "{weight:?}"
-            );
-            ensure!(
-                groups > 0 && weight[0].is_multiple_of(groups),
-                InvalidArgument,
-                "groups",
-                "a divisor of the channels of {input:?}",
-                "{groups}"
-            );
-            (dims[0], dims[1]) = (weight[1].saturating_mul(groups), weight[0] / groups);
-        }
-        let problem = Conv { transposed, src: input.into(), weights: dims, ..options.0.clone() };
-        problem.shape().map(|_| ConvPasses { problem, groups, defers: false })
-    }
-
-    /// Swaps the channel axes of a transposed convolution's weights, which have a group axis if needed.
-    fn swapped(&self, desc: MemoryDesc) -> Result<MemoryDesc> {
-        let (mut axes, first) = (Vec::from_iter(0..desc.rank()), usize::from(self.groups > 1));
-        axes.swap(first, first + usize::from(self.problem.transposed));
-        desc.permute(axes)
-    }
-
-    /// The caller's weights as the primitive has them.
-    fn lowered(&self, desc: &MemoryDesc) -> Result<MemoryDesc> {
-        self.swapped(if self.groups > 1 { desc.with_groups(self.groups)? } else { desc.clone() })
-    }
-
-    fn packed(&self, weights: &Tensor, desc: &MemoryDesc) -> Result<Tensor> {
-        weights.packed(&weights.redescribed(|desc| self.lowered(desc))?, desc)
-    }
-
-    /// Weights in `desc` whose output channels are multiplied by the factors of `norm`.
-    fn scaled(&self, weights: &Tensor, norm: &Normalization, desc: &MemoryDesc) -> Result<Tensor> {
-        let lowered = weights.redescribed(|desc| self.lowered(desc))?;
-        weights.kept_copy(&lowered, desc, &norm.ingredients(), || {
-            let ([factors, _], mut values) = (norm.as_affine()?, lowered.to_values()?);
-            let per_channel = (values.len() / factors.len().max(1)).max(1);
-            for (values, factor) in values.chunks_mut(per_channel).zip(factors) {
-                values.iter_mut().for_each(|value| *value *= factor);
-            }
-            Tensor::from_values(lowered.dims(), &values)?.in_layout(desc)
-        })
-    }
-
-    /// Writes the convolution of `input`, with `norm` folded in and then `tail`.
-    pub fn write_fused(
-        &self,
-        [input, weights]: [&Tensor; 2],
-        norm: Option<&Normalization>,
-        tail: Tail<'_>,
-        dst: ViewMut<'_>,
-    ) -> Result<()> {
-        let (mut steps, mut operands, mut bias) = (PostOps::new(), Vec::new(), None);
-        // Rounding scaled weights to bf16 would undo what cancels between them, as in a filter that
-        // sums to zero. So there the factors go into the store, where sums are still f32.
-        let scales_weights = input.dtype() == DType::F32;
-        if let Some(norm) = norm {
-            let [factors, addends] = norm.as_affine_tensors()?;
-            if scales_weights {
-                bias = Some(addends);
-            } else {
-                let dims = [addends.dims(), &[1; 3][..input.rank() - 2]].concat();
-                let per_channel = MemoryDesc::row_major(dims, DType::F32)?;
-                steps = steps.binary_mul(&per_channel).binary_add(&per_channel);
-                operands.extend([factors, addends].map(|own| own.described(per_channel.clone())));
-            }
-        }
-        if let Some(residual) = tail.residual {
-            steps = steps.binary_add(residual.desc());
-            operands.push(residual.clone());
-        }
-        if let Some(function) = tail.activation {
-            steps = steps.activation(function);
-        }
-        let builder = self.problem.forward().src(input.desc()).post_ops(steps);
-        let plan = if bias.is_some() { builder.bias(DType::F32) } else { builder }.plan()?;
-        let weights = match norm {
-            Some(norm) if scales_weights => self.scaled(weights, norm, plan.weights_desc())?,
-            _ => self.packed(weights, plan.weights_desc())?,
-        };
-        let operands = operands.iter().map(Tensor::view).collect::<Result<Vec<_>>>()?;
-        let bias = bias.as_ref().map(Tensor::view).transpose()?;
-        plan.execute_with(
-            input.view()?,
-            weights.view()?,
-            bias,
-            dst,
-            Extras::new().operands(&operands),
-        )
-    }
-}
-
-/// The layout in which the forward pass wants f32 weights of `dims`, if those dims can describe it.
-pub(crate) fn packed_layout(
-    transposed: bool,
-    dims: &[usize],
-    options: &ConvOptions,
-) -> Result<Option<MemoryDesc>> {
-    // The layout does not depend on the input's size, so any that the window fits will do.
-    let (groups, dilation) = (
-        options.0.groups.unwrap_or(1),
-        options.0.dilation.iter().flatten().chain(std::iter::repeat(&1)),
-    );
-    let padding = options
-        .0
-        .padding
-        .iter()
-        .flatten()
-        .flatten()
-        .max()
-        .map_or(0, |&padding| padding.saturating_mul(2));
-    let sizes = dims[2..]
-        .iter()
-        .zip(dilation)
-        .map(|(&size, &dilation)| size.saturating_mul(dilation).saturating_add(padding));
-    let input: Vec<usize> = [1, if transposed { dims[0] } else { dims[1].saturating_mul(groups) }]
-        .into_iter()
-        .chain(sizes)
-        .collect();
-    let passes = ConvPasses::new(transposed, &input, dims, options)?;
-    let desc = passes.swapped(passes.problem.forward().plan()?.weights_desc().clone())?;
-    Ok(if groups > 1 { desc.without_groups().ok() } else { Some(desc) })
-}
-
-impl Passes for ConvPasses {
-    fn name(&self) -> &'static str {
-        if self.problem.transposed { "conv_transpose" } else { "conv" }
-    }
-
-    fn bias_axis(&self) -> usize {
-        1
-    }
-
-    fn forward(&self, input: &Tensor, weights: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        let plan = bias
-            .iter()
-            .fold(self.problem.forward().src(input.desc()), |builder, bias| {
-                builder.bias(bias.dtype())
-            })
-            .plan()?;
-        if self.defers {
-            let (input, weights) = (input.evaluated()?, weights.evaluated()?);
-            let conv = PendingConv { passes: Arc::new(self.clone()), input, weights };
-            return Ok(Tensor::deferred(Recipe::Conv(conv), plan.dst_desc()));
-        }
-        let weights = self.packed(weights, plan.weights_desc())?;
-        Tensor::written(plan.dst_desc(), |dst| {
-            plan.execute(input.view()?, weights.view()?, bias.map(Tensor::view).transpose()?, dst)
-        })
-    }
-
-    fn input_gradient(&self, gradient: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        let plan = self.problem.backward_data().dst(gradient.desc()).plan()?;
-        let weights = self.packed(weights, plan.weights_desc())?;
-        Tensor::written(plan.src_desc(), |diff| {
-            plan.execute(gradient.view()?, weights.view()?, diff)
-        })
-    }
-
-    fn weights_gradient(
-        &self,
-        input: &Tensor,
-        gradient: &Tensor,
-        like: &MemoryDesc,
-        bias: Option<DType>,
-    ) -> Result<(Tensor, Option<Tensor>)> {
-        let like = if self.lowered(like).is_ok() {
-            like.clone()
-        } else {
-            MemoryDesc::row_major(like.dims(), like.dtype())?
-        };
-        let lowered = self.lowered(&like)?;
-        let builder = self
-            .problem
-            .backward_weights()
-            .src(input.desc())
-            .dst(gradient.desc())
-            .weights(&lowered);
-        let plan = bias.into_iter().fold(builder, |builder, dtype| builder.bias(dtype)).plan()?;
-        Tensor::written_pair(&like, plan.bias_desc(), |weights, bias| {
-            plan.execute(input.view()?, gradient.view()?, weights.with_desc(&lowered)?, bias)
-        })
-    }
-}
+use crate::memory::{DType, MemoryDesc};
+use crate::primitive;
 
 impl Tensor {
     /// The convolution of an input `[N, in, spatial…]` with a weight `[out, in / groups, kernel…]`, in 1
@@ -315,7 +35,7 @@ impl Tensor {
         self.convolve(true, weight, bias, options, false)
     }
 
-    /// `expects_norm` says that batch normalization is likely to follow if there is no bias.
+    /// The arguments are those of [`Convolution`].
     pub(crate) fn convolve(
         &self,
         transposed: bool,
@@ -324,10 +44,206 @@ impl Tensor {
         options: &ConvOptions,
         expects_norm: bool,
     ) -> Result<Tensor> {
-        let defers = expects_norm && bias.is_none() && !records(&[self, weight]);
-        Layer::apply(if transposed { "conv_transpose" } else { "conv" }, self, weight, bias, || {
-            ConvPasses::new(transposed, self.dims(), weight.dims(), options)
-                .map(|passes| Layer(Arc::new(ConvPasses { defers, ..passes })))
+        let op = Convolution { transposed, options: options.clone(), expects_norm };
+        match bias {
+            Some(bias) => apply(op, &[self, weight, bias]),
+            None => apply(op, &[self, weight]),
+        }
+    }
+}
+
+/// Its inputs are the input, the weights and perhaps a bias.
+#[derive(Clone, Debug)]
+pub(crate) struct Convolution {
+    pub transposed: bool,
+    pub options: ConvOptions,
+    /// A hint for fusion: if there is no bias, batch normalization is likely to follow.
+    pub expects_norm: bool,
+}
+
+impl Convolution {
+    fn groups(&self) -> usize {
+        self.options.groups.unwrap_or(1)
+    }
+
+    /// The primitive's problem. It checks only what the primitive cannot.
+    fn problem(&self, input: &[usize], weight: &[usize]) -> Result<primitive::Conv> {
+        ensure!(
+            (3..=5).contains(&input.len()) && input.len() == weight.len(),
+            ShapeMismatch,
+            "operands",
+            "an input and a weight with 3 to 5 axes each",
+            "{input:?} and {weight:?}"
+        );
+        if !self.transposed {
+            return Ok(self.options.configure(primitive::Conv::new(input, weight)));
+        }
+        ensure!(
+            input[1] == weight[0],
+            ShapeMismatch,
+            "weight",
+            "dims [in, out / groups, …] for the input {input:?}",
+            "{weight:?}"
+        );
+        let groups = self.groups();
+        ensure!(
+            groups > 0 && weight[0].is_multiple_of(groups),
+            InvalidArgument,
+            "groups",
+            "a divisor of the channels of {input:?}",
+            "{groups}"
+        );
+        // The primitive has the output channels first, for a deconvolution too.
+        let mut dims = weight.to_vec();
+        dims[0] = weight[1].saturating_mul(groups);
+        dims[1] = weight[0] / groups;
+        Ok(self.options.configure(primitive::Conv::transposed(input, dims)))
+    }
+
+    /// The same, after checking the operands' dims and then their types.
+    pub fn checked_problem(&self, input: &Tensor, weights: &Tensor) -> Result<primitive::Conv> {
+        let problem = self.problem(input.dims(), weights.dims())?;
+        problem.dst_dims()?;
+        check_weights_type(input, weights)?;
+        Ok(problem)
+    }
+
+    /// Swaps the channel axes of a deconvolution's weights, which have a group axis if there are groups.
+    fn swap_channels(&self, desc: MemoryDesc) -> Result<MemoryDesc> {
+        if !self.transposed {
+            return Ok(desc);
+        }
+        let first = usize::from(self.groups() > 1);
+        let mut axes = Vec::from_iter(0..desc.rank());
+        axes.swap(first, first + 1);
+        desc.permute(axes)
+    }
+
+    /// The caller's weights with the primitive's axes.
+    pub fn lower_weights(&self, desc: &MemoryDesc) -> Result<MemoryDesc> {
+        let groups = self.groups();
+        self.swap_channels(if groups > 1 { desc.with_groups(groups)? } else { desc.clone() })
+    }
+
+    /// The caller's weights in a plan's layout.
+    pub(in crate::autograd) fn pack(
+        &self,
+        weights: &Tensor,
+        desc: &MemoryDesc,
+    ) -> Result<KernelWeights> {
+        weights.packed(&weights.redescribed(|desc| self.lower_weights(desc))?, desc)
+    }
+}
+
+/// The layout in which the forward pass wants f32 weights of `dims`, if those dims can describe it.
+pub(crate) fn packed_layout(
+    transposed: bool,
+    dims: &[usize],
+    options: &ConvOptions,
+) -> Result<Option<MemoryDesc>> {
+    let op = Convolution { transposed, options: options.clone(), expects_norm: false };
+    // The layout does not depend on the input's size, so any that the window fits will do.
+    let mut margin = 0;
+    if let Some(Padding { before, after }) = &options.padding {
+        margin = before.iter().chain(after).max().map_or(0, |most| most.saturating_mul(2));
+    }
+    let channels = if transposed { dims[0] } else { dims[1].saturating_mul(op.groups()) };
+    let mut input = vec![1, channels];
+    for (axis, size) in dims[2..].iter().enumerate() {
+        let dilation = options.dilation.as_ref().and_then(|dilation| dilation.get(axis));
+        input.push(size.saturating_mul(*dilation.unwrap_or(&1)).saturating_add(margin));
+    }
+    let problem = op.problem(&input, dims)?;
+    let plan = problem.forward().plan()?;
+    let desc = op.swap_channels(plan.weights_desc().clone())?;
+    Ok(if op.groups() > 1 { desc.without_groups().ok() } else { Some(desc) })
+}
+
+impl Op for Convolution {
+    type Saved = Factors;
+
+    fn name(&self) -> &'static str {
+        if self.transposed { "conv_transpose" } else { "conv" }
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {
+        let input = inputs[0];
+        let weights = inputs[1];
+        let mut builder = self.checked_problem(input, weights)?.forward().src(input.desc());
+        let bias = row_major_bias(inputs)?;
+        if let Some(bias) = &bias {
+            builder = builder.bias(bias.dtype());
+        }
+        let plan = builder.plan()?;
+        let packed = self.pack(weights, plan.weights_desc())?;
+        let bias = bias.as_ref().map(Tensor::view).transpose()?;
+        let result = Tensor::written(plan.dst_desc(), |dst| {
+            plan.execute(input.view()?, packed.view()?, bias, dst)
+        })?;
+        Ok((vec![result], Factors::save(input, weights)))
+    }
+
+    fn backward(&self, factors: &Factors, step: &BackwardStep<'_>) -> Result<Gradients> {
+        bilinear::backward(self, factors, step)
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+
+    fn fusion_rule(&self) -> Option<&dyn FusionRule<Factors>> {
+        Some(self)
+    }
+}
+
+impl Bilinear for Convolution {
+    fn bias_axis(&self, _rank: usize) -> usize {
+        1
+    }
+
+    fn apply_to(&self, input: &Tensor, weights: &Tensor) -> Result<Tensor> {
+        apply(Convolution { expects_norm: false, ..self.clone() }, &[input, weights])
+    }
+
+    fn backward_data(
+        &self,
+        gradient: &Tensor,
+        weights: &Tensor,
+        input_dims: &[usize],
+    ) -> Result<Tensor> {
+        let problem = self.problem(input_dims, weights.dims())?;
+        let plan = problem.backward_data().dst(gradient.desc()).plan()?;
+        let packed = self.pack(weights, plan.weights_desc())?;
+        Tensor::written(plan.src_desc(), |diff| {
+            plan.execute(gradient.view()?, packed.view()?, diff)
         })
+    }
+
+    fn backward_weights(
+        &self,
+        input: &Tensor,
+        gradient: &Tensor,
+        layout: &MemoryDesc,
+        bias: Option<DType>,
+    ) -> Result<(Tensor, Option<Tensor>)> {
+        // Blocks that straddle groups have no descriptor with a group axis.
+        let layout = match self.lower_weights(layout) {
+            Ok(_) => layout.clone(),
+            Err(_) => MemoryDesc::row_major(layout.dims(), layout.dtype())?,
+        };
+        let lowered = self.lower_weights(&layout)?;
+        let problem = self.problem(input.dims(), layout.dims())?;
+        let mut builder =
+            problem.backward_weights().src(input.desc()).dst(gradient.desc()).weights(&lowered);
+        if let Some(dtype) = bias {
+            builder = builder.bias(dtype);
+        }
+        let plan = builder.plan()?;
+        let mut of_bias = plan.bias_desc().map(Unwritten::new).transpose()?;
+        let of_weights = Tensor::written(&layout, |diff| {
+            let diff_bias = of_bias.as_mut().map(Unwritten::view_mut);
+            plan.execute(input.view()?, gradient.view()?, diff.with_desc(&lowered)?, diff_bias)
+        })?;
+        Ok((of_weights, of_bias.map(Unwritten::finish)))
     }
 }

@@ -1,122 +1,17 @@
 //! Functions of each element.
 
-use super::Recipe;
 use crate::Result;
-use crate::autograd::{Derivative, Tensor, is_recording, operation};
+use crate::autograd::apply::apply;
+use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::mode::is_recording;
+use crate::autograd::op::{FusionRule, Inputs, Op};
 use crate::memory::{DType, ViewMut};
 use crate::primitive::{Activation, Eltwise, UnaryOp};
 
-fn name_of(function: Activation) -> &'static str {
-    match function {
-        Activation::Relu => "relu",
-        Activation::LeakyRelu(_) => "leaky_relu",
-        Activation::Clip(..) => "clip",
-        Activation::GeluErf | Activation::GeluTanh => "gelu",
-        Activation::Silu => "silu",
-        Activation::HardSwish => "hard_swish",
-        Activation::Sigmoid => "sigmoid",
-        Activation::Tanh => "tanh",
-    }
-}
-
-/// Whether the gradient at the result is that at the input. A bound that is rounded may move inwards.
-fn result_shows_slope(function: Activation, dtype: DType) -> bool {
-    let is_exact = |bound: f32| dtype == DType::F32 || bound.to_bits() & 0xffff == 0;
-    match function {
-        Activation::Clip(low, high) => is_exact(low) && is_exact(high),
-        _ => matches!(function, Activation::Relu),
-    }
-}
-
-/// Writes the gradient of `op`'s `input` in the layout of `input`, made dense.
-pub(super) fn write_gradient(
-    op: UnaryOp,
-    input: &Tensor,
-    gradient: &Tensor,
-    to: ViewMut<'_>,
-) -> Result<()> {
-    Eltwise::new(op, input.desc()).backward().dst(gradient.desc()).plan()?.execute(
-        input.view()?,
-        gradient.view()?,
-        to,
-    )
-}
-
 impl Tensor {
-    fn mapped(&self, op: UnaryOp) -> Result<Tensor> {
-        let plan = Eltwise::new(op, self.desc()).forward().plan()?;
-        Tensor::written(plan.dst_desc(), |dst| plan.execute(self.view()?, dst))
-    }
-
-    /// This gradient, taken back through `op` at `input`.
-    fn through(&self, op: UnaryOp, input: &Tensor) -> Result<Tensor> {
-        Tensor::written(&input.desc().densified()?, |to| write_gradient(op, input, self, to))
-    }
-
-    /// The same for a function made of straight pieces, whose slope is a constant.
-    fn through_pieces(&self, op: UnaryOp, input: &Tensor) -> Result<Tensor> {
-        if !is_recording() {
-            return self.through(op, input);
-        }
-        // The input's own gradient is zero, but it is an input so that one can be asked for.
-        operation("slope", &[self, input], || {
-            let kept = input.clone();
-            let derivative = Derivative::new(move |gradient, index| match index {
-                0 => gradient.through_pieces(op, &kept),
-                _ => Tensor::zeros([])?.to_dtype(kept.dtype())?.expand(kept.dims()),
-            });
-            Ok((self.through(op, input)?, derivative.differentiable()))
-        })
-    }
-
-    /// `recorded` takes a gradient and the input to the input's gradient, for gradients of gradients.
-    fn smooth(
-        &self,
-        name: &'static str,
-        op: UnaryOp,
-        recorded: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
-    ) -> Result<Tensor> {
-        operation(name, &[self], || {
-            let input = self.clone();
-            let derivative = Derivative::new(move |gradient, _| {
-                if is_recording() {
-                    recorded(gradient, &input)
-                } else {
-                    gradient.through(op, &input)
-                }
-            });
-            Ok((self.mapped(op)?, derivative.differentiable()))
-        })
-    }
-
     /// Applies an activation function.
     pub fn activation(&self, function: Activation) -> Result<Tensor> {
-        operation(name_of(function), &[self], || {
-            let (op, fused) = (UnaryOp::Activation(function), self.fused_activation(function)?);
-            let follows_norm = self.is_pending_norm();
-            let result = fused.map_or_else(|| self.mapped(op), Ok)?;
-            // The next layer is likely to save the result anyway.
-            let saves_result = !follows_norm && result_shows_slope(function, self.dtype());
-            let mut input = if saves_result { result.clone() } else { self.clone() };
-            input.node.clone_from(&self.node);
-            let has_pieces = matches!(
-                function,
-                Activation::Relu | Activation::Clip(..) | Activation::LeakyRelu(_)
-            );
-            let derivative =
-                Derivative::new(move |gradient, _| match follows_norm && !is_recording() {
-                    true => Ok(Tensor::deferred(
-                        Recipe::Gradient {
-                            function,
-                            input: input.detach(),
-                            gradient: gradient.evaluated()?,
-                        },
-                        input.desc(),
-                    )),
-                    false => gradient.through_pieces(op, &input),
-                });
-            Ok((result, if has_pieces { derivative.differentiable() } else { derivative }))
-        })
+        apply(Activate { function }, &[self])
     }
 
     /// `max(x, 0)`.
@@ -141,12 +36,7 @@ impl Tensor {
 
     /// `x scale + shift`.
     pub fn affine(&self, scale: f32, shift: f32) -> Result<Tensor> {
-        operation("affine", &[self], || {
-            let derivative = Derivative::linear(move |gradient, _| {
-                if scale == 1.0 { Ok(gradient.clone()) } else { gradient * scale }
-            });
-            Ok((self.mapped(UnaryOp::Affine(scale, shift))?, derivative))
-        })
+        apply(Affine { scale, shift }, &[self])
     }
 
     /// `-x`.
@@ -156,36 +46,264 @@ impl Tensor {
 
     /// `|x|`.
     pub fn abs(&self) -> Result<Tensor> {
-        operation("abs", &[self], || {
-            let input = self.clone();
-            Ok((
-                self.mapped(UnaryOp::Abs)?,
-                Derivative::new(move |gradient, _| gradient.through_pieces(UnaryOp::Abs, &input))
-                    .differentiable(),
-            ))
-        })
+        apply(Unary::Abs, &[self])
     }
 
     /// `e^x`.
     pub fn exp(&self) -> Result<Tensor> {
-        self.smooth("exp", UnaryOp::Exp, |gradient, x| gradient * x.exp()?)
+        apply(Unary::Exp, &[self])
     }
 
     /// The natural logarithm.
     pub fn log(&self) -> Result<Tensor> {
-        self.smooth("log", UnaryOp::Log, |gradient, x| gradient / x)
+        apply(Unary::Log, &[self])
     }
 
     /// The square root.
     pub fn sqrt(&self) -> Result<Tensor> {
-        self.smooth("sqrt", UnaryOp::Sqrt, |gradient, x| gradient / (x.sqrt()? * 2.0)?)
+        apply(Unary::Sqrt, &[self])
     }
 
     /// `x` to the power `exponent`, with the special values of [`f32::powf`].
     pub fn powf(&self, exponent: f32) -> Result<Tensor> {
-        self.smooth("powf", UnaryOp::Pow(exponent), move |gradient, x| match exponent {
-            0.0 => gradient.through_pieces(UnaryOp::Pow(exponent), x),
-            _ => gradient * (x.powf(exponent - 1.0)? * exponent)?,
+        apply(Unary::Pow { exponent }, &[self])
+    }
+}
+
+/// `function` of each element.
+pub(crate) fn map(function: UnaryOp, input: &Tensor) -> Result<Tensor> {
+    let plan = Eltwise::new(function, input.desc()).forward().plan()?;
+    Tensor::written(plan.dst_desc(), |dst| plan.execute(input.view()?, dst))
+}
+
+/// Writes `gradient` times the slope of `function` at `input`. `dst` has `input`'s layout, made dense.
+pub(crate) fn write_gradient(
+    function: UnaryOp,
+    input: &Tensor,
+    gradient: &Tensor,
+    dst: ViewMut<'_>,
+) -> Result<()> {
+    let plan = Eltwise::new(function, input.desc()).backward().dst(gradient.desc()).plan()?;
+    plan.execute(input.view()?, gradient.view()?, dst)
+}
+
+/// The same as a tensor, with no history.
+fn input_gradient(function: UnaryOp, input: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+    Tensor::written(&input.desc().densified()?, |dst| {
+        write_gradient(function, input, gradient, dst)
+    })
+}
+
+/// The same for a function made of straight pieces. It is recorded if a graph is.
+fn piecewise_gradient(function: UnaryOp, input: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+    if is_recording() {
+        apply(Slope { function }, &[gradient, input])
+    } else {
+        input_gradient(function, input, gradient)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Activate {
+    pub function: Activation,
+}
+
+pub(crate) struct Activated {
+    /// Where the slope is taken: the input, or the result with the input's history.
+    pub point: Tensor,
+    /// Whether the input is a normalization that can compute it again, so that it needs no memory.
+    pub follows_norm: bool,
+}
+
+impl Activate {
+    /// Saves the result instead of the input where it can, as the next layer is likely to save that
+    /// anyway.
+    pub fn save(&self, input: &Tensor, result: &Tensor) -> Activated {
+        let mut point =
+            if self.result_shows_slope(input.dtype()) { result } else { input }.detach();
+        point.origin.clone_from(&input.origin);
+        Activated { point, follows_norm: false }
+    }
+
+    /// Whether the slope at the result is that at the input. A bound that is rounded may move inwards.
+    fn result_shows_slope(&self, dtype: DType) -> bool {
+        /// Every 16-bit float type holds the integers up to this.
+        const MAX_EXACT_INTEGER: f32 = 256.0;
+        let is_exact = |bound: f32| {
+            let is_small_integer = bound.fract() == 0.0 && bound.abs() <= MAX_EXACT_INTEGER;
+            dtype == DType::F32 || bound.is_infinite() || is_small_integer
+        };
+        match self.function {
+            Activation::Relu => true,
+            Activation::Clip(low, high) => is_exact(low) && is_exact(high),
+            _ => false,
+        }
+    }
+}
+
+impl Op for Activate {
+    type Saved = Activated;
+
+    fn name(&self) -> &'static str {
+        match self.function {
+            Activation::Relu => "relu",
+            Activation::LeakyRelu(_) => "leaky_relu",
+            Activation::Clip(..) => "clip",
+            Activation::GeluErf | Activation::GeluTanh => "gelu",
+            Activation::Silu => "silu",
+            Activation::HardSwish => "hard_swish",
+            Activation::Sigmoid => "sigmoid",
+            Activation::Tanh => "tanh",
+        }
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Activated)> {
+        let result = map(self.function.into(), inputs[0])?;
+        let saved = self.save(inputs[0], &result);
+        Ok((vec![result], saved))
+    }
+
+    fn backward(&self, saved: &Activated, step: &BackwardStep<'_>) -> Result<Gradients> {
+        // The functions that are not made of straight pieces never get here while recording.
+        step.for_each_input(&|_| {
+            piecewise_gradient(self.function.into(), &saved.point, step.gradient())
         })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        matches!(self.function, Activation::Relu | Activation::Clip(..) | Activation::LeakyRelu(_))
+    }
+
+    fn fusion_rule(&self) -> Option<&dyn FusionRule<Activated>> {
+        Some(self)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Affine {
+    pub scale: f32,
+    pub shift: f32,
+}
+
+impl Op for Affine {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "affine"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        Ok((vec![map(UnaryOp::Affine(self.scale, self.shift), inputs[0])?], ()))
+    }
+
+    fn backward(&self, _: &(), step: &BackwardStep<'_>) -> Result<Gradients> {
+        let gradient = step.gradient();
+        step.for_each_input(&|_| {
+            if self.scale == 1.0 { Ok(gradient.clone()) } else { gradient * self.scale }
+        })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+/// The other functions, whose gradients read their input.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unary {
+    Abs,
+    Exp,
+    Log,
+    Sqrt,
+    Pow { exponent: f32 },
+}
+
+impl Unary {
+    fn function(self) -> UnaryOp {
+        match self {
+            Unary::Abs => UnaryOp::Abs,
+            Unary::Exp => UnaryOp::Exp,
+            Unary::Log => UnaryOp::Log,
+            Unary::Sqrt => UnaryOp::Sqrt,
+            Unary::Pow { exponent } => UnaryOp::Pow(exponent),
+        }
+    }
+
+    /// The gradient of `x`, by operations that can be differentiated in turn.
+    fn recorded_gradient(self, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+        match self {
+            Unary::Abs | Unary::Pow { exponent: 0.0 } => {
+                piecewise_gradient(self.function(), x, gradient)
+            }
+            Unary::Exp => gradient * x.exp()?,
+            Unary::Log => gradient / x,
+            Unary::Sqrt => gradient / (x.sqrt()? * 2.0)?,
+            Unary::Pow { exponent } => gradient * (x.powf(exponent - 1.0)? * exponent)?,
+        }
+    }
+}
+
+impl Op for Unary {
+    /// The input.
+    type Saved = Tensor;
+
+    fn name(&self) -> &'static str {
+        match self {
+            Unary::Abs => "abs",
+            Unary::Exp => "exp",
+            Unary::Log => "log",
+            Unary::Sqrt => "sqrt",
+            Unary::Pow { .. } => "powf",
+        }
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
+        Ok((vec![map(self.function(), inputs[0])?], inputs[0].clone()))
+    }
+
+    fn backward(&self, input: &Tensor, step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|_| {
+            if is_recording() {
+                self.recorded_gradient(input, step.gradient())
+            } else {
+                input_gradient(self.function(), input, step.gradient())
+            }
+        })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+/// Its first input times the slope, at its second, of a function made of straight pieces. The gradient
+/// of the second is zero, but it is an input so that one can be asked for.
+#[derive(Debug)]
+struct Slope {
+    function: UnaryOp,
+}
+
+impl Op for Slope {
+    /// Where the slope is taken.
+    type Saved = Tensor;
+
+    fn name(&self) -> &'static str {
+        "slope"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
+        let point = inputs[1];
+        Ok((vec![input_gradient(self.function, point, inputs[0])?], point.clone()))
+    }
+
+    fn backward(&self, point: &Tensor, step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|input| match input {
+            0 => piecewise_gradient(self.function, point, step.gradient()),
+            _ => Tensor::zeros([])?.to_dtype(point.dtype())?.expand(point.dims()),
+        })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
     }
 }

@@ -1,10 +1,153 @@
 //! Matrix products.
 
-use super::{check_same_type, saved};
-use crate::autograd::{Derivative, Tensor, operation};
+use super::checks::check_same_type;
+use super::factors::Factors;
+use crate::autograd::apply::apply;
+use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, error};
 use crate::memory::MemoryDesc;
-use crate::primitive::{Matmul, blas};
+use crate::primitive::{self, blas};
+
+impl Tensor {
+    /// The matrix product, with batch axes that broadcast. A vector is a row on the left and a column on
+    /// the right, and its axis is then dropped.
+    pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
+        if self.rank() == 1 || other.rank() == 1 {
+            product_with_vector(self, other)
+        } else {
+            apply(Matmul, &[self, other])
+        }
+    }
+
+    /// `beta self + alpha a b`, for matrices `a` and `b`. This tensor broadcasts, and is not read if
+    /// `beta` is 0.
+    pub fn addmm(&self, a: &Tensor, b: &Tensor, beta: f32, alpha: f32) -> Result<Tensor> {
+        apply(Addmm { beta, alpha }, &[self, a, b])
+    }
+}
+
+fn product_with_vector(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let left = a.dims();
+    let right = b.dims();
+    if left.is_empty() || left.last() != right.get(right.len().saturating_sub(2)) {
+        return Err(error!(
+            ShapeMismatch,
+            "operands",
+            "as many columns on the left as rows on the right",
+            "{left:?} and {right:?}"
+        )
+        .during("matmul"));
+    }
+    let as_matrix = |tensor: &Tensor, axis: usize| {
+        if tensor.rank() == 1 { tensor.unsqueeze(axis) } else { Ok(tensor.clone()) }
+    };
+    let product = apply(Matmul, &[&as_matrix(a, 0)?, &as_matrix(b, 1)?])?;
+    let mut dims = product.dims().to_vec();
+    if a.rank() == 1 {
+        dims.remove(dims.len() - 2);
+    }
+    if b.rank() == 1 {
+        dims.pop();
+    }
+    product.reshape(dims)
+}
+
+/// The product of two batches of matrices.
+#[derive(Debug)]
+pub(crate) struct Matmul;
+
+impl Op for Matmul {
+    type Saved = Factors;
+
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {
+        let a = inputs[0];
+        let b = inputs[1];
+        check_same_type(a, b)?;
+        let plan =
+            primitive::Matmul::new(a.dims(), b.dims()).src(a.desc()).weights(b.desc()).plan()?;
+        let product =
+            Tensor::written(plan.dst_desc(), |dst| plan.execute(a.view()?, b.view()?, None, dst))?;
+        Ok((vec![product], Factors::save(a, b)))
+    }
+
+    fn backward(&self, factors: &Factors, step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|input| match input {
+            0 => left_gradient(factors, step.gradient(), step.input_dims(0)),
+            _ => right_gradient(factors, step.gradient(), step.input_dims(1)),
+        })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+/// Its inputs are the addend and the two factors.
+#[derive(Debug)]
+pub(crate) struct Addmm {
+    pub beta: f32,
+    pub alpha: f32,
+}
+
+impl Op for Addmm {
+    type Saved = Factors;
+
+    fn name(&self) -> &'static str {
+        "addmm"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {
+        let addend = inputs[0];
+        let a = inputs[1];
+        let b = inputs[2];
+        check_same_type(a, b)?;
+        check_same_type(addend, a)?;
+        let dims = primitive::Matmul::new(a.dims(), b.dims()).dst_dims()?;
+        let result = Tensor::written(&MemoryDesc::row_major(dims, a.dtype())?, |dst| {
+            blas::addmm_into(self.beta, addend.view()?, self.alpha, a.view()?, b.view()?, dst)
+        })?;
+        Ok((vec![result], Factors::save(a, b)))
+    }
+
+    fn backward(&self, factors: &Factors, step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|input| {
+            let dims = step.input_dims(input);
+            let of_factor = match input {
+                0 => return step.gradient().sum_to(dims)? * self.beta,
+                1 => left_gradient(factors, step.gradient(), dims)?,
+                _ => right_gradient(factors, step.gradient(), dims)?,
+            };
+            if self.alpha == 1.0 { Ok(of_factor) } else { of_factor * self.alpha }
+        })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+fn left_gradient(factors: &Factors, gradient: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    contract_rows(&transposed(gradient)?, &transposed(factors.right())?, dims)
+}
+
+fn right_gradient(factors: &Factors, gradient: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    contract_rows(factors.left(), gradient, dims)
+}
+
+/// `aᵀ b`, summed over the batch axes along which a factor of `dims` was broadcast.
+fn contract_rows(a: &Tensor, b: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    // A matrix that the whole batch shares takes one product, with no gradient for each item.
+    let is_shared = dims.iter().rev().skip(2).all(|&size| size == 1);
+    if is_shared && a.rank().max(b.rank()) > 2 {
+        return transposed(&stacked(a)?)?.matmul(&stacked(b)?)?.reshape(dims);
+    }
+    transposed(a)?.matmul(b)?.sum_to(dims)
+}
 
 fn transposed(matrices: &Tensor) -> Result<Tensor> {
     matrices.transpose(matrices.rank() - 2, matrices.rank() - 1)
@@ -14,79 +157,4 @@ fn transposed(matrices: &Tensor) -> Result<Tensor> {
 fn stacked(matrices: &Tensor) -> Result<Tensor> {
     let (rows, columns) = matrices.dims().split_at(matrices.rank() - 1);
     matrices.reshape([rows.iter().product(), columns[0]])
-}
-
-/// The gradient of either factor of a product.
-fn factor_gradients(a: &Tensor, b: &Tensor) -> impl Fn(&Tensor, usize) -> Result<Tensor> + use<> {
-    let sides = [(a, b), (b, a)]
-        .map(|(own, other)| (own.dims().to_vec(), own.requires_grad().then(|| other.clone())));
-    move |gradient, side| {
-        let (dims, other) = (&sides[side].0, saved(&sides[side].1));
-        // Either gradient sums over the rows of these two.
-        let [left, right] = match side {
-            0 => [transposed(gradient)?, transposed(other)?],
-            _ => [other.clone(), gradient.clone()],
-        };
-        // A matrix that the whole batch shares takes one product, with no gradient for each item.
-        if dims.iter().rev().skip(2).all(|&size| size == 1) && gradient.rank() > 2 {
-            return transposed(&stacked(&left)?)?.matmul(&stacked(&right)?)?.reshape(dims);
-        }
-        transposed(&left)?.matmul(&right)?.sum_to(dims)
-    }
-}
-
-impl Tensor {
-    /// The matrix product, with batch axes that broadcast. A vector is a row on the left and a column on
-    /// the right, and its axis is then dropped.
-    pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
-        let (left, right) = (self.dims(), other.dims());
-        if left.len() == 1 || right.len() == 1 {
-            if left.is_empty() || left.last() != right.get(right.len().saturating_sub(2)) {
-                return Err(error!(
-                    ShapeMismatch,
-                    "operands",
-                    "as many columns on the left as rows on the right",
-                    "{left:?} and {right:?}"
-                )
-                .during("matmul"));
-            }
-            let as_matrix = |tensor: &Tensor, axis: usize| {
-                if tensor.rank() == 1 { tensor.unsqueeze(axis) } else { Ok(tensor.clone()) }
-            };
-            let product = as_matrix(self, 0)?.matmul(&as_matrix(other, 1)?)?;
-            let (batch, matrix) = product.dims().split_at(product.rank() - 2);
-            return product.reshape(
-                [batch, &matrix[usize::from(left.len() == 1)..2 - usize::from(right.len() == 1)]]
-                    .concat(),
-            );
-        }
-        operation("matmul", &[self, other], || {
-            check_same_type(self, other)?;
-            let plan = Matmul::new(left, right).src(self.desc()).weights(other.desc()).plan()?;
-            let product = Tensor::written(plan.dst_desc(), |dst| {
-                plan.execute(self.view()?, other.view()?, None, dst)
-            })?;
-            Ok((product, Derivative::new(factor_gradients(self, other)).differentiable()))
-        })
-    }
-
-    /// `beta self + alpha a b`, for matrices `a` and `b`. This tensor broadcasts, and is not read if
-    /// `beta` is 0.
-    pub fn addmm(&self, a: &Tensor, b: &Tensor, beta: f32, alpha: f32) -> Result<Tensor> {
-        operation("addmm", &[self, a, b], || {
-            check_same_type(a, b).and(check_same_type(self, a))?;
-            let desc =
-                MemoryDesc::row_major(Matmul::new(a.dims(), b.dims()).dst_dims()?, a.dtype())?;
-            let result = Tensor::written(&desc, |dst| {
-                blas::addmm_into(beta, self.view()?, alpha, a.view()?, b.view()?, dst)
-            })?;
-            let (dims, factors) = (self.dims().to_vec(), factor_gradients(a, b));
-            let derivative = Derivative::new(move |gradient, index| match index {
-                0 => gradient.sum_to(&dims)? * beta,
-                _ if alpha == 1.0 => factors(gradient, index - 1),
-                _ => factors(gradient, index - 1)? * alpha,
-            });
-            Ok((result, derivative.differentiable()))
-        })
-    }
 }

@@ -1,224 +1,37 @@
-//! Batch, group and layer normalization. Scales and shifts are f32, whatever the input is.
+//! Batch and group normalization. Each first gets its statistics, and then applies them in a pass
+//! that can take in a residual and an activation.
 
 use std::sync::Arc;
 
-use super::Recipe;
-use super::fusion::{PendingNorm, Tail};
-use crate::autograd::graph::records;
-use crate::autograd::tensor::Ingredients;
-use crate::autograd::{Derivative, Tensor, operation};
+use super::scale_shift::{AffineInputs, ScaleShift};
+use crate::autograd::apply::{apply, apply_multiple};
+use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::op::{FusionRule, Inputs, Op};
+use crate::autograd::tensor::Unwritten;
 use crate::error::{Result, ensure};
-use crate::memory::{DType, MemoryDesc, View, ViewMut};
-use crate::primitive::{Extras, LayerNorm, Norm};
-
-/// Where batch normalization gets its mean and variance.
-pub(crate) enum BatchStatistics<'a> {
-    /// From the batch, to which they are set. The variance is biased.
-    Measured(&'a mut Option<[Tensor; 2]>),
-    Running([Tensor; 2]),
-}
-
-/// A batch or group normalization whose statistics are known.
-pub(in crate::autograd) struct Normalization {
-    problem: Norm,
-    epsilon: f32,
-    statistics: [Tensor; 2],
-    affine: [Option<Tensor>; 2],
-}
-
-fn views(affine: &[Option<Tensor>; 2]) -> Result<[Option<View<'_>>; 2]> {
-    let [scale, shift] =
-        affine.each_ref().map(|tensor| tensor.as_ref().map(Tensor::view).transpose());
-    Ok([scale?, shift?])
-}
-
-/// The scale and the shift in row-major f32, after checking that they have `dims`.
-fn checked_affine(
-    affine: [Option<&Tensor>; 2],
-    dims: &[usize],
-    input: &Tensor,
-) -> Result<[Option<Tensor>; 2]> {
-    let (desc, input) = (MemoryDesc::row_major(dims, DType::F32)?, input.dims());
-    let [scale, shift] = [("weight", affine[0]), ("bias", affine[1])].map(|(name, tensor)| {
-        let Some(tensor) = tensor else { return Ok(None) };
-        let given = tensor.desc();
-        ensure!(
-            given.dims() == dims,
-            ShapeMismatch,
-            name,
-            "dims {dims:?} for the input {input:?}",
-            "{given}"
-        );
-        ensure!(given.dtype() == DType::F32, TypeMismatch, name, "f32 {dims:?}", "{given}");
-        tensor.in_layout(&desc)?.evaluated().map(Some)
-    });
-    Ok([scale?, shift?])
-}
-
-/// Lets `write` write the gradients of the input, and of those of `affine` that are there, as `needed`.
-fn gradients(
-    input: &MemoryDesc,
-    affine: &[Option<Tensor>; 2],
-    needed: &[bool],
-    write: impl FnOnce([Option<ViewMut<'_>>; 3]) -> Result<()>,
-) -> Result<Vec<Option<Tensor>>> {
-    let (wants_scale, wants_shift) =
-        (affine[0].is_some() && needed[1], affine[1].is_some() && needed[needed.len() - 1]);
-    let desc = affine.iter().flatten().next().map_or(input, Tensor::desc);
-    let (mut of_scale, mut of_shift) = (None, None);
-    let of_input = Tensor::written_if(needed[0], input, |input| {
-        let scale = Tensor::written_if(wants_scale, desc, |scale| {
-            Tensor::written_if(wants_shift, desc, |shift| write([input, scale, shift]))
-                .map(|shift| of_shift = shift)
-        });
-        scale.map(|scale| of_scale = scale)
-    })?;
-    let present = [of_scale, of_shift]
-        .into_iter()
-        .zip(affine)
-        .filter(|pair| pair.1.is_some())
-        .map(|pair| pair.0);
-    Ok([of_input].into_iter().chain(present).collect())
-}
-
-impl Normalization {
-    fn statistics(&self) -> Result<[View<'_>; 2]> {
-        Ok([self.statistics[0].view()?, self.statistics[1].view()?])
-    }
-
-    pub fn write(&self, input: &Tensor, tail: Tail<'_>, dst: ViewMut<'_>) -> Result<()> {
-        let problem = tail
-            .residual
-            .iter()
-            .fold(self.problem.clone(), |problem, residual| problem.residual(residual.desc()));
-        let plan = tail.activation.into_iter().fold(problem, Norm::activation).forward().plan()?;
-        let residual = tail.residual.map(Tensor::view).transpose()?;
-        plan.execute_with(
-            input.view()?,
-            self.statistics()?,
-            views(&self.affine)?,
-            dst,
-            Extras::new().operands(residual.as_slice()),
-        )
-    }
-
-    pub fn ingredients(&self) -> Ingredients<'_> {
-        let statistics = self.statistics.iter().map(Some);
-        let tensors = statistics.chain(self.affine.iter().map(Option::as_ref)).collect();
-        Ingredients { tensors, numbers: vec![self.epsilon.to_bits().into()] }
-    }
-
-    /// [`as_affine`](Self::as_affine) as tensors, which are kept with the statistics.
-    pub fn as_affine_tensors(&self) -> Result<[Tensor; 2]> {
-        let variance = &self.statistics[1];
-        let kept = |index: usize| {
-            let mut ingredients = self.ingredients();
-            ingredients.numbers.push(index as u64);
-            variance.kept_copy(variance, variance.desc(), &ingredients, || {
-                Tensor::from_values(variance.dims(), &self.as_affine()?[index])
-            })
-        };
-        Ok([kept(0)?, kept(1)?])
-    }
-
-    /// The factor and the addend of each channel of a batch normalization.
-    pub fn as_affine(&self) -> Result<[Vec<f32>; 2]> {
-        let (mean, variance) = (self.statistics[0].memory()?, self.statistics[1].memory()?);
-        let values = |index: usize, absent: f32| {
-            self.affine[index].as_ref().map_or(Ok(vec![absent; mean.len()]), Tensor::to_values)
-        };
-        let factors: Vec<f32> = values(0, 1.0)?
-            .iter()
-            .zip(variance)
-            .map(|(scale, variance)| scale / (variance + self.epsilon).sqrt())
-            .collect();
-        let addends = values(1, 0.0)?
-            .iter()
-            .zip(mean)
-            .zip(&factors)
-            .map(|((shift, mean), factor)| shift - mean * factor)
-            .collect();
-        Ok([factors, addends])
-    }
-}
+use crate::memory::{MemoryDesc, View, ViewMut};
+use crate::primitive::{self, Activation, Extras};
 
 impl Tensor {
-    /// `problem` is for this tensor.
-    fn normalize(
-        &self,
-        name: &'static str,
-        problem: Norm,
-        epsilon: f32,
-        affine: [Option<&Tensor>; 2],
-        statistics: BatchStatistics<'_>,
-    ) -> Result<Tensor> {
-        let inputs: Vec<&Tensor> = [self].into_iter().chain(affine.into_iter().flatten()).collect();
-        let (is_recorded, fixed) =
-            (records(&inputs), matches!(statistics, BatchStatistics::Running(_)));
-        operation(name, &inputs, || {
-            let problem = problem.epsilon(epsilon).fixed_statistics(fixed);
-            let (desc, dims) = (problem.forward().plan()?.dst_desc().clone(), self.dims());
-            let affine = checked_affine(affine, &dims[1..2], self)?;
-            let statistics = match statistics {
-                BatchStatistics::Running(running) => running,
-                BatchStatistics::Measured(measured) => {
-                    measured.insert(self.statistics(&problem)?).clone()
-                }
-            };
-            let channels = statistics[0].dims();
-            ensure!(
-                !fixed || channels == &dims[1..2],
-                ShapeMismatch,
-                "input",
-                "{channels:?} channels",
-                "{dims:?}"
-            );
-            let norm = Arc::new(Normalization { problem, epsilon, statistics, affine });
-            let folds = fixed && !is_recorded && matches!(self.recipe(), Some(Recipe::Conv(_)));
-            let input = if folds { self.detach() } else { self.evaluated()? };
-            let pending = PendingNorm { input: input.clone(), norm: norm.clone() };
-            let result = Tensor::deferred(Recipe::Norm(pending), &desc);
-            let own = result.value().id;
-            let derivative = Derivative::joint(move |gradient, needed| {
-                let (problem, gradient) = match gradient.recipe() {
-                    Some(Recipe::Gradient { function, input, gradient })
-                        if input.value().id == own && *input.desc() == desc =>
-                    {
-                        (norm.problem.clone().activation(function), gradient)
-                    }
-                    _ => (norm.problem.clone(), gradient.clone()),
-                };
-                let plan = problem.backward().dst(gradient.desc()).plan()?;
-                gradients(plan.diff_src_desc(), &norm.affine, needed, |outputs| {
-                    plan.execute(
-                        input.view()?,
-                        gradient.view()?,
-                        norm.statistics()?,
-                        views(&norm.affine)?,
-                        outputs,
-                    )
-                })
-            });
-            Ok((result, derivative))
-        })
-    }
-
-    fn statistics(&self, problem: &Norm) -> Result<[Tensor; 2]> {
-        let plan = problem.statistics().plan()?;
-        let (mean, variance) =
-            Tensor::written_pair(plan.dst_desc(), Some(plan.dst_desc()), |mean, variance| {
-                plan.execute(self.view()?, mean, variance.expect("it was asked for"))
-            })?;
-        Ok([mean, variance.expect("it was asked for")])
-    }
-
+    /// Normalizes each channel by the `running` statistics. With none it uses the batch's, and
+    /// returns those too.
     pub(crate) fn batch_norm(
         &self,
-        statistics: BatchStatistics<'_>,
-        affine: [Option<&Tensor>; 2],
+        running: Option<&Statistics>,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
         epsilon: f32,
-    ) -> Result<Tensor> {
-        self.normalize("batch_norm", Norm::batch(self.desc()), epsilon, affine, statistics)
+    ) -> Result<(Tensor, Option<Statistics>)> {
+        let (affine, mut inputs) = AffineInputs::gather(self, weight, bias);
+        if let Some(Statistics { mean, variance }) = running {
+            inputs.extend([mean, variance]);
+            let op = Norm { source: StatisticsSource::Running, epsilon, affine };
+            return Ok((apply(op, &inputs)?, None));
+        }
+        let op = Norm { source: StatisticsSource::Batch, epsilon, affine };
+        let [result, mean, variance] =
+            apply_multiple(op, &inputs)?.try_into().expect("the statistics are results");
+        Ok((result, Some(Statistics { mean, variance })))
     }
 
     /// Normalizes each of `groups` runs of channels in each image of `[N, C, …]`. The weight and the
@@ -230,48 +43,196 @@ impl Tensor {
         bias: Option<&Tensor>,
         epsilon: f32,
     ) -> Result<Tensor> {
-        self.normalize(
-            "group_norm",
-            Norm::group(self.desc(), groups),
-            epsilon,
-            [weight, bias],
-            BatchStatistics::Measured(&mut None),
-        )
+        let (affine, inputs) = AffineInputs::gather(self, weight, bias);
+        apply(Norm { source: StatisticsSource::Groups(groups), epsilon, affine }, &inputs)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Norm {
+    pub source: StatisticsSource,
+    pub epsilon: f32,
+    pub affine: AffineInputs,
+}
+
+/// Where a normalization gets its mean and variance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StatisticsSource {
+    /// From each channel of the batch. They are its second and third results.
+    Batch,
+    /// From its last two inputs.
+    Running,
+    /// From each of this many groups of channels in each image.
+    Groups(usize),
+}
+
+/// Both are dense and f32. A variance that was measured is the biased one.
+pub(crate) struct Statistics {
+    pub mean: Tensor,
+    pub variance: Tensor,
+}
+
+impl Statistics {
+    fn measure(input: &Tensor, problem: &primitive::Norm) -> Result<Statistics> {
+        let plan = problem.statistics().plan()?;
+        let mut mean = Unwritten::new(plan.dst_desc())?;
+        let mut variance = Unwritten::new(plan.dst_desc())?;
+        plan.execute(input.view()?, mean.view_mut(), variance.view_mut())?;
+        Ok(Statistics { mean: mean.finish(), variance: variance.finish() })
     }
 
-    /// Normalizes over the last axes, which have the sizes `dims`, as do the f32 weight and bias.
-    pub fn layer_norm(
+    fn views(&self) -> Result<[View<'_>; 2]> {
+        Ok([self.mean.view()?, self.variance.view()?])
+    }
+}
+
+/// What the pass of a normalization can do to its result before storing it, in this order.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Epilogue<'a> {
+    pub residual: Option<&'a Tensor>,
+    pub activation: Option<Activation>,
+}
+
+/// A normalization whose statistics are known.
+pub(crate) struct PreparedNorm {
+    problem: primitive::Norm,
+    pub result_desc: MemoryDesc,
+    pub epsilon: f32,
+    pub statistics: Statistics,
+    pub affine: ScaleShift,
+}
+
+impl PreparedNorm {
+    pub fn write(&self, input: &Tensor, epilogue: Epilogue<'_>, dst: ViewMut<'_>) -> Result<()> {
+        let mut problem = self.problem.clone();
+        if let Some(residual) = epilogue.residual {
+            problem = problem.residual(residual.desc());
+        }
+        if let Some(function) = epilogue.activation {
+            problem = problem.activation(function);
+        }
+        let plan = problem.forward().plan()?;
+        let residual = epilogue.residual.map(Tensor::view).transpose()?;
+        let extras = Extras::new().operands(residual.as_slice());
+        plan.execute_with(
+            input.view()?,
+            self.statistics.views()?,
+            self.affine.views()?,
+            dst,
+            extras,
+        )
+    }
+}
+
+pub(crate) struct Normalized {
+    pub input: Tensor,
+    pub norm: Arc<PreparedNorm>,
+    /// Identifies the result's storage without keeping it.
+    pub result_id: u64,
+}
+
+impl Normalized {
+    /// The gradients that are `needed`. `gradient` is that of the result after `activation`.
+    pub fn gradients(
         &self,
-        dims: impl AsRef<[usize]>,
-        weight: Option<&Tensor>,
-        bias: Option<&Tensor>,
-        epsilon: f32,
-    ) -> Result<Tensor> {
-        let inputs: Vec<&Tensor> = [self].into_iter().chain(weight).chain(bias).collect();
-        operation("layer_norm", &inputs, || {
-            let (dims, own) = (dims.as_ref(), self.dims());
-            ensure!(
-                own.ends_with(dims),
-                ShapeMismatch,
-                "input",
-                "dims that end with {dims:?}",
-                "{own:?}"
-            );
-            let (problem, affine) = (
-                LayerNorm::new(self.desc(), dims.len()).epsilon(epsilon),
-                checked_affine([weight, bias], dims, self)?,
-            );
-            let (plan, input) = (problem.forward().plan()?, self.detach());
-            let result = Tensor::written(plan.dst_desc(), |dst| {
-                plan.execute(self.view()?, views(&affine)?, dst)
-            })?;
-            let derivative = Derivative::joint(move |gradient, needed| {
-                let plan = problem.backward().dst(gradient.desc()).plan()?;
-                gradients(plan.diff_src_desc(), &affine, needed, |outputs| {
-                    plan.execute(input.view()?, gradient.view()?, views(&affine)?[0], outputs)
-                })
-            });
-            Ok((result, derivative))
+        gradient: &Tensor,
+        activation: Option<Activation>,
+        needed: &[bool],
+    ) -> Result<Gradients> {
+        let PreparedNorm { problem, statistics, affine, .. } = &*self.norm;
+        let mut problem = problem.clone();
+        if let Some(function) = activation {
+            problem = problem.activation(function);
+        }
+        let plan = problem.backward().dst(gradient.desc()).plan()?;
+        affine.gradients(plan.diff_src_desc(), needed, |outputs| {
+            let input = self.input.view()?;
+            plan.execute(input, gradient.view()?, statistics.views()?, affine.views()?, outputs)
         })
+    }
+}
+
+impl Norm {
+    /// The first half of the forward pass: it checks the inputs, and gets the statistics.
+    pub fn prepare(&self, inputs: &Inputs<'_>) -> Result<Arc<PreparedNorm>> {
+        let input = inputs[0];
+        let is_running = self.source == StatisticsSource::Running;
+        let problem = match self.source {
+            StatisticsSource::Groups(groups) => primitive::Norm::group(input.desc(), groups),
+            _ => primitive::Norm::batch(input.desc()),
+        };
+        let problem = problem.epsilon(self.epsilon).fixed_statistics(is_running);
+        let result_desc = problem.forward().plan()?.dst_desc().clone();
+        let dims = input.dims();
+        let affine = self.affine.checked(inputs, &dims[1..2])?;
+        let statistics = match inputs.tensors {
+            [.., mean, variance] if is_running => {
+                let channels = mean.dims();
+                ensure!(
+                    channels == &dims[1..2],
+                    ShapeMismatch,
+                    "input",
+                    "{channels:?} channels",
+                    "{dims:?}"
+                );
+                Statistics { mean: mean.detach(), variance: variance.detach() }
+            }
+            _ => Statistics::measure(input, &problem)?,
+        };
+        Ok(Arc::new(PreparedNorm {
+            problem,
+            result_desc,
+            epsilon: self.epsilon,
+            statistics,
+            affine,
+        }))
+    }
+
+    /// What the forward pass gives, when `result` is `norm` applied to `input`.
+    pub fn finish(
+        &self,
+        input: Tensor,
+        norm: Arc<PreparedNorm>,
+        result: Tensor,
+    ) -> (Vec<Tensor>, Normalized) {
+        let result_id = result.storage().id;
+        let Statistics { mean, variance } = &norm.statistics;
+        let results = match self.source {
+            StatisticsSource::Batch => vec![result, mean.clone(), variance.clone()],
+            _ => vec![result],
+        };
+        (results, Normalized { input, norm, result_id })
+    }
+}
+
+impl Op for Norm {
+    type Saved = Normalized;
+
+    fn name(&self) -> &'static str {
+        if matches!(self.source, StatisticsSource::Groups(_)) { "group_norm" } else { "batch_norm" }
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Normalized)> {
+        let input = inputs[0].detach();
+        let norm = self.prepare(inputs)?;
+        let result =
+            Tensor::written(&norm.result_desc, |dst| norm.write(&input, Epilogue::default(), dst))?;
+        Ok(self.finish(input, norm, result))
+    }
+
+    fn backward(&self, saved: &Normalized, step: &BackwardStep<'_>) -> Result<Gradients> {
+        saved.gradients(step.gradient(), None, step.needed)
+    }
+
+    fn constant_inputs(&self) -> usize {
+        if self.source == StatisticsSource::Running { 2 } else { 0 }
+    }
+
+    fn constant_results(&self) -> usize {
+        if self.source == StatisticsSource::Batch { 2 } else { 0 }
+    }
+
+    fn fusion_rule(&self) -> Option<&dyn FusionRule<Normalized>> {
+        Some(self)
     }
 }

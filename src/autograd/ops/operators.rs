@@ -3,7 +3,7 @@
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use crate::Result;
-use crate::autograd::Tensor;
+use crate::autograd::graph::Tensor;
 
 macro_rules! operators {
     ($(

@@ -1,37 +1,16 @@
-//! Views, copies and casts.
+//! Views of all of a tensor's elements.
 
-use std::ops::{Bound, RangeBounds};
-
-use super::{check_axis, check_same_type};
-use crate::autograd::{Derivative, Tensor, operation};
-use crate::error::{ErrorKind, Result, ensure};
-use crate::memory::{DType, Layout, MemoryDesc};
-use crate::primitive::Concat;
+use super::checks::check_axis;
+use crate::Result;
+use crate::autograd::apply::apply;
+use crate::autograd::graph::{BackwardStep, Gradients, Part, Tensor, ViewShape};
+use crate::autograd::op::{Inputs, Op};
+use crate::memory::MemoryDesc;
 
 impl Tensor {
-    /// The same memory through `describe`, or that of a row-major copy if the layout does not allow it.
-    pub(super) fn redescribed(
-        &self,
-        describe: impl Fn(&MemoryDesc) -> Result<MemoryDesc>,
-    ) -> Result<Tensor> {
-        match describe(self.desc()) {
-            Err(error) if error.kind() == ErrorKind::LayoutMismatch => {
-                let plain = MemoryDesc::row_major(self.dims(), self.dtype())?;
-                Ok(self.in_layout(&plain)?.described(describe(&plain)?))
-            }
-            desc => Ok(self.described(desc?)),
-        }
-    }
-
     /// The same elements, in row-major order, with other dims. It is a view if the layout allows.
     pub fn reshape(&self, dims: impl AsRef<[usize]>) -> Result<Tensor> {
-        operation("reshape", &[self], || {
-            let old = self.dims().to_vec();
-            Ok((
-                self.redescribed(|desc| desc.reshape(&dims))?,
-                Derivative::linear(move |gradient, _| gradient.reshape(&old)),
-            ))
-        })
+        apply(Reshape { dims: dims.as_ref().into() }, &[self])
     }
 
     /// Joins the axes from `first` on into one.
@@ -51,12 +30,7 @@ impl Tensor {
 
     /// A view whose axis `i` is axis `axes[i]` of this tensor.
     pub fn permute(&self, axes: impl AsRef<[usize]>) -> Result<Tensor> {
-        operation("permute", &[self], || {
-            let (axes, mut inverse) = (axes.as_ref(), (0..self.rank()).collect::<Vec<_>>());
-            let result = self.described(self.desc().permute(axes)?);
-            inverse.sort_by_key(|&axis| axes[axis]);
-            Ok((result, Derivative::linear(move |gradient, _| gradient.permute(&inverse))))
-        })
+        apply(Permute { axes: axes.as_ref().into() }, &[self])
     }
 
     /// A view with two axes swapped.
@@ -64,101 +38,125 @@ impl Tensor {
         check_axis(self, first.max(second)).map_err(|error| error.during("transpose"))?;
         let mut axes: Vec<usize> = (0..self.rank()).collect();
         axes.swap(first, second);
-        self.permute(axes)
-    }
-
-    /// A view of `range` along `axis`.
-    pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<Tensor> {
-        operation("slice", &[self], || {
-            check_axis(self, axis)?;
-            let (whole, size) = (self.dims(), self.dims()[axis]);
-            let bound = |bound: Bound<&usize>, past_included: usize, open: usize| match bound {
-                Bound::Included(at) => at.saturating_add(past_included),
-                Bound::Excluded(at) => at.saturating_add(1 - past_included),
-                Bound::Unbounded => open,
-            };
-            let (start, end) =
-                (bound(range.start_bound(), 0, 0), bound(range.end_bound(), 1, size));
-            ensure!(
-                start <= end && end <= size,
-                InvalidArgument,
-                "range",
-                "one inside axis {axis} of {whole:?}",
-                "{start}..{end}"
-            );
-            let (mut corner, mut dims) = (vec![0; self.rank()], whole.to_vec());
-            (corner[axis], dims[axis]) = (start, end - start);
-            let result = self.redescribed(|desc| desc.sub_view(&corner, &dims))?;
-            let derivative = Derivative::linear(move |gradient, _| {
-                let zeros = |len: usize| {
-                    Tensor::zeros([])?
-                        .to_dtype(gradient.dtype())?
-                        .expand([&dims[..axis], &[len], &dims[axis + 1..]].concat())
-                };
-                Tensor::concat([&zeros(start)?, gradient, &zeros(size - end)?], axis)
-            });
-            Ok((result, derivative))
-        })
+        apply(Permute { axes }, &[self])
     }
 
     /// A view that repeats axes of size 1, and has new leading ones.
     pub fn expand(&self, dims: impl AsRef<[usize]>) -> Result<Tensor> {
-        operation("expand", &[self], || {
-            let old = self.dims().to_vec();
-            Ok((
-                self.redescribed(|desc| desc.broadcast(&dims))?,
-                Derivative::linear(move |gradient, _| gradient.sum_to(&old)),
-            ))
-        })
+        apply(Expand { dims: dims.as_ref().into() }, &[self])
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Reshape {
+    pub dims: Vec<usize>,
+}
+
+impl Op for Reshape {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "reshape"
     }
 
-    /// The elements in another type. Rounding to bf16 is to nearest even.
-    pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
-        let old = self.dtype();
-        if old == dtype {
-            return Ok(self.clone());
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        Ok((vec![inputs[0].redescribed(|desc| desc.reshape(&self.dims))?], ()))
+    }
+
+    fn backward(&self, _: &(), step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|_| step.gradient().reshape(step.input_dims(0)))
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+
+    /// The only box of the input that can match is the one between the part's first and last
+    /// elements. It does if, in row-major memory, both boxes have the same addresses.
+    fn part_in_input(&self, part: &Part, view: &ViewShape<'_>) -> Result<Option<Part>> {
+        if part.values.dims().contains(&0) {
+            return Ok(None);
         }
-        operation("to_dtype", &[self], || {
-            Ok((
-                self.in_layout(&self.desc().densified()?.with_dtype(dtype))?,
-                Derivative::linear(move |gradient, _| gradient.to_dtype(old)),
-            ))
-        })
+        let row_major = |dims| MemoryDesc::row_major(dims, part.values.dtype());
+        let in_result = row_major(view.result_dims)?.sub_view(&part.start, part.values.dims())?;
+        let input = row_major(view.input_dims)?;
+        let index_at = |address: usize| {
+            let axes = input.strides().iter().zip(input.dims());
+            axes.map(move |(stride, size)| address / stride % size)
+        };
+        let start: Vec<usize> = index_at(in_result.offset()).collect();
+        let last = index_at(in_result.required_len() - 1);
+        let dims: Vec<usize> =
+            last.zip(&start).map(|(last, &first)| (last + 1).saturating_sub(first)).collect();
+        let in_input = input.sub_view(&start, &dims)?;
+        if !in_result.reshape(&dims).is_ok_and(|reshaped| reshaped == in_input) {
+            return Ok(None);
+        }
+        Ok(Some(Part { start, values: part.values.reshape(dims)? }))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Permute {
+    pub axes: Vec<usize>,
+}
+
+impl Permute {
+    fn inverse(&self) -> Vec<usize> {
+        let mut inverse: Vec<usize> = (0..self.axes.len()).collect();
+        inverse.sort_by_key(|&axis| self.axes[axis]);
+        inverse
+    }
+}
+
+impl Op for Permute {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "permute"
     }
 
-    /// The elements in a layout, such as `"nhwc"`, or `"abx"` for row-major. No operation needs this.
-    pub fn to_layout(&self, layout: impl Into<Layout>) -> Result<Tensor> {
-        operation("to_layout", &[self], || {
-            let desc = layout.into().fixed("layout", self.dims(), self.dtype())?;
-            Ok((
-                self.in_layout(desc.as_ref().unwrap_or(self.desc()))?,
-                Derivative::linear(|gradient, _| Ok(gradient.clone())),
-            ))
-        })
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        let input = inputs[0];
+        Ok((vec![input.described(input.desc().permute(&self.axes)?)], ()))
     }
 
-    /// Joins tensors of one type along `axis`.
-    pub fn concat<'a>(
-        tensors: impl IntoIterator<Item = &'a Tensor>,
-        axis: usize,
-    ) -> Result<Tensor> {
-        let tensors = Vec::from_iter(tensors);
-        operation("concat", &tensors, || {
-            let plan = Concat::new(tensors.iter().map(|tensor| tensor.desc()), axis).plan()?;
-            let views = tensors
-                .iter()
-                .map(|tensor| check_same_type(tensors[0], tensor).and_then(|()| tensor.view()))
-                .collect::<Result<Vec<_>>>()?;
-            let parts: Vec<_> = tensors
-                .iter()
-                .scan(0, |end, tensor| {
-                    Some(std::mem::replace(end, *end + tensor.dims()[axis])..*end)
-                })
-                .collect();
-            let derivative = Derivative::linear(move |gradient, index| {
-                gradient.slice(axis, parts[index].clone())
-            });
-            Ok((Tensor::written(plan.dst_desc(), |dst| plan.execute(&views, dst))?, derivative))
-        })
+    fn backward(&self, _: &(), step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|_| apply(Permute { axes: self.inverse() }, &[step.gradient()]))
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+
+    fn part_in_input(&self, part: &Part, _: &ViewShape<'_>) -> Result<Option<Part>> {
+        let axes = self.inverse();
+        let start = axes.iter().map(|&axis| part.start[axis]).collect();
+        Ok(Some(Part { start, values: apply(Permute { axes }, &[&part.values])? }))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Expand {
+    pub dims: Vec<usize>,
+}
+
+impl Op for Expand {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "expand"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        Ok((vec![inputs[0].redescribed(|desc| desc.broadcast(&self.dims))?], ()))
+    }
+
+    fn backward(&self, _: &(), step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|_| step.gradient().sum_to(step.input_dims(0)))
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
     }
 }

@@ -11,6 +11,7 @@ mod fusion;
 mod graph;
 mod programs;
 mod random;
+mod slices;
 #[cfg(feature = "safetensors")]
 mod state_files;
 mod training;
