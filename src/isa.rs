@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use anydnn_kernels::{self as kernels, Cpu};
+use anydnn_kernels::{Cpu, Features};
 
 use crate::error::{Error, Result, error};
 
@@ -35,12 +35,12 @@ pub enum Isa {
     Avx512Bf16,
 }
 
-/// In the order of [`Isa`]'s variants.
-const TABLE: [(Isa, kernels::Isa, &str); 4] = [
-    (Isa::Portable, kernels::Isa::Portable, "portable"),
-    (Isa::Avx2, kernels::Isa::Avx2, "avx2"),
-    (Isa::Avx512, kernels::Isa::Avx512, "avx512"),
-    (Isa::Avx512Bf16, kernels::Isa::Avx512Bf16, "avx512_bf16"),
+/// In the order of [`Isa`]'s variants: each with the features that it allows as a cap, and its name.
+const TABLE: [(Isa, Features, &str); 4] = [
+    (Isa::Portable, Features::NONE, "portable"),
+    (Isa::Avx2, Features::AVX2, "avx2"),
+    (Isa::Avx512, Features::AVX512, "avx512"),
+    (Isa::Avx512Bf16, Features::AVX512_BF16, "avx512_bf16"),
 ];
 
 /// The row of [`TABLE`] that [`set_max_isa`] chose, or none.
@@ -54,7 +54,7 @@ impl Isa {
 
     /// Whether this processor can run it.
     pub fn is_available(self) -> bool {
-        Isa::of(Cpu::best(TABLE[self as usize].1)) == self
+        Isa::of(Cpu::best(self.features())) == self
     }
 
     /// The instruction set that new plans use. Fails if `ANYDNN_MAX_ISA` names none.
@@ -62,8 +62,13 @@ impl Isa {
         cpu(None).map(Isa::of)
     }
 
+    fn features(self) -> Features {
+        TABLE[self as usize].1
+    }
+
     pub(crate) fn of(cpu: Cpu) -> Isa {
-        TABLE[cpu.isa() as usize].0
+        let row = TABLE.iter().find(|row| row.1 == cpu.features());
+        row.expect("every table of kernels has a row").0
     }
 }
 
@@ -83,19 +88,21 @@ pub fn set_max_isa(isa: Isa) {
 /// The best instruction set under the process's cap and `limit`.
 #[inline]
 pub(crate) fn cpu(limit: Option<Isa>) -> Result<Cpu> {
-    static FROM_ENVIRONMENT: OnceLock<Result<Isa>> = OnceLock::new();
+    static FROM_ENVIRONMENT: OnceLock<Result<Features>> = OnceLock::new();
     let cap = match TABLE.get(CAP.load(Relaxed)) {
-        Some(row) => row.0,
+        Some(row) => row.1,
         None => FROM_ENVIRONMENT.get_or_init(cap_from_environment).clone()?,
     };
-    Ok(Cpu::best(TABLE[cap as usize].1).at_most(TABLE[limit.unwrap_or(cap) as usize].1))
+    Ok(Cpu::best(cap.intersection(limit.map_or(Features::ALL, Isa::features))))
 }
 
-fn cap_from_environment() -> Result<Isa> {
-    match std::env::var_os("ANYDNN_MAX_ISA").filter(|name| !name.is_empty()) {
-        Some(name) => name.to_string_lossy().parse().map_err(|e: Error| e.about("ANYDNN_MAX_ISA")),
-        None => Ok(TABLE[TABLE.len() - 1].0),
-    }
+fn cap_from_environment() -> Result<Features> {
+    let Some(name) = std::env::var_os("ANYDNN_MAX_ISA").filter(|name| !name.is_empty()) else {
+        return Ok(Features::ALL);
+    };
+    let isa =
+        name.to_string_lossy().parse().map_err(|error: Error| error.about("ANYDNN_MAX_ISA"))?;
+    Ok(Isa::features(isa))
 }
 
 impl fmt::Display for Isa {

@@ -1,112 +1,47 @@
-//! Sums and extremes along one axis, in an order that does not depend on the threads.
+//! Sums and extremes along one axis.
+//!
+//! A long sum is cut into *splits*, which tasks sum apart. The problem alone decides them, and they are
+//! added in order, so the result does not depend on the threads.
 
 use crate::copy::convert;
-use crate::data::{Shared, typed};
-use crate::parallel::{block, blocks, part};
-use crate::simd::{Backend, Element, Simd, dispatch, math};
-use crate::{Cpu, LINE, Resources, ScratchSize, Slice, SliceMut};
-
-/// Columns in a task.
-const WIDTH: usize = 512;
-
-/// How values are combined.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fold {
-    /// Their sum, divided by this.
-    Sum(f32),
-    /// The largest, or NaN if any is.
-    Max,
-    /// The smallest, or NaN if any is.
-    Min,
-}
+use crate::cpu::tuning::{self, REDUCE_TASK_COLUMNS};
+pub use crate::micro::reduce::Fold;
+use crate::ranges::{block, part, shifted};
+use crate::runtime::SharedOutput;
+use crate::{Cpu, Resources, ScratchSize, Slice, SliceMut};
 
 impl Fold {
-    fn start(self) -> f32 {
-        match self {
-            Fold::Sum(_) => 0.0,
-            Fold::Max => f32::NEG_INFINITY,
-            Fold::Min => f32::INFINITY,
-        }
-    }
-
-    fn join(self, a: f32, b: f32) -> f32 {
-        match self {
-            Fold::Sum(_) => a + b,
-            Fold::Max if b > a || b.is_nan() => b,
-            Fold::Min if b < a || b.is_nan() => b,
-            _ => a,
-        }
-    }
-
     /// Folds into `totals` the start of each of `rows` rows, which are `pitch` apart in `data`.
-    pub(crate) fn rows(
-        self,
-        cpu: Cpu,
-        data: Slice<'_>,
-        rows: usize,
-        pitch: usize,
-        totals: &mut [f32],
-    ) {
-        dispatch!(cpu, simd => typed!(data, data => self
-            .typed_rows(simd, data, rows, pitch, totals)));
+    fn rows(self, cpu: Cpu, data: Slice<'_>, rows: usize, pitch: usize, totals: &mut [f32]) {
+        (cpu.typed_passes(data.dtype()).fold_rows)(self, data, rows, pitch, totals);
     }
+}
 
-    fn typed_rows<S: Backend, T: Element>(
-        self,
-        simd: S,
-        data: &[T],
-        rows: usize,
-        pitch: usize,
-        totals: &mut [f32],
-    ) {
-        /// Rows that are read side by side: few enough streams for the hardware prefetcher.
-        const BAND: usize = 16;
-        assert!(rows == 0 || crate::reach(rows, pitch, totals.len()) <= data.len());
-        let line = simd.line();
-        simd.enter(
-            #[inline(always)]
-            move || {
-                macro_rules! fold {
-                    ($join:expr) => {
-                        for band in blocks(0..rows, BAND) {
-                            for (index, totals) in totals.chunks_mut(LINE).enumerate() {
-                                let (from, mut value) = (
-                                    data.as_ptr().wrapping_add(index * LINE),
-                                    line.splat(self.start()),
-                                );
-                                // SAFETY: the assertion above covers these columns of every row.
-                                unsafe {
-                                    if totals.len() == LINE {
-                                        for row in band.clone() {
-                                            value =
-                                                $join(value, T::load(line, from.add(row * pitch)));
-                                        }
-                                    } else {
-                                        for row in band.clone() {
-                                            value = $join(
-                                                value,
-                                                T::load_partial(
-                                                    line,
-                                                    from.add(row * pitch),
-                                                    totals.len(),
-                                                ),
-                                            );
-                                        }
-                                    }
-                                }
-                                line.write(totals, $join(line.read(totals), value));
-                            }
-                        }
-                    };
-                }
-                match self {
-                    Fold::Sum(_) => fold!(std::ops::Add::add),
-                    Fold::Max => fold!(math::max),
-                    Fold::Min => fold!(math::min),
-                }
-            },
-        );
-    }
+/// Adds to `sums` the start of each of `rows` rows, which are `pitch` apart in `data`.
+pub(crate) fn add_rows(cpu: Cpu, data: Slice<'_>, rows: usize, pitch: usize, sums: &mut [f32]) {
+    Fold::Sum(1.0).rows(cpu, data, rows, pitch, sums);
+}
+
+/// Stores in `total` the sum of the `splits` runs of its length in `partial_sums`, plus what it held
+/// if `accumulate`.
+pub(crate) fn add_splits(
+    cpu: Cpu,
+    partial_sums: &[f32],
+    splits: usize,
+    total: SliceMut<'_>,
+    accumulate: bool,
+    resources: &mut Resources<'_>,
+) {
+    const CHUNK: usize = tuning::ADD_SPLITS_TASK_ELEMENTS;
+    let len = total.len();
+    resources.for_each_chunk(total, CHUNK, splits * len / 4, 0, &|task, total, _| {
+        let sums = &mut [0.0; CHUNK][..total.len()];
+        if accumulate {
+            add_rows(cpu, total.as_slice(), 1, 0, sums);
+        }
+        add_rows(cpu, Slice::F32(partial_sums).skip(task * CHUNK), splits, len, sums);
+        convert(cpu, Slice::F32(sums), total);
+    });
 }
 
 /// Folds the rows of each of `matrices`, which follow one another.
@@ -127,18 +62,20 @@ pub struct Reduction {
 impl Reduction {
     /// The parts that the rows are cut into, so that few results still make many tasks.
     fn splits(&self) -> usize {
-        let tasks = self.matrices.saturating_mul(self.columns.div_ceil(WIDTH)).max(1);
-        (self.rows.saturating_mul(self.columns.min(64)) / (16 * 1024)).min(64 / tasks).max(1)
+        let tasks = self.matrices.saturating_mul(self.columns.div_ceil(REDUCE_TASK_COLUMNS)).max(1);
+        let by_size = self.rows.saturating_mul(self.columns) / tuning::REDUCE_SPLIT_ELEMENTS;
+        let by_rows = self.rows / tuning::REDUCE_SPLIT_ROWS;
+        by_size.min(by_rows).min(tuning::WANTED_TASKS / tasks).max(1)
     }
 
     /// The scratch that `run` needs.
     pub fn scratch(&self) -> ScratchSize {
-        let splits = self.splits();
-        ScratchSize::default().and_shared::<f32>(if splits > 1 {
-            splits * self.matrices * self.columns
-        } else {
-            0
-        })
+        match self.splits() {
+            1 => ScratchSize::default(),
+            splits => {
+                ScratchSize::default().and_shared::<f32>(splits * self.matrices * self.columns)
+            }
+        }
     }
 
     /// Stores a row of results for each matrix in `results`.
@@ -155,23 +92,14 @@ impl Reduction {
         }
         let resources = &mut resources.reborrow();
         let partials = resources.scratch.take::<f32>(splits * self.matrices * self.columns);
-        let fold = if let Fold::Sum(_) = self.fold { Fold::Sum(1.0) } else { self.fold };
-        Reduction { fold, ..*self }.run_splits(
-            cpu,
-            splits,
-            data,
-            SliceMut::F32(partials),
-            resources,
-        );
-        Reduction { rows: splits, pitch: self.columns, ..*self }.run_splits(
-            cpu,
-            1,
-            Slice::F32(partials),
-            results,
-            resources,
-        );
+        let undivided = if let Fold::Sum(_) = self.fold { Fold::Sum(1.0) } else { self.fold };
+        let first = Reduction { fold: undivided, ..*self };
+        first.run_splits(cpu, splits, data, SliceMut::F32(partials), resources);
+        let second = Reduction { rows: splits, pitch: self.columns, ..*self };
+        second.run_splits(cpu, 1, Slice::F32(partials), results, resources);
     }
 
+    /// Stores a row of results for each split of each matrix.
     fn run_splits(
         &self,
         cpu: Cpu,
@@ -181,62 +109,65 @@ impl Reduction {
         resources: &mut Resources<'_>,
     ) {
         let Reduction { fold, matrices, rows, columns, pitch } = *self;
-        let (results, across, parts) =
-            (Shared::new(results), columns.div_ceil(WIDTH), matrices.saturating_mul(splits));
-        assert!(parts.checked_mul(columns).is_some());
-        let together = (8 * WIDTH / (rows / splits).saturating_mul(columns).max(1)).max(1);
+        let results = SharedOutput::new(results);
+        let result_rows = matrices.saturating_mul(splits);
+        assert!(result_rows.checked_mul(columns).is_some());
+        let column_blocks = columns.div_ceil(REDUCE_TASK_COLUMNS);
+        let split_len = (rows / splits).saturating_mul(columns).max(1);
+        let task_rows = (tuning::REDUCE_TASK_ELEMENTS / split_len).max(1);
+        let tasks = result_rows.div_ceil(task_rows) * column_blocks;
         let workers =
             resources.workers_for(matrices.saturating_mul(rows).saturating_mul(columns) / 4);
-        resources.share(workers, parts.div_ceil(together) * across, 0, &|tasks, _| {
-            let mut totals = [0.0; WIDTH];
+        resources.share(workers, tasks, 0, &|tasks, _| {
+            let mut totals = [0.0; REDUCE_TASK_COLUMNS];
             for task in tasks {
-                let own = block(columns, WIDTH, task % across);
-                for index in block(parts, together, task / across) {
-                    let own_rows = part(rows, splits, index % splits);
-                    let data =
-                        data.skip((index / splits * rows + own_rows.start) * pitch + own.start);
-                    self.fold_part(cpu, data, own_rows.len(), own.len(), &mut totals);
+                let own_columns = block(columns, REDUCE_TASK_COLUMNS, task % column_blocks);
+                for result_row in block(result_rows, task_rows, task / column_blocks) {
+                    let own_rows = part(rows, splits, result_row % splits);
+                    let first_row = result_row / splits * rows + own_rows.start;
+                    let data = data.skip(first_row * pitch + own_columns.start);
+                    let totals =
+                        self.fold_block(cpu, data, own_rows.len(), own_columns.len(), &mut totals);
                     if let Fold::Sum(divisor) = fold {
-                        totals[..own.len()].iter_mut().for_each(|total| *total /= divisor);
+                        totals.iter_mut().for_each(|total| *total /= divisor);
                     }
-                    // SAFETY: each task has parts and columns of its own.
-                    let to = unsafe {
-                        results.part(index * columns + own.start..index * columns + own.end)
-                    };
-                    convert(cpu, Slice::F32(&totals[..own.len()]), to);
+                    // SAFETY: each task has rows and columns of the results to itself.
+                    let to = unsafe { results.part(shifted(&own_columns, result_row * columns)) };
+                    convert(cpu, Slice::F32(totals), to);
                 }
             }
         });
     }
 
-    /// Leaves the results of `width` columns at the start of `totals`.
-    fn fold_part(
+    /// The results of `rows` by `width` of `data`, at the start of `totals`.
+    fn fold_block<'t>(
         &self,
         cpu: Cpu,
         data: Slice<'_>,
         rows: usize,
         width: usize,
-        totals: &mut [f32; WIDTH],
-    ) {
+        totals: &'t mut [f32; REDUCE_TASK_COLUMNS],
+    ) -> &'t mut [f32] {
         // Several narrow rows make one wide row, which is then folded in halves.
-        let abreast =
-            if width == self.pitch { 1 << (WIDTH / width).min(rows / 8).max(1).ilog2() } else { 1 };
-        let (mut len, whole) = (abreast * width, rows / abreast);
-        totals[..len].fill(self.fold.start());
-        self.fold.rows(cpu, data, whole, abreast * self.pitch, &mut totals[..len]);
+        let abreast = match width == self.pitch {
+            true => 1 << (totals.len() / width).min(rows / 8).max(1).ilog2(),
+            false => 1,
+        };
+        let wide_rows = rows / abreast;
+        let mut len = abreast * width;
+        totals[..len].fill(self.fold.identity());
+        self.fold.rows(cpu, data, wide_rows, abreast * self.pitch, &mut totals[..len]);
         if !rows.is_multiple_of(abreast) {
-            self.fold.rows(
-                cpu,
-                data.skip(whole * len),
-                1,
-                0,
-                &mut totals[..rows % abreast * width],
-            );
+            let rest = &mut totals[..rows % abreast * width];
+            self.fold.rows(cpu, data.skip(wide_rows * len), 1, 0, rest);
         }
         while len > width {
             len /= 2;
             let (low, high) = totals.split_at_mut(len);
-            low.iter_mut().zip(high).for_each(|(low, high)| *low = self.fold.join(*low, *high));
+            for (low, high) in low.iter_mut().zip(high) {
+                *low = self.fold.join_scalars(*low, *high);
+            }
         }
+        &mut totals[..width]
     }
 }

@@ -7,7 +7,7 @@
 
 use std::sync::Mutex;
 
-use anydnn_kernels::{Kind, Region, Slice, SliceMut};
+use anydnn_kernels::{DataType, Region, Slice, SliceMut};
 
 use crate::memory::{MemoryDesc, Storage, ViewMut};
 use crate::runtime::{Period, lock};
@@ -160,7 +160,7 @@ impl BufferPool {
 /// The memory of a tensor. If it is from the pool, it goes back when it is dropped.
 pub(super) enum TensorMemory {
     Own(Storage),
-    Pooled { kind: Kind, allocation: u64, region: Region },
+    Pooled { dtype: DataType, allocation: u64, region: Region },
 }
 
 impl TensorMemory {
@@ -178,13 +178,13 @@ impl TensorMemory {
         }
         let (allocation, region) =
             lock(&POOL).take(bytes).ok_or_else(|| Error::out_of_memory("tensor", bytes))?;
-        Ok(TensorMemory::Pooled { kind: dtype.kind(), allocation, region })
+        Ok(TensorMemory::Pooled { dtype: dtype.for_kernels(), allocation, region })
     }
 
     pub fn slice(&self) -> Slice<'_> {
         match self {
             TensorMemory::Own(storage) => storage.slice(),
-            TensorMemory::Pooled { kind, region, .. } => region.slice(*kind),
+            TensorMemory::Pooled { dtype, region, .. } => region.slice(*dtype),
         }
     }
 
@@ -195,7 +195,7 @@ impl TensorMemory {
     fn slice_mut(&mut self) -> SliceMut<'_> {
         match self {
             TensorMemory::Own(storage) => storage.slice_mut(),
-            TensorMemory::Pooled { kind, region, .. } => region.slice_mut(*kind),
+            TensorMemory::Pooled { dtype, region, .. } => region.slice_mut(*dtype),
         }
     }
 }

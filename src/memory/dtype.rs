@@ -4,7 +4,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anydnn_kernels::{Kind, Slice, SliceMut};
+use anydnn_kernels::{DataType, Slice, SliceMut};
 
 use super::aligned::{self, AlignedVec};
 use crate::error::{Error, Result, error};
@@ -14,12 +14,12 @@ struct Properties {
     /// As oneDNN spells it.
     name: &'static str,
     /// The kernels' name for it.
-    kind: Kind,
+    for_kernels: DataType,
     /// The type in which its sums are kept until they are complete.
     accumulator: DType,
 }
 
-/// Defines all that has a case for each type. A row starts with the variant, which the kernels' [`Kind`]
+/// Defines all that has a case for each type. A row starts with the variant, which the kernels' [`DataType`]
 /// and [`Slice`] must have too, and the Rust type of one element in such a slice.
 macro_rules! data_types {
     ($(
@@ -38,7 +38,7 @@ macro_rules! data_types {
             Properties {
                 dtype: DType::$variant,
                 name: $name,
-                kind: Kind::$variant,
+                for_kernels: DataType::$variant,
                 accumulator: DType::$accumulator,
             },
         )*];
@@ -82,12 +82,12 @@ data_types! {
 impl DType {
     /// The size of one element in bytes.
     pub fn size_bytes(self) -> usize {
-        self.kind().bytes()
+        self.for_kernels().bytes()
     }
 
     #[inline]
-    pub(crate) fn kind(self) -> Kind {
-        TYPES[self as usize].kind
+    pub(crate) fn for_kernels(self) -> DataType {
+        TYPES[self as usize].for_kernels
     }
 
     /// The type in which sums of this one are kept until they are complete.

@@ -102,7 +102,7 @@ impl Optimizer for AdamW {
             })?;
             let kernel = kernels::AdamW { rate, betas, epsilon, weight_decay, step };
             means.update(|means| {
-                squares.update(|squares| kernel.step(cpu, weights, gradient, [means, squares]))
+                squares.update(|squares| kernel.step(cpu, weights, gradient, means, squares))
             })?
         })
     }

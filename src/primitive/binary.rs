@@ -2,7 +2,7 @@
 
 use anydnn_kernels::map::{Function, Map};
 use anydnn_kernels::reduce::Fold;
-use anydnn_kernels::{Cpu, Kind, Resources, ScratchSize, Slice, SliceMut};
+use anydnn_kernels::{Cpu, DataType, Resources, ScratchSize, Slice, SliceMut};
 
 use super::common::operation::{OpPlan, operation};
 use super::common::signature::execute;
@@ -240,7 +240,7 @@ impl SideGradient {
 
     fn scratch(&self) -> ScratchSize {
         let len = if self.is_direct { 0 } else { self.sum.src.element_count() };
-        self.sum.kernel.scratch().and_elements(Kind::F32, len)
+        self.sum.kernel.scratch().and_elements(DataType::F32, len)
     }
 
     /// An empty `output` was not asked for.
@@ -263,7 +263,8 @@ impl SideGradient {
         if self.is_direct {
             return run_maps(output, resources);
         }
-        let mut unsummed = resources.scratch.take_elements(Kind::F32, self.sum.src.element_count());
+        let mut unsummed =
+            resources.scratch.take_elements(DataType::F32, self.sum.src.element_count());
         run_maps(unsummed.reborrow(), resources);
         self.sum.kernel.run(cpu, unsummed.as_slice(), output, resources);
     }

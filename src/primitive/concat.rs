@@ -106,11 +106,11 @@ impl Concat {
 
 /// Calls `job` with scratch in the layout `desc`.
 fn with_scratch(desc: &MemoryDesc, job: impl FnOnce(ViewMut<'_>) -> Result<()>) -> Result<()> {
-    let kind = desc.dtype().kind();
+    let dtype = desc.dtype().for_kernels();
     let len = desc.required_len();
     let mut result = Ok(());
-    runtime::with_resources(ScratchSize::default().and_elements(kind, len), None, |resources| {
-        result = job(ViewMut { desc, data: resources.scratch.take_elements(kind, len) })
+    runtime::with_resources(ScratchSize::default().and_elements(dtype, len), None, |resources| {
+        result = job(ViewMut { desc, data: resources.scratch.take_elements(dtype, len) })
     })?;
     result
 }

@@ -94,7 +94,7 @@ impl Primitive for LayerNorm {
             let [diff_src, diff_scale, diff_shift] = outputs;
             let gradients =
                 Gradients { src: diff_src, scale: diff_scale.f32s(), shift: diff_shift.f32s() };
-            kernel.backward(cpu, [src, diff_dst], scale.f32s(), gradients, resources)
+            kernel.backward(cpu, src, diff_dst, scale.f32s(), gradients, resources)
         }))
     }
 }

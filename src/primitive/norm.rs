@@ -1,6 +1,6 @@
 //! Batch and group normalization.
 
-use anydnn_kernels::norm::{Affine, ChannelNorm, Gradients};
+use anydnn_kernels::norm::{self as kernels, Affine, BackwardInputs, ChannelNorm, Gradients};
 
 use super::Activation;
 use super::bits::ByBits;
@@ -157,7 +157,7 @@ impl Primitive for Norm {
             return Ok(planner.finish(
                 kernel.scratch(),
                 move |[src], [mean, variance], resources| {
-                    kernel.statistics(cpu, src, [mean.f32s(), variance.f32s()], resources)
+                    kernel.statistics(cpu, src, mean.f32s(), variance.f32s(), resources)
                 },
             ));
         }
@@ -182,24 +182,27 @@ impl Primitive for Norm {
             planner.output("dst", &dst, &native)?;
             return Ok(planner.finish(kernel.scratch(), move |inputs, [dst], resources| {
                 let [src, mean, variance, scale, shift, residual] = inputs;
-                let statistics = [mean.f32s(), variance.f32s()];
+                let statistics =
+                    kernels::Statistics { mean: mean.f32s(), variance: variance.f32s() };
                 let affine = Affine { scale: scale.f32s(), shift: shift.f32s() };
-                kernel.forward(cpu, [src, residual], statistics, affine, dst, resources)
+                let residual = Some(residual).filter(|residual| !residual.is_empty());
+                kernel.forward(cpu, src, residual, statistics, affine, dst, resources)
             }));
         }
 
         ensure!(residual.is_none(), Unsupported, "residual", "none in a backward pass", "one");
         planner.input("diff_dst", &dst, &native)?;
         declare_gradients(&mut planner, src, &native, &affine)?;
-        let fixed = self.fixed;
+        let statistics_are_fixed = self.fixed;
         Ok(planner.finish(kernel.scratch(), move |inputs, outputs, resources| {
             let [src, mean, variance, scale, shift, diff_dst] = inputs;
             let [diff_src, diff_scale, diff_shift] = outputs;
-            let statistics = [mean.f32s(), variance.f32s()];
+            let statistics = kernels::Statistics { mean: mean.f32s(), variance: variance.f32s() };
             let affine = Affine { scale: scale.f32s(), shift: shift.f32s() };
             let gradients =
                 Gradients { src: diff_src, scale: diff_scale.f32s(), shift: diff_shift.f32s() };
-            kernel.backward(cpu, [src, diff_dst], statistics, fixed, affine, gradients, resources)
+            let inputs = BackwardInputs { src, diff_dst, statistics, statistics_are_fixed, affine };
+            kernel.backward(cpu, inputs, gradients, resources)
         }))
     }
 }

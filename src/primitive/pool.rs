@@ -238,11 +238,11 @@ impl Primitive for Pool {
         planner.input("src", src, &native_src)?.optional_if(!kernel.max);
         planner.input("diff_dst", &dst, &native_dst)?;
         planner.diff_src(src, &native_src)?;
-        let scratch = kernel.scratch(native_src.dtype().kind());
+        let scratch = kernel.scratch(native_src.dtype().for_kernels());
         Ok(planner.finish(scratch, move |[src, diff_dst], [diff_src], resources| {
             // An average does not read the source, but the kernel wants a slice of its type.
             let src = if kernel.max { src } else { diff_dst };
-            kernel.backward(cpu, [src, diff_dst], diff_src, resources)
+            kernel.backward(cpu, src, diff_dst, diff_src, resources)
         }))
     }
 }

@@ -2,7 +2,7 @@
 
 use anydnn_kernels::map::Function;
 use anydnn_kernels::reduce::{Fold, Reduction};
-use anydnn_kernels::{Kind, ScratchSize};
+use anydnn_kernels::{DataType, ScratchSize};
 
 use super::common::operation::{OpPlan, operation};
 use super::common::signature::execute;
@@ -129,12 +129,12 @@ fn finish_extreme_gradient(
 
     let cpu = planner.cpu();
     let len = folded.element_count();
-    let scratch = find.scratch().and_elements(Kind::F32, len);
+    let scratch = find.scratch().and_elements(DataType::F32, len);
     Ok(planner.finish(scratch, move |[src, diff_dst], [mut diff_src], resources| {
         let resources = &mut resources.reborrow();
         // It holds the extremes, then the counts, and then the shares. To a map, an input of `None` is
         // what its output held.
-        let mut per_result = resources.scratch.take_elements(Kind::F32, len);
+        let mut per_result = resources.scratch.take_elements(DataType::F32, len);
         find.run(cpu, src, per_result.reborrow(), resources);
         mark.run(cpu, &[Some(src), Some(per_result.as_slice())], diff_src.reborrow(), resources);
         count.run(cpu, diff_src.as_slice(), per_result.reborrow(), resources);

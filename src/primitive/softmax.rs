@@ -75,7 +75,7 @@ impl Primitive for Softmax {
         planner.input("diff_dst", &dst, &native)?;
         planner.diff_src(&src.densified()?, &native)?;
         Ok(planner.finish(ScratchSize::default(), move |[dst, diff_dst], [diff_src], resources| {
-            kernel.backward(cpu, [dst, diff_dst], diff_src, resources)
+            kernel.backward(cpu, dst, diff_dst, diff_src, resources)
         }))
     }
 }

@@ -2,119 +2,143 @@
 
 use std::ops::Range;
 
-use super::Problem;
-use super::dense::Matrix;
-use super::geometry::Direction;
-use super::gradient::{Share, SplitShape, Splits, WANTED_TASKS};
-use crate::parallel::{block, even_block};
-use crate::{LINE, ScratchSize};
-
-/// The smallest block that still multiplies at full speed.
-const SMALLEST: [usize; 2] = [96, 4 * LINE];
-
-/// A split has at least this many pixels, so that adding up the splits costs under 2%.
-const SPLIT_PIXELS: usize = 1024;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Blocks {
-    groups: usize,
-    /// The rows and columns of a group, and of a block.
-    whole: [usize; 2],
-    size: [usize; 2],
-}
-
-/// One task's share of a gradient.
-pub(super) struct Block {
-    pub split: usize,
-    pub group: usize,
-    pub rows: Range<usize>,
-    pub columns: Range<usize>,
-    /// Which of a split's tasks it is.
-    share: Share,
-}
+use super::gradient::{Fraction, SplitShape, Splits};
+use super::matrix::GroupMatrix;
+use super::problem::Problem;
+use crate::ScratchSize;
+use crate::cpu::tuning::{self, WIDEST_NR};
+use crate::ranges::{block, blocks, even_block, part};
 
 /// The shape of a gradient that is cut along `rows` and the columns of `matrix`.
 pub(super) fn split_shape(
     problem: &Problem,
-    matrix: &Matrix,
+    matrix: &GroupMatrix,
     rows: usize,
     scratch: ScratchSize,
 ) -> SplitShape {
-    let (groups, pixels) =
-        (problem.geometry.groups, Direction::Forward.sides(&problem.geometry).written.pixels());
-    let blocks = groups * rows.div_ceil(SMALLEST[0]) * matrix.columns.div_ceil(SMALLEST[1]);
-    let splits = (pixels / SPLIT_PIXELS).clamp(1, WANTED_TASKS.div_ceil(blocks));
+    let groups = problem.geometry.groups;
+    let pixels = problem.shapes().dst.pixels();
+    let blocks = groups
+        * rows.div_ceil(tuning::GRADIENT_MIN_BLOCK_ROWS)
+        * matrix.columns.div_ceil(WIDEST_NR);
+    let long_splits =
+        (pixels / tuning::GRADIENT_SPLIT_PIXELS).clamp(1, tuning::WANTED_TASKS.div_ceil(blocks));
     // With very few blocks, idle cores would cost more than shorter splits do.
-    let splits = splits.max((3 * pixels / SPLIT_PIXELS).min(12 / blocks));
+    let short_splits =
+        (3 * pixels / tuning::GRADIENT_SPLIT_PIXELS).min(tuning::GRADIENT_MIN_TASKS / blocks);
     // An even number lets two threads share the work without cutting the blocks.
-    let splits = if splits > 1 { splits / 2 * 2 } else { 1 };
+    let splits = (long_splits.max(short_splits) / 2 * 2).max(1);
     SplitShape { layout: matrix.layout, len: matrix.start(groups, 0), splits, scratch }
 }
 
-impl Blocks {
-    /// Blocks of at most `largest` rows and columns, and enough for `workers`. Each is a whole
-    /// number of `row_unit` rows and of panels. The cuts change no sum's order.
+/// Rows by columns.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct MatrixSize {
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// Blocks that cover the matrix of each group.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct GradientBlocks {
+    groups: usize,
+    whole: MatrixSize,
+    block: MatrixSize,
+}
+
+/// One task's share of a gradient.
+pub(super) struct GradientBlock {
+    pub split: usize,
+    pub group: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    /// The channels of the bias gradient that it sums.
+    bias_channels: Fraction,
+}
+
+impl GradientBlocks {
+    /// Blocks of at most `max`, and enough for `workers` to share `splits`. Each is a whole number of
+    /// `row_unit` rows and of panels. The cuts change no sum's order.
     pub fn new(
         groups: usize,
-        whole: [usize; 2],
-        largest: [usize; 2],
+        whole: MatrixSize,
+        max: MatrixSize,
         row_unit: usize,
-        [splits, workers]: [usize; 2],
-    ) -> Blocks {
-        let units = [row_unit, 4 * LINE];
-        let mut blocks = Blocks {
-            groups,
-            whole,
-            size: [0, 1].map(|axis| even_block(whole[axis], largest[axis], units[axis])),
+        splits: usize,
+        workers: usize,
+    ) -> GradientBlocks {
+        let block = MatrixSize {
+            rows: even_block(whole.rows, max.rows, row_unit),
+            columns: even_block(whole.columns, max.columns, WIDEST_NR),
         };
+        let mut blocks = GradientBlocks { groups, whole, block };
         loop {
             let tasks = splits * blocks.len();
-            let axis = usize::from(
-                blocks.size[1] >= blocks.size[0] && blocks.size[1] > units[1]
-                    || blocks.size[0] == units[0],
-            );
-            if tasks.is_multiple_of(workers) || tasks >= 8 * workers {
-                return blocks;
-            } else if blocks.size[axis] == units[axis] {
-                // Narrow tiles are slower, but not as slow as idle cores.
-                let halvings = (workers / tasks).max(1).ilog2().min(2);
-                blocks.size[1] >>= if row_unit < whole[0] { halvings } else { 0 };
+            if tasks.is_multiple_of(workers) || tasks >= tuning::TASKS_PER_WORKER * workers {
                 return blocks;
             }
-            blocks.size[axis] =
-                even_block(whole[axis], blocks.size[axis] - units[axis], units[axis]);
+            let MatrixSize { rows, columns } = blocks.block;
+            if rows > row_unit && (rows > columns || columns == WIDEST_NR) {
+                blocks.block.rows = even_block(whole.rows, rows - row_unit, row_unit);
+            } else if columns > WIDEST_NR {
+                blocks.block.columns = even_block(whole.columns, columns - WIDEST_NR, WIDEST_NR);
+            } else {
+                // Narrow tiles are slower, but not as slow as idle cores.
+                let halvings = (workers / tasks).max(1).ilog2().min(2);
+                blocks.block.columns >>= if row_unit < whole.rows { halvings } else { 0 };
+                return blocks;
+            }
         }
     }
 
-    fn counts(&self) -> [usize; 2] {
-        [0, 1].map(|axis| self.whole[axis].div_ceil(self.size[axis]))
+    fn down(&self) -> usize {
+        self.whole.rows.div_ceil(self.block.rows)
+    }
+
+    fn across(&self) -> usize {
+        self.whole.columns.div_ceil(self.block.columns)
     }
 
     /// The blocks in a split.
     pub fn len(&self) -> usize {
-        self.groups * self.counts()[0] * self.counts()[1]
+        self.groups * self.down() * self.across()
     }
 
     /// No two tasks have the same split and overlapping blocks.
-    pub fn get(&self, task: usize) -> Block {
-        let ([down, across], index) = (self.counts(), task % self.len());
-        Block {
+    pub fn get(&self, task: usize) -> GradientBlock {
+        let index = task % self.len();
+        GradientBlock {
             split: task / self.len(),
-            group: index / across / down,
-            rows: block(self.whole[0], self.size[0], index / across % down),
-            columns: block(self.whole[1], self.size[1], index % across),
-            share: Share { part: index..index + 1, whole: self.len() },
+            group: index / self.across() / self.down(),
+            rows: block(self.whole.rows, self.block.rows, index / self.across() % self.down()),
+            columns: block(self.whole.columns, self.block.columns, index % self.across()),
+            bias_channels: Fraction { part: index..index + 1, whole: self.len() },
         }
     }
 }
 
-impl Block {
-    /// Sums this task's share of the channels over `pixels`.
+impl GradientBlock {
+    /// Cuts this split's part of a sum over `terms` (pixels or tiles) into runs of at most `kc`. Calls
+    /// `add` with each and whether it is the first, and sums the bias gradient while they are in cache.
+    /// An empty part has one empty run.
     ///
     /// # Safety
     /// No other thread may have the same task.
-    pub unsafe fn sum_bias(&self, splits: &Splits<'_>, pixels: Share, first: bool) {
-        // SAFETY: each task of a split has a share of its own.
-        unsafe { splits.sum_bias(self.split, pixels, self.share.clone(), first) }
+    pub unsafe fn for_each_run(
+        &self,
+        splits: &Splits<'_>,
+        terms: usize,
+        kc: usize,
+        add: &mut dyn FnMut(Range<usize>, bool),
+    ) {
+        let own = part(terms, splits.count, self.split);
+        let runs = blocks(own.clone(), even_block(own.len(), kc, 1));
+        for run in runs.chain(own.is_empty().then(|| own.clone())) {
+            let is_first = run.start == own.start;
+            add(run.clone(), is_first);
+            let pixels = Fraction { part: run, whole: terms };
+            // SAFETY: each task of a split has channels of its own.
+            unsafe { splits.sum_bias(self.split, pixels, self.bias_channels.clone(), is_first) };
+        }
     }
 }

@@ -4,15 +4,12 @@
 use std::fmt::Debug;
 use std::ops::Range;
 
-use super::geometry::{Direction, Sides};
-use super::{Problem, WeightsLayout};
-use crate::data::Shared;
-use crate::parallel::part;
-use crate::partials::{add_rows, add_up};
-use crate::{Cpu, Resources, ScratchSize, Slice, SliceMut};
-
-/// Splits aim to make this many tasks, so that a large machine has work for every core.
-pub(super) const WANTED_TASKS: usize = 64;
+use super::geometry::{Direction, Shapes};
+use super::problem::{Problem, WeightsLayout};
+use crate::ranges::{part, shifted};
+use crate::reduce::{add_rows, add_splits};
+use crate::runtime::SharedOutput;
+use crate::{Cpu, DataType, Resources, ScratchSize, Slice, SliceMut};
 
 /// The tensor whose pixels add up to the bias gradient.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,54 +49,61 @@ pub(super) struct SplitShape {
 /// The inputs of a call, whose lengths have been checked, and the copies to fill.
 pub(super) struct Splits<'a> {
     pub cpu: Cpu,
-    pub sides: Sides,
+    pub shapes: Shapes,
     pub input: Slice<'a>,
     pub output: Slice<'a>,
     pub count: usize,
     /// `count` f32 copies of the weights, end to end.
-    pub weights: Shared<'a>,
-    bias: Option<(Shared<'a>, BiasSource)>,
+    pub weights: SharedOutput<'a>,
+    /// The elements in each.
+    pub weights_len: usize,
+    /// Likewise for the bias. They are empty if it has no source.
+    bias: SharedOutput<'a>,
+    pub bias_source: Option<BiasSource>,
 }
 
 pub(super) trait SplitKernel: Debug + Send + Sync {
-    /// Writes every element of each copy, and calls [`Splits::sum_bias`] so that the shares of each
-    /// split and channel start with number 0 and cover the pixels between them.
+    /// Writes every element of each copy. For each split and channel it calls [`Splits::sum_bias`] with
+    /// fractions of the pixels, of which the first says so; all the splits' fractions make the whole.
     fn run(&self, splits: &Splits<'_>, resources: &mut Resources<'_>);
 }
 
-/// The columns of a bias gradient that are summed at a time.
-const BIAS_COLUMNS: usize = 256;
+/// The channels of a bias gradient that are summed at a time, on the stack.
+const BIAS_CHANNELS: usize = 256;
 
 impl Splits<'_> {
-    /// Adds a `share` of the pixels to the `columns` of a split's bias gradient, or starts those with
-    /// them if `first`. Kernels call it for pixels that they have just had in cache.
+    /// Adds some `pixels` to some `channels` of a split's bias gradient, or starts those with them if
+    /// `is_first`. Kernels call it for pixels that they have just had in cache.
     ///
     /// # Safety
-    /// Nothing else may be summing the same split and share of the channels.
-    pub unsafe fn sum_bias(&self, split: usize, share: Share, columns: Share, first: bool) {
-        let Some((sums, source)) = &self.bias else { return };
-        let (data, image) = match source {
-            BiasSource::Input => (self.input, self.sides.read),
-            BiasSource::Output => (self.output, self.sides.written),
+    /// Nothing else may be summing the same split and fraction of the channels.
+    pub unsafe fn sum_bias(
+        &self,
+        split: usize,
+        pixels: Fraction,
+        channels: Fraction,
+        is_first: bool,
+    ) {
+        let (data, image) = match self.bias_source {
+            None => return,
+            Some(BiasSource::Input) => (self.input, self.shapes.src),
+            Some(BiasSource::Output) => (self.output, self.shapes.dst),
         };
-        let (pixels, columns) = (share.of(image.pixels()), columns.of(image.channels));
-        let at = split * image.channels;
-        // SAFETY: the caller's promise; different shares are disjoint.
-        let sums = unsafe { sums.f32_part(at + columns.start..at + columns.end) };
-        if first {
+        let pixels = pixels.of(image.pixels());
+        let channels = channels.of(image.channels);
+        // SAFETY: the caller's promise; different fractions are disjoint.
+        let sums =
+            unsafe { self.bias.typed_part::<f32>(shifted(&channels, split * image.channels)) };
+        if is_first {
             sums.fill(0.0);
         }
-        let data = data.skip(pixels.start * image.channels + columns.start);
-        // A share is summed from zero, which keeps the chains of additions short.
-        for (index, sums) in sums.chunks_mut(BIAS_COLUMNS).enumerate() {
-            let own = &mut [0.0; BIAS_COLUMNS][..sums.len()];
-            add_rows(self.cpu, data.skip(index * BIAS_COLUMNS), pixels.len(), image.channels, own);
+        let data = data.skip(pixels.start * image.channels + channels.start);
+        // These pixels are summed from zero, which keeps the chains of additions short.
+        for (index, sums) in sums.chunks_mut(BIAS_CHANNELS).enumerate() {
+            let own = &mut [0.0; BIAS_CHANNELS][..sums.len()];
+            add_rows(self.cpu, data.skip(index * BIAS_CHANNELS), pixels.len(), image.channels, own);
             sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += *own);
         }
-    }
-
-    pub fn bias_source(&self) -> Option<BiasSource> {
-        self.bias.as_ref().map(|bias| bias.1)
     }
 
     /// Some `channels` of a split's bias gradient, if that is the output's, for a kernel that sums
@@ -109,31 +113,30 @@ impl Splits<'_> {
     /// Nothing else may access them while the result lives.
     #[allow(clippy::mut_from_ref)]
     pub unsafe fn output_bias(&self, split: usize, channels: Range<usize>) -> Option<&mut [f32]> {
-        let Some((sums, BiasSource::Output)) = &self.bias else { return None };
-        let at = split * self.sides.written.channels;
+        let own = shifted(&channels, split * self.shapes.dst.channels);
         // SAFETY: the caller's promise.
-        Some(unsafe { sums.f32_part(at + channels.start..at + channels.end) })
+        (self.bias_source == Some(BiasSource::Output)).then(|| unsafe { self.bias.typed_part(own) })
     }
 
-    /// The elements `range` of a split's copy of the weights, which has `len` in all.
+    /// The elements `range` of a split's copy of the weights.
     ///
     /// # Safety
     /// Nothing else may access them while the result lives.
     #[allow(clippy::mut_from_ref)]
-    pub unsafe fn copy(&self, split: usize, len: usize, range: Range<usize>) -> &mut [f32] {
+    pub unsafe fn weights_of(&self, split: usize, range: Range<usize>) -> &mut [f32] {
         // SAFETY: the caller's promise.
-        unsafe { self.weights.f32_part(split * len + range.start..split * len + range.end) }
+        unsafe { self.weights.typed_part(shifted(&range, split * self.weights_len)) }
     }
 }
 
 /// The fraction from `part.start / whole` to `part.end / whole` of something.
 #[derive(Clone, Debug)]
-pub(super) struct Share {
+pub(super) struct Fraction {
     pub part: Range<usize>,
     pub whole: usize,
 }
 
-impl Share {
+impl Fraction {
     fn of(&self, len: usize) -> Range<usize> {
         let boundary = |index| part(len, self.whole.max(1), index).start;
         boundary(self.part.start)..boundary(self.part.end)
@@ -163,47 +166,53 @@ impl GradientKernel {
     /// accumulated, which a lone split can write directly.
     pub fn scratch(&self, overwrites_f32: bool) -> ScratchSize {
         let SplitShape { len, splits, scratch, .. } = self.shape;
-        let Sides { read, written } = Direction::Forward.sides(&self.problem.geometry);
+        let Shapes { src, dst } = self.problem.shapes();
         let copies = if splits == 1 && overwrites_f32 { 0 } else { splits };
         scratch
             .and_shared::<f32>(copies.saturating_mul(len))
-            .and_shared::<f32>(splits * read.channels.max(written.channels))
+            .and_shared::<f32>(splits * src.channels.max(dst.channels))
     }
 
     /// Computes the pass.
     pub fn run(&self, call: GradientCall<'_>, resources: &mut Resources<'_>) {
         let GradientCall { batch, input, output, mut weights, bias, accumulate } = call;
-        let (cpu, SplitShape { len, splits: count, .. }) = (self.problem.cpu, self.shape);
-        let sides = Direction::Forward.sides(&self.problem.with_batch(batch));
-        assert!(input.len() >= sides.read.len() && output.len() >= sides.written.len());
-        assert!(input.kind() == self.problem.kind && output.kind() == self.problem.kind);
-
-        assert!(weights.as_slice().len() >= len);
+        let Problem { cpu, dtype, .. } = self.problem;
+        let SplitShape { len, splits: count, .. } = self.shape;
+        let shapes = self.problem.with_batch(batch).shapes(Direction::Forward);
+        assert!(input.len() >= shapes.src.len() && output.len() >= shapes.dst.len());
+        assert!(input.dtype() == dtype && output.dtype() == dtype && weights.len() >= len);
 
         let resources = &mut resources.reborrow();
-        let direct = count == 1 && !accumulate && matches!(weights, SliceMut::F32(_));
-        let copies = resources.scratch.take::<f32>(if direct { 0 } else { count * len });
-        let channels = match bias {
+        let is_direct = count == 1 && !accumulate && weights.dtype() == DataType::F32;
+        let copies = resources.scratch.take::<f32>(if is_direct { 0 } else { count * len });
+        let bias_source = bias.as_ref().map(|&(_, source)| source);
+        let channels = match bias_source {
             None => 0,
-            Some((_, BiasSource::Input)) => sides.read.channels,
-            Some((_, BiasSource::Output)) => sides.written.channels,
+            Some(BiasSource::Input) => shapes.src.channels,
+            Some(BiasSource::Output) => shapes.dst.channels,
         };
         let bias_copies = resources.scratch.take::<f32>(count * channels);
         let splits = Splits {
             cpu,
-            sides,
+            shapes,
             input,
             output,
             count,
-            weights: Shared::new(if direct { weights.reborrow() } else { SliceMut::F32(copies) }),
-            bias: bias.as_ref().map(|bias| (Shared::new(SliceMut::F32(bias_copies)), bias.1)),
+            weights: SharedOutput::new(if is_direct {
+                weights.reborrow()
+            } else {
+                SliceMut::F32(copies)
+            }),
+            weights_len: len,
+            bias: SharedOutput::new(SliceMut::F32(bias_copies)),
+            bias_source,
         };
         self.kernel.run(&splits, resources);
-        if !direct {
-            add_up(cpu, copies, [count, len, len], weights, accumulate, resources);
+        if !is_direct {
+            add_splits(cpu, copies, count, weights.head(len), accumulate, resources);
         }
         if let Some((bias, _)) = bias {
-            add_up(cpu, bias_copies, [count, channels, channels], bias, accumulate, resources);
+            add_splits(cpu, bias_copies, count, bias.head(channels), accumulate, resources);
         }
     }
 }

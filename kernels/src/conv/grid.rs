@@ -2,47 +2,58 @@
 
 use std::ops::Range;
 
-use crate::parallel::{block, even_block};
+use crate::ranges::{block, even_block};
 
-/// Boxes that tile images, depth, height and width without overlap.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Grid {
-    size: [usize; 4],
-    pub cell: [usize; 4],
+/// A box of pixels.
+pub(super) struct PixelBox {
+    pub images: Range<usize>,
+    /// Along depth, height and width.
+    pub axes: [Range<usize>; 3],
 }
 
-/// Ranges of images, depth, height and width.
-pub(crate) type Cell = [Range<usize>; 4];
+/// Boxes that tile a batch without overlap. Sizes are along images, depth, height and width.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grid {
+    size: [usize; 4],
+    box_size: [usize; 4],
+}
 
 impl Grid {
-    pub fn new(size: [usize; 4], cell: [usize; 4]) -> Self {
-        Grid { size, cell }
+    /// Boxes of `box_size` in each of `batch` images of `size`.
+    pub fn per_image(batch: usize, size: [usize; 3], box_size: [usize; 3]) -> Self {
+        let [d, h, w] = size;
+        let [box_d, box_h, box_w] = box_size;
+        Grid { size: [batch, d, h, w], box_size: [1, box_d, box_h, box_w] }
     }
 
-    /// Boxes of up to `pixels` pixels that are adjacent in memory, in whole `unit`s.
-    pub fn contiguous(size: [usize; 4], pixels: usize, unit: [usize; 4]) -> Self {
-        let mut cell = unit;
+    /// Boxes of up to `pixels` pixels that are adjacent in memory, each a whole number of `unit`s.
+    pub fn contiguous(batch: usize, size: [usize; 3], pixels: usize, unit: [usize; 3]) -> Self {
+        let Grid { size, box_size: unit } = Grid::per_image(batch, size, unit);
+        let mut box_size = unit;
         for axis in (0..4).rev() {
-            let others = cell.iter().product::<usize>() / unit[axis];
-            cell[axis] = even_block(size[axis], pixels / others, unit[axis]);
-            if cell[axis] < size[axis] {
+            let others = box_size.iter().product::<usize>() / unit[axis];
+            box_size[axis] = even_block(size[axis], pixels / others, unit[axis]);
+            if box_size[axis] < size[axis] {
                 break;
             }
         }
-        Grid { size, cell }
+        Grid { size, box_size }
     }
 
     pub fn len(&self) -> usize {
-        (0..4).map(|axis| self.size[axis].div_ceil(self.cell[axis])).product()
+        (0..4).map(|axis| self.size[axis].div_ceil(self.box_size[axis])).product()
     }
 
-    pub fn get(&self, mut index: usize) -> Cell {
-        let mut cell = [0..0, 0..0, 0..0, 0..0];
-        for axis in (0..4).rev() {
-            let count = self.size[axis].div_ceil(self.cell[axis]);
-            cell[axis] = block(self.size[axis], self.cell[axis], index % count);
+    pub fn get(&self, mut index: usize) -> PixelBox {
+        let mut next_digit = |axis: usize| {
+            let count = self.size[axis].div_ceil(self.box_size[axis]);
+            let range = block(self.size[axis], self.box_size[axis], index % count);
             index /= count;
-        }
-        cell
+            range
+        };
+        let columns = next_digit(3);
+        let rows = next_digit(2);
+        let depths = next_digit(1);
+        PixelBox { images: next_digit(0), axes: [depths, rows, columns] }
     }
 }

@@ -1,20 +1,16 @@
-//! The microkernel for operands that are both adjacent along the sum. Its vectors run along the
-//! sum, so it suits outputs that are too narrow to fill one.
+//! A strip of A times a few columns of B, where both are adjacent along K.
 
-use super::output::Target;
-use super::product::{Lhs, Segments};
-use super::rows::RowPointers;
-use crate::data::typed;
-use crate::parallel::blocks;
-use crate::simd::{Backend, Element, Vector, dispatch, keep_order, tabulate};
-use crate::{Cpu, Slice, reach};
+use super::operands::{AStrip, Segments};
+use crate::micro::gemm::{DotKernel, DotOperands, DotTotals, Segment, Target};
+use crate::ranges::{blocks, reach};
+use crate::{Cpu, Slice};
 
-/// Columns of weights that are ready to multiply strips. Both operands have one type.
+/// Columns of B that are ready to multiply strips. Both operands have one type.
 pub(crate) struct DotProduct<'a> {
-    cpu: Cpu,
-    weights: Slice<'a>,
-    /// The distance between the columns' weights.
-    pitch: usize,
+    kernel: &'static DotKernel,
+    b: Slice<'a>,
+    /// The distance between the columns.
+    b_pitch: usize,
     columns: usize,
     segments: Segments<'a>,
 }
@@ -22,115 +18,62 @@ pub(crate) struct DotProduct<'a> {
 impl<'a> DotProduct<'a> {
     pub fn new(
         cpu: Cpu,
-        weights: Slice<'a>,
-        pitch: usize,
+        b: Slice<'a>,
+        b_pitch: usize,
         columns: usize,
-        segments: &'a [super::Segment],
+        list: &'a [Segment],
     ) -> Self {
-        let segments = Segments::new(segments, 1, 1);
-        assert!(segments.list.is_empty() || reach(columns, pitch, segments.b_last) < weights.len());
-        DotProduct { cpu, weights, pitch, columns, segments }
+        let segments = Segments::new(list, 1, 1);
+        assert!(list.is_empty() || reach(columns, b_pitch, segments.b_last) < b.len());
+        DotProduct { kernel: &cpu.typed(b.dtype()).dot, b, b_pitch, columns, segments }
     }
 
     /// # Safety
-    /// `target` must be valid, and the caller's, for `lhs`'s rows and the columns.
-    pub unsafe fn multiply(&self, lhs: Lhs<'_>, target: &Target<'_>) {
-        assert!(lhs.data.kind() == self.weights.kind());
-        let a = lhs.checked(&self.segments);
-        // SAFETY: both operands have been checked, and the caller grants the target.
-        dispatch!(self.cpu, simd => typed!(self.weights, b => unsafe {
-            self.tiles(simd, a, b, target)
-        }))
-    }
-
-    unsafe fn tiles<S: Backend, T: Element>(
-        &self,
-        simd: S,
-        a: RowPointers<'_, u8>,
-        b: &[T],
-        target: &Target<'_>,
-    ) {
-        let (tallest, widest) = S::TILES.dot_tile;
-        for columns in blocks(0..self.columns, widest) {
-            let mut first_row = 0;
-            while first_row < a.table.len() {
-                let height = [tallest, 2, 1]
-                    .into_iter()
-                    .find(|height| first_row + height <= a.table.len())
-                    .unwrap_or(1);
-                macro_rules! tiles {
-                    ($($rows:literal: $($columns:literal)*;)*) => {
-                        match (height, columns.len()) {
-                            $($(($rows, $columns) if const { has_tile::<S>($rows, $columns) } => {
-                                Self::tile::<S, T, $rows, $columns>
-                            })*)*
-                            _ => unreachable!("no tile has this size"),
-                        }
-                    };
-                }
-                let tile = tiles! { 1: 1 2 3 4; 2: 1 2 3 4; 4: 1 2 3 4; 6: 1 2 3 4; };
+    /// `target` must be valid, and the caller's, for the strip's rows and the columns.
+    pub unsafe fn multiply(&self, a: AStrip<'_>, target: &Target<'_>) {
+        assert!(a.data.dtype() == self.b.dtype());
+        let rows = a.table.len();
+        let mut totals = DotTotals::default();
+        for columns in blocks(0..self.columns, self.kernel.max_nr) {
+            let mut operands = DotOperands {
+                a: a.checked(&self.segments),
+                first_row: 0,
+                b: self.b.address(columns.start * self.b_pitch),
+                b_pitch: self.b_pitch,
+                segments: self.segments.list,
+            };
+            while operands.first_row < rows {
+                let tile = self.kernel.tile(rows - operands.first_row, columns.len());
+                // SAFETY: both operands have been checked.
+                unsafe { (tile.run)(&operands, &mut totals) };
+                operands.first_row += tile.mr;
+            }
+            for (j, column) in columns.enumerate() {
                 // SAFETY: the caller's promise.
-                unsafe { tile(self, simd, a, b.as_ptr(), [first_row, columns.start], target) };
-                first_row += height;
+                unsafe { store_column(target, column, totals[..rows].iter().map(|row| row[j])) };
             }
         }
     }
-
-    #[allow(clippy::needless_range_loop)]
-    unsafe fn tile<S: Backend, T: Element, const ROWS: usize, const COLUMNS: usize>(
-        &self,
-        simd: S,
-        a: RowPointers<'_, u8>,
-        b: *const T,
-        [first_row, first_column]: [usize; 2],
-        target: &Target<'_>,
-    ) {
-        let a = a.get::<ROWS>(first_row).map(<*mut u8>::cast::<T>);
-        let b: [*const T; COLUMNS] = tabulate(|j| b.wrapping_add((first_column + j) * self.pitch));
-        simd.enter(
-            #[inline(always)]
-            move || {
-                let mut sums = [[simd.zero(); COLUMNS]; ROWS];
-                // SAFETY: the caller grants both operands over every segment, and the target.
-                unsafe {
-                    for &segment in self.segments.list {
-                        macro_rules! step {
-                            ($at:expr, $load:ident $(, $lanes:expr)?) => {{
-                                let mut factors = [simd.zero(); COLUMNS];
-                                for j in 0..COLUMNS {
-                                    factors[j] = T::$load(simd, b[j].add(segment.b + $at) $(, $lanes)?);
-                                }
-                                for i in 0..ROWS {
-                                    let value = T::$load(simd, a[i].add(segment.a + $at) $(, $lanes)?);
-                                    for j in 0..COLUMNS {
-                                        sums[i][j] = value.mul_add(factors[j], sums[i][j]);
-                                    }
-                                    keep_order();
-                                }
-                            }};
-                        }
-                        let (whole, rest) = (segment.len / S::LANES, segment.len % S::LANES);
-                        for index in 0..whole {
-                            step!(index * S::LANES, load);
-                        }
-                        if rest > 0 {
-                            step!(whole * S::LANES, load_partial, rest);
-                        }
-                    }
-                    let mut totals = [[0.0; COLUMNS]; ROWS];
-                    for i in 0..ROWS {
-                        for j in 0..COLUMNS {
-                            totals[i][j] = sums[i][j].sum();
-                        }
-                    }
-                    target.tile(first_row).store_singly(totals, first_column);
-                }
-            },
-        );
-    }
 }
 
-const fn has_tile<S: Backend>(rows: usize, columns: usize) -> bool {
-    let (tallest, widest) = S::TILES.dot_tile;
-    (rows <= 2 || rows == tallest) && columns <= widest
+/// Finishes one column of a strip, as a tile would.
+///
+/// # Safety
+/// That column of the target's rows, and of their addends, must be valid and the caller's.
+#[inline]
+unsafe fn store_column(target: &Target<'_>, column: usize, sums: impl Iterator<Item = f32>) {
+    let Target { rows, scale, addend, clip, .. } = *target;
+    let offset = target.offset(column);
+    for (i, sum) in sums.enumerate() {
+        let mut value = sum * scale;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(addend) = addend {
+                let [row] = addend.rows.get(i);
+                value += addend.scale * *row.wrapping_add(offset);
+            }
+            let [row] = rows.get(i);
+            *row.wrapping_add(offset) = clip.map_or(value, |clip| clip.apply_to_scalar(value));
+        }
+    }
 }

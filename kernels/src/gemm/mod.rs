@@ -1,28 +1,30 @@
-//! Matrix products: the microkernels that dense convolution shares, and the routes of a matmul.
+//! Matrix products, and the pieces of them that dense convolution shares.
 //!
-//! The core is a *batch-reduce* product. A register tile is summed over a list of segments, each
-//! a run of the inner dimension with its own offsets into both operands, and every row of the left
-//! operand has an offset of its own. A matrix has one segment; a convolution has one for each tap.
+//! A driver packs or finds a block of B, and makes a `Product` of it. It then feeds that strips of up
+//! to 12 rows of A, each with a target from the `Output`. The product picks the tiles.
 
 mod dot;
 mod matmul;
+mod operands;
 mod output;
 mod pack;
 mod product;
-mod rows;
-mod tile;
 
+pub use crate::format::Strides;
 pub(crate) use dot::DotProduct;
-pub use matmul::{BatchAxis, Matmul, MatmulShape, Strides, Weights};
-pub(crate) use output::{Output, Stage, StripRows, Target};
-pub(crate) use pack::{copy_rows, pair_rows};
-pub(crate) use product::{Fetch, Lhs, Product, Rhs, Segment, Segments};
-pub(crate) use rows::{RowTable, STRIP};
+pub use matmul::{BatchAxis, Matmul, MatmulShape};
+pub(crate) use operands::{AStrip, BPanels, Segments};
+pub(crate) use output::{KBlock, Output, StripRows};
+pub use pack::BLayout;
+pub(crate) use product::{Prefetch, Product};
 
-use crate::{Cpu, Kind};
+use crate::{Cpu, DataType};
 
-/// Whether weights of `kind` whose inner dimension comes in runs of `depth` are best stored with
-/// each two neighbours along it side by side, as `vdpbf16ps` takes them.
-pub fn prefers_pairs(cpu: Cpu, kind: Kind, depth: usize) -> bool {
-    kind == Kind::Bf16 && depth.is_multiple_of(2) && cpu.has_fast_pairs()
+/// The K group (see [`WeightFormat`](crate::format::WeightFormat)) in which weights of `dtype` are best
+/// stored, if their inner dimension comes in runs of `k`.
+#[inline]
+pub fn k_group(cpu: Cpu, dtype: DataType, k: usize) -> usize {
+    let mut groups = cpu.typed(dtype).gemm.iter().map(|kernel| kernel.b.k_group);
+    let best = groups.rfind(|&group| k.is_multiple_of(group));
+    best.filter(|_| cpu.tuning().groups_k).unwrap_or(1)
 }

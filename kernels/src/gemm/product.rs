@@ -1,427 +1,264 @@
-//! A strip of rows times a block of weights: checks the extents, and picks the tiles.
+//! A strip of A times a block of B: checks the extents, picks the tiles, and paces their prefetching.
+//!
+//! ```text
+//! for each band of columns: those of the main width, and then those that are left over
+//!     for each MR rows of the strip:
+//!         a row of tiles                                  the microkernel
+//! ```
 
-use super::output::Target;
-use super::rows::{RowPointers, RowTable, STRIP};
-use super::tile::{
-    ADJACENT_ROWS, ANY_STEPS, Ahead, LINE_STEPS, LONE_ROW_VECTORS, Pairs, TileFn, TileRow,
-    UNIT_STEPS, UNIT_STEPS_FETCHING, select,
-};
-use crate::data::typed;
-use crate::simd::{Backend, Element, Simd, Tiles, dispatch};
-use crate::{Cpu, Kind, LINE, Slice, reach};
-
-/// A run of the inner dimension.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Segment {
-    /// Added to each row's offset in the left operand.
-    pub a: usize,
-    /// Its offset in the right operand.
-    pub b: usize,
-    /// At least 1.
-    pub len: usize,
-}
-
-impl Segment {
-    /// Appends it to the first `len` of `list`, or joins it to the last if it continues that with
-    /// these `steps`. Returns the new length.
-    #[inline]
-    pub fn join(self, list: &mut [Segment], len: usize, steps: [usize; 2]) -> usize {
-        match list[..len].last_mut() {
-            Some(last)
-                if [self.a, self.b]
-                    == [last.a + last.len * steps[0], last.b + last.len * steps[1]] =>
-            {
-                last.len += self.len;
-                len
-            }
-            _ => {
-                list[len] = self;
-                len + 1
-            }
-        }
-    }
-}
-
-// SAFETY: three integers.
-unsafe impl crate::scratch::Plain for Segment {}
-
-/// Segments with the steps along them, and how far they reach on either side.
-#[derive(Clone, Copy)]
-pub(crate) struct Segments<'a> {
-    pub(super) list: &'a [Segment],
-    a_step: usize,
-    b_step: usize,
-    pub(super) a_reach: usize,
-    /// The offset of the last step.
-    pub(super) b_last: usize,
-}
-
-impl<'a> Segments<'a> {
-    #[inline]
-    pub fn new(list: &'a [Segment], a_step: usize, b_step: usize) -> Self {
-        let mut segments = Segments { list, a_step, b_step, a_reach: 0, b_last: 0 };
-        for &Segment { a, b, len } in list {
-            segments.a_reach = segments.a_reach.max(reach(len, a_step, a.saturating_add(1)));
-            segments.b_last = segments.b_last.max(reach(len, b_step, b));
-        }
-        segments
-    }
-
-    /// The length of the whole sum.
-    pub fn depth(&self) -> usize {
-        self.list.iter().fold(0, |depth, segment| depth.saturating_add(segment.len))
-    }
-
-    /// Copies `lhs`, whose step must be 1, to f32 rows of `to` that are [`depth`](Self::depth) long.
-    pub fn gather(&self, cpu: Cpu, lhs: Lhs<'_>, to: &mut [f32]) {
-        assert!(self.a_step == 1);
-        dispatch!(cpu, simd => typed!(lhs.data, data => self.gather_typed(
-            simd.line(),
-            data,
-            lhs,
-            to
-        )));
-    }
-
-    fn gather_typed<S: Simd, T: Element>(&self, line: S, data: &[T], lhs: Lhs<'_>, to: &mut [f32]) {
-        let (list, reach, rows) = (self.list, self.a_reach, lhs.table.numbers());
-        let mut to =
-            to[..rows.len().saturating_mul(self.depth()).saturating_add(LINE)].as_mut_ptr();
-        line.enter(
-            #[inline(always)]
-            move || {
-                for &row in rows {
-                    let row = &data[row * lhs.pitch..];
-                    assert!(reach <= row.len());
-                    for segment in list {
-                        // Whole lines may run past the segment. The next one overwrites the excess.
-                        let (from, whole) = (
-                            row.as_ptr().wrapping_add(segment.a),
-                            segment.len.next_multiple_of(LINE),
-                        );
-                        // SAFETY: reads stay in `row`, and `to` has a spare line at its end.
-                        unsafe {
-                            if segment.a + whole <= row.len() {
-                                for index in 0..whole / LINE {
-                                    line.store_f32(
-                                        to.add(index * LINE),
-                                        T::load(line, from.add(index * LINE)),
-                                    );
-                                }
-                            } else {
-                                (0..segment.len)
-                                    .for_each(|at| *to.add(at) = (*from.add(at)).to_f32());
-                            }
-                            to = to.add(segment.len);
-                        }
-                    }
-                }
-            },
-        );
-    }
-}
-
-/// Up to [`STRIP`] rows of the left operand.
-#[derive(Clone, Copy)]
-pub(crate) struct Lhs<'a> {
-    pub data: Slice<'a>,
-    pub table: &'a RowTable,
-    pub pitch: usize,
-}
-
-impl<'a> Lhs<'a> {
-    /// `count` rows that are `pitch` apart.
-    #[inline]
-    pub fn even(data: Slice<'a>, count: usize, pitch: usize) -> Self {
-        Lhs { data, table: RowTable::counting(count), pitch }
-    }
-
-    /// The rows' addresses, after checking that they hold `segments`.
-    #[inline]
-    pub(super) fn checked(&self, segments: &Segments<'_>) -> RowPointers<'a, u8> {
-        assert!(
-            segments.list.is_empty()
-                || self.table.reach(self.pitch, segments.a_reach) <= self.data.len()
-        );
-        RowPointers {
-            start: self.data.address(0).cast_mut(),
-            table: self.table,
-            pitch: self.pitch.wrapping_mul(self.data.kind().bytes()),
-        }
-    }
-}
-
-/// The right operand, in panels of 16 adjacent columns.
-#[derive(Clone, Copy)]
-pub(crate) struct Rhs<'a> {
-    pub data: Slice<'a>,
-    pub panel_stride: usize,
-    /// Each row and column has two steps side by side. Then both operands are bf16, and else the left
-    /// is f32.
-    pub pairs: bool,
-}
+use super::operands::{AStrip, BPanels, Segments};
+use crate::cpu::tuning;
+use crate::micro::gemm::{Addressing, GemmKernel, PrefetchPace, RowTable, STRIP, Target, TileRow};
+use crate::ranges::reach;
+use crate::{Cpu, LINE};
 
 /// What a strip prefetches while it is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fetch {
+pub(crate) enum Prefetch {
     Nothing,
     /// This many adjacent bytes.
-    Run(usize),
+    Bytes(usize),
     /// A strip's rows, which are `pitch` bytes apart and `len` bytes long.
     Rows {
         pitch: usize,
         len: usize,
     },
-    /// The weights that are this many bytes ahead, because they come from memory.
-    Weights(usize),
+    /// B itself, this many bytes ahead, because it comes from memory.
+    B(usize),
 }
 
-/// Tiles of one width.
-#[derive(Clone, Copy)]
+/// Adjacent tiles of one width.
+#[derive(Clone, Copy, Default)]
 struct Band {
-    columns: [usize; 2],
+    first_column: usize,
+    end_column: usize,
     vectors: usize,
-    tallest: usize,
-    /// The kernel for the tallest tiles, which nearly every strip uses.
-    kernel: Option<TileFn>,
+    /// The rows of its tallest tile.
+    mr: usize,
 }
 
-/// A block of weights that is ready to multiply strips.
+/// A block of B that is ready to multiply strips.
 pub(crate) struct Product<'a> {
-    cpu: Cpu,
-    rhs: Rhs<'a>,
+    kernel: &'static GemmKernel,
+    b: BPanels<'a>,
     segments: Segments<'a>,
     columns: usize,
+    /// The second may be empty.
     bands: [Band; 2],
-    steps: u8,
-    /// The tiles in one pass over the first band that has any.
+    addressing: Addressing,
+    /// The tiles across the first band.
     tiles: usize,
-    fetch: Fetch,
-    /// The bytes of `fetch` for each tile and for each step.
-    pace: (usize, usize),
+    prefetch: Prefetch,
+    prefetch_per_tile: usize,
+    prefetch_per_step: usize,
 }
 
 impl<'a> Product<'a> {
-    /// `rhs` must hold `columns` rounded up to whole panels. Unless the left operand's step is 1,
-    /// or a line with nothing to fetch, its rows must be adjacent.
+    /// `b` must hold `columns` rounded up to whole panels. Unless A's step is 1, or a line with
+    /// nothing to prefetch, its rows must be adjacent.
     #[inline]
     pub fn new(
         cpu: Cpu,
-        rhs: Rhs<'a>,
+        b: BPanels<'a>,
         segments: Segments<'a>,
         columns: usize,
-        fetch: Fetch,
+        prefetch: Prefetch,
     ) -> Self {
-        let Tiles { lanes, gemm_vectors, gemm_rows, bf16_pairs, .. } = Tiles::of(cpu);
-        let panel_reach = reach(columns.div_ceil(LINE), rhs.panel_stride, LINE);
-        assert!(
-            segments.list.is_empty()
-                || segments.b_last.saturating_add(panel_reach) <= rhs.data.len()
-        );
-        if rhs.pairs {
-            // The reaches count single steps, so they cover a pair unless a step is 0.
-            assert!(
-                bf16_pairs
-                    && rhs.data.kind() == Kind::Bf16
-                    && segments.a_step >= 1
-                    && segments.b_step == LINE
-            );
-            assert!(segments.list.iter().all(|segment| segment.len % 2 == 0));
-        }
+        let kernel = cpu.gemm(b.format());
+        // Both are powers of two, and dividing would slow the smallest products.
+        let vectors = (columns + kernel.lanes - 1) >> kernel.lanes.ilog2();
+        let mut tiles = vectors >> kernel.main_vectors.ilog2();
+        let mut left_over = vectors & (kernel.main_vectors - 1);
         // The columns that are left over join the last tile if a tile can be that wide.
-        let vectors = (columns + lanes - 1) >> lanes.ilog2();
-        let (mut tiles, mut rest) = (vectors >> gemm_vectors.ilog2(), vectors & (gemm_vectors - 1));
-        if tiles > 0
-            && rest > 0
-            && gemm_rows.get(gemm_vectors + rest - 1).is_some_and(|&rows| rows > 0)
-        {
-            (tiles, rest) = (tiles - 1, rest + gemm_vectors);
+        if tiles > 0 && left_over > 0 && kernel.max_rows(kernel.main_vectors + left_over) > 0 {
+            tiles -= 1;
+            left_over += kernel.main_vectors;
         }
-        let split = (tiles * gemm_vectors * lanes).min(columns);
-        let band = |columns, vectors: usize| Band {
-            columns,
+        let band = |first_column, end_column, vectors| Band {
+            first_column,
+            end_column,
             vectors,
-            tallest: gemm_rows[vectors.max(1) - 1],
-            kernel: None,
+            mr: kernel.max_rows(vectors),
         };
+        let boundary = (tiles * kernel.nr()).min(columns);
+        let last = band(boundary, columns, left_over);
         let bands = match tiles {
-            0 => [band([0, columns], rest), band([0, 0], 0)],
-            _ => [band([0, split], gemm_vectors), band([split, columns], rest)],
+            0 => [last, Band::default()],
+            _ => [band(0, boundary, kernel.main_vectors), last],
         };
-        let steps = match (segments.a_step, segments.b_step, fetch) {
-            (_, _, Fetch::Weights(_)) => ANY_STEPS,
-            (1, LINE, Fetch::Nothing) => UNIT_STEPS,
-            (1, LINE, _) => UNIT_STEPS_FETCHING,
-            (LINE, LINE, Fetch::Nothing) => LINE_STEPS,
-            (_, LINE, _) => ADJACENT_ROWS,
-            _ => ANY_STEPS,
-        };
-        let (tiles, pair) = (tiles.max(1), usize::from(rhs.pairs));
-        let spread = |bytes: usize| bytes.div_ceil((segments.depth() >> pair).max(1)).min(32);
-        let pace = match fetch {
-            Fetch::Nothing => (0, 0),
-            Fetch::Run(bytes) => {
-                let per_tile = bytes.div_ceil(tiles * STRIP.div_ceil(bands[0].tallest));
-                (per_tile, spread(per_tile))
-            }
-            Fetch::Rows { pitch, len } => (pitch, spread(len)),
-            Fetch::Weights(_) => {
-                let size = rhs.data.kind().bytes();
-                (
-                    gemm_vectors * lanes / LINE * rhs.panel_stride * size,
-                    (segments.b_step * size) << pair,
-                )
-            }
-        };
-        let mut product = Product { cpu, rhs, segments, columns, bands, steps, tiles, fetch, pace };
-        for (index, band) in bands.iter().enumerate().filter(|band| band.1.vectors > 0) {
-            product.bands[index].kernel = Some(product.kernel(band.tallest, band.vectors));
-        }
-        product
+        Product::with_bands(kernel, b, segments, bands, tiles.max(1), prefetch)
     }
 
-    /// The columns of a tile for a lone row.
-    pub fn lone_row_width(cpu: Cpu) -> usize {
-        LONE_ROW_VECTORS * Tiles::of(cpu).lanes
-    }
-
-    /// Like [`new`](Self::new), for strips of one row and columns that fill their wide tiles.
+    /// Like [`new`](Self::new), for strips of one row, and columns that fill the kernel's widest tiles.
+    /// B is prefetched `distance` bytes ahead.
     pub fn for_lone_row(
         cpu: Cpu,
-        rhs: Rhs<'a>,
+        b: BPanels<'a>,
         segments: Segments<'a>,
         columns: usize,
-        ahead: usize,
+        distance: usize,
     ) -> Self {
-        let (mut product, width) = (
-            Product::new(cpu, rhs, segments, columns, Fetch::Weights(ahead)),
-            Self::lone_row_width(cpu),
-        );
-        assert!(columns.is_multiple_of(width));
-        let kernel = Some(product.kernel(1, LONE_ROW_VECTORS));
-        product.bands[0] =
-            Band { columns: [0, columns], vectors: LONE_ROW_VECTORS, tallest: 1, kernel };
-        (product.tiles, product.pace.0) =
-            (columns / width, width / LINE * rhs.panel_stride * rhs.data.kind().bytes());
-        product
+        let kernel = cpu.gemm(b.format());
+        let nr = kernel.lone_row_nr();
+        assert!(columns.is_multiple_of(nr));
+        let band =
+            Band { first_column: 0, end_column: columns, vectors: kernel.lone_row_vectors, mr: 1 };
+        let bands = [band, Band::default()];
+        Product::with_bands(kernel, b, segments, bands, columns / nr, Prefetch::B(distance))
     }
 
     #[inline]
-    fn kernel(&self, rows: usize, vectors: usize) -> TileFn {
-        let steps = self.steps;
-        match (self.rhs.data.kind(), self.rhs.pairs) {
-            (Kind::F32, _) => {
-                dispatch!(self.cpu, simd => select::<_, f32>(simd, steps, rows, vectors))
+    fn with_bands(
+        kernel: &'static GemmKernel,
+        b: BPanels<'a>,
+        segments: Segments<'a>,
+        bands: [Band; 2],
+        tiles: usize,
+        prefetch: Prefetch,
+    ) -> Self {
+        let columns = bands[0].end_column.max(bands[1].end_column);
+        let b_reach = reach(columns.div_ceil(LINE), b.panel_stride, LINE);
+        assert!(
+            segments.list.is_empty() || segments.b_last.saturating_add(b_reach) <= b.data.len()
+        );
+        if b.k_group > 1 {
+            // The reaches count single steps, so they cover a group unless a step is 0.
+            assert!(segments.a_step >= 1 && segments.b_step == LINE);
+            assert!(segments.list.iter().all(|segment| segment.len.is_multiple_of(b.k_group)));
+        }
+        let addressing = match (segments.a_step, segments.b_step, prefetch) {
+            (_, _, Prefetch::B(_)) => Addressing::Strided,
+            (1, LINE, Prefetch::Nothing) => Addressing::Unit,
+            (1, LINE, _) => Addressing::UnitPrefetching,
+            (LINE, LINE, Prefetch::Nothing) => Addressing::Panels,
+            (_, LINE, _) => Addressing::AdjacentRows,
+            _ => Addressing::Strided,
+        };
+        let over_all_steps = |bytes: usize| {
+            let steps = (segments.k() >> b.k_group.ilog2()).max(1);
+            bytes.div_ceil(steps).min(tuning::MAX_PREFETCH_BYTES_PER_STEP)
+        };
+        let (prefetch_per_tile, prefetch_per_step) = match prefetch {
+            Prefetch::Nothing => (0, 0),
+            Prefetch::Bytes(bytes) => {
+                let per_tile = bytes.div_ceil(tiles * STRIP.div_ceil(bands[0].mr.max(1)));
+                (per_tile, over_all_steps(per_tile))
             }
-            (Kind::Bf16, false) => {
-                dispatch!(self.cpu, simd => select::<_, u16>(simd, steps, rows, vectors))
+            Prefetch::Rows { pitch, len } => (pitch, over_all_steps(len)),
+            Prefetch::B(_) => {
+                let size = b.data.dtype().bytes();
+                let panels = bands[0].vectors * kernel.lanes / LINE;
+                (panels * b.panel_stride * size, segments.b_step * b.k_group * size)
             }
-            (Kind::Bf16, true) => {
-                dispatch!(bf16: self.cpu, simd => select_pairs(simd, steps, rows, vectors))
-            }
+        };
+        Product {
+            kernel,
+            b,
+            segments,
+            columns,
+            bands,
+            addressing,
+            tiles,
+            prefetch,
+            prefetch_per_tile,
+            prefetch_per_step,
         }
     }
 
-    /// Stores the product in `to`, or adds it. Its rows are `pitch` apart, and its runs of 16
+    /// Stores the product in `c`, or adds it. Its rows are `pitch` apart, and its runs of 16
     /// columns `panel_stride`.
     #[inline]
     pub fn multiply_into(
         &self,
-        lhs: Lhs<'_>,
-        to: &mut [f32],
-        [pitch, panel_stride]: [usize; 2],
+        a: AStrip<'_>,
+        c: &mut [f32],
+        pitch: usize,
+        panel_stride: usize,
         accumulate: bool,
     ) {
-        let (rows, panels) = (lhs.table.len(), self.columns.div_ceil(LINE));
+        let rows = a.table.len();
+        let panels = self.columns.div_ceil(LINE);
         let last_panel = self.columns - panels.saturating_sub(1) * LINE;
-        assert!(
-            panel_stride >= LINE
-                && reach(rows, pitch, reach(panels, panel_stride, last_panel)) <= to.len()
-        );
-        let target = Target::plain(to.as_mut_ptr(), rows, pitch, panel_stride, accumulate);
-        // SAFETY: `to` is borrowed exclusively, and holds all the rows and columns.
-        unsafe { self.multiply(lhs, std::ptr::null(), &target) }
+        assert!(panel_stride >= LINE);
+        assert!(reach(rows, pitch, reach(panels, panel_stride, last_panel)) <= c.len());
+        let target = Target::plain(c.as_mut_ptr(), rows, pitch, panel_stride, accumulate);
+        // SAFETY: `c` is borrowed exclusively, and holds all the rows and columns.
+        unsafe { self.multiply(a, std::ptr::null(), &target) }
     }
 
-    /// Multiplies `lhs`, and prefetches from `ahead` on unless it is the weights that are fetched.
+    /// What the first row of tiles prefetches, and the bytes from its share to the next row's.
+    #[inline]
+    fn first_prefetch(&self, ahead: *const u8, rows: usize) -> (PrefetchPace, usize) {
+        let mut pace = PrefetchPace {
+            start: ahead,
+            per_tile: self.prefetch_per_tile,
+            per_step: self.prefetch_per_step,
+            tiles: match self.prefetch {
+                Prefetch::Nothing => 0,
+                Prefetch::Bytes(_) => usize::MAX,
+                Prefetch::Rows { .. } => STRIP,
+                Prefetch::B(_) => self.tiles,
+            },
+        };
+        if let Prefetch::B(distance) = self.prefetch {
+            pace.start = self.b.data.address(0).wrapping_add(distance);
+            if self.segments.b_step == LINE && rows > self.bands[0].mr {
+                // A packed panel is one stream, of which each of two rows of tiles fetches half.
+                pace.per_step /= 2;
+                pace.tiles *= 2;
+                return (pace, self.segments.b_last * self.b.data.dtype().bytes() / 2);
+            }
+        }
+        (pace, self.tiles.wrapping_mul(pace.per_tile))
+    }
+
+    /// Multiplies `a`, and prefetches from `ahead` on unless it is B that is prefetched.
     ///
     /// # Safety
-    /// `target` must be valid, and the caller's, for `lhs`'s rows and the block's columns.
+    /// `target` must be valid, and the caller's, for the strip's rows and the block's columns. It must
+    /// have as many rows as the strip.
     #[inline]
-    pub unsafe fn multiply(&self, lhs: Lhs<'_>, ahead: *const u8, target: &Target<'_>) {
-        let (Segments { list, a_step, b_step, .. }, count) = (self.segments, lhs.table.len());
-        assert!(lhs.data.kind() == if self.rhs.pairs { Kind::Bf16 } else { Kind::F32 });
-        let is_adjacent = lhs.pitch == 1 + usize::from(self.rhs.pairs)
-            && std::ptr::eq(lhs.table, RowTable::counting(count));
-        assert!(self.steps != ADJACENT_ROWS || is_adjacent);
-        let a = lhs.checked(&self.segments);
-        let (b, (per_tile, per_step)) = (self.rhs.data.address(0), self.pace);
-        let mut ahead = match self.fetch {
-            Fetch::Nothing => Ahead { start: ahead, per_tile, per_step, tiles: 0 },
-            Fetch::Run(_) => Ahead { start: ahead, per_tile, per_step, tiles: usize::MAX },
-            Fetch::Rows { .. } => Ahead { start: ahead, per_tile, per_step, tiles: STRIP },
-            Fetch::Weights(bytes) => {
-                Ahead { start: b.wrapping_add(bytes), per_tile, per_step, tiles: self.tiles }
-            }
-        };
-        let mut pass_pitch = self.tiles.wrapping_mul(per_tile);
-        if matches!(self.fetch, Fetch::Weights(_))
-            && b_step == LINE
-            && count > self.bands[0].tallest
-        {
-            // Packed weights are one stream, of which each of two passes fetches half.
-            (ahead.per_step, ahead.tiles, pass_pitch) = (
-                per_step / 2,
-                2 * self.tiles,
-                self.segments.b_last * self.rhs.data.kind().bytes() / 2,
-            );
+    pub unsafe fn multiply(&self, a: AStrip<'_>, ahead: *const u8, target: &Target<'_>) {
+        let rows = a.table.len();
+        assert!(a.data.dtype() == self.kernel.a);
+        if self.addressing == Addressing::AdjacentRows {
+            assert!(a.pitch == self.b.k_group && std::ptr::eq(a.table, RowTable::counting(rows)));
         }
-        let (panel_stride, segments) = (self.rhs.panel_stride, list);
+        let (prefetch, prefetch_per_row) = self.first_prefetch(ahead, rows);
         let mut row = TileRow {
-            a,
-            a_step,
-            b,
-            b_step,
-            panel_stride,
-            segments,
-            columns: [0, 0],
-            ahead,
-            target,
+            a: a.checked(&self.segments),
+            a_step: self.segments.a_step,
+            b: self.b.data.address(0),
+            b_step: self.segments.b_step,
+            panel_stride: self.b.panel_stride,
+            segments: self.segments.list,
             first_row: 0,
+            first_column: 0,
+            end_column: 0,
+            prefetch,
+            target,
         };
         for band in &self.bands {
-            let Some(tallest_kernel) = band.kernel else { break };
-            (row.columns, row.first_row) = (band.columns, 0);
-            while row.first_row < count {
-                // The last two passes share their rows evenly, as a low tile waits on its few sums.
-                let left = count - row.first_row;
-                let rows = if left <= band.tallest && !matches!(left, 7 | 9..=11) {
-                    left
-                } else {
-                    left.div_ceil(2).min(band.tallest)
-                };
-                let kernel = if rows == band.tallest {
-                    tallest_kernel
-                } else {
-                    self.kernel(rows, band.vectors)
-                };
-                // SAFETY: `new` checked the weights, the assertions the rows, and the caller the target.
-                unsafe { kernel(self.cpu, &row) };
-                row.first_row += rows;
-                (row.ahead.start, row.ahead.tiles) = (
-                    row.ahead.start.wrapping_add(pass_pitch),
-                    row.ahead.tiles.saturating_sub(self.tiles),
-                );
+            if band.vectors == 0 {
+                break;
             }
-            row.ahead.tiles = 0;
+            row.first_row = 0;
+            row.first_column = band.first_column;
+            row.end_column = band.end_column;
+            while row.first_row < rows {
+                // The last two rows of tiles share their rows evenly, as a low tile waits on its few sums.
+                let rows_left = rows - row.first_row;
+                let tile = |rows: usize| self.kernel.tile(self.addressing, rows, band.vectors);
+                let tile = tile(rows_left).or_else(|| tile(rows_left.div_ceil(2).min(band.mr)));
+                let tile = tile.expect("a kernel has tiles for half a strip");
+                // SAFETY: B was checked when this was made, A above, and the target by the caller. A
+                // tile that is one row too tall is `Strided`, and finds the last row twice in the tables.
+                unsafe { (tile.run)(&row) };
+                row.first_row += tile.mr;
+                row.prefetch.start = row.prefetch.start.wrapping_add(prefetch_per_row);
+                row.prefetch.tiles = row.prefetch.tiles.saturating_sub(self.tiles);
+            }
+            row.prefetch.tiles = 0;
         }
-    }
-}
-
-fn select_pairs<S: Backend>(simd: S, steps: u8, rows: usize, vectors: usize) -> TileFn {
-    if const { S::TILES.bf16_pairs } {
-        select::<S, Pairs>(simd, steps, rows, vectors)
-    } else {
-        unreachable!("`new` checked this")
     }
 }

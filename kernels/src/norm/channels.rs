@@ -1,22 +1,23 @@
-//! Batch and group normalization of dense channels-last tensors. Each pass first sums by channel,
-//! and then applies a few coefficients to each channel.
+//! Batch and group normalization of dense channels-last tensors. Each pass has three steps:
+//!
+//! ```text
+//! for each split of each set:     sum by channel, in f32                    in tasks
+//! for each group of each set:     join the splits in f64, and make a few coefficients
+//! for each chunk of rows:         apply the coefficients to each channel    in tasks
+//! ```
 
 use std::ops::Range;
 
-use super::passes::Coefficients;
 use super::{Affine, Gradients};
 use crate::copy::convert;
-use crate::data::of_kind;
+use crate::cpu::tuning;
 use crate::epilogue::Activation;
-use crate::parallel::part;
-use crate::simd::{Element, dispatch};
-use crate::{Cpu, Resources, STREAMING_BYTES, Scratch, ScratchSize, Slice, SliceMut};
+use crate::micro::norm::channels::{ChannelSums, Coefficients};
+use crate::ranges::{overlap, part};
+use crate::{Cpu, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
-/// Elements in a task, unless a row is longer.
-const TASK_ELEMENTS: usize = 32 * 1024;
-
-/// The most rows that are summed in f32.
-const SPLIT_ROWS: usize = 4096;
+/// The most rows that are summed in f32, which bounds the rounding error.
+const MAX_SPLIT_ROWS: usize = 4096;
 
 /// Moments are taken about a centre, so that a large mean does not drown the variance. It starts as
 /// the first row, which may be an outlier, and after this many rows moves to the mean so far.
@@ -39,103 +40,155 @@ pub struct ChannelNorm {
     pub activation: Option<Activation>,
 }
 
-/// Adds some elements of a set to three rows of sums.
-type Summation<'a> = dyn Fn(usize, Range<usize>, [&mut [f32]; 3]) + Sync + 'a;
+/// A value for each group of each set.
+#[derive(Clone, Copy, Debug)]
+pub struct Statistics<'a> {
+    /// The means.
+    pub mean: &'a [f32],
+    /// The biased variances.
+    pub variance: &'a [f32],
+}
 
-/// The five kinds of [`Coefficients`] for every set.
-struct Table<'a>([&'a mut [f32]; 5]);
+/// What a backward pass reads.
+#[derive(Clone, Copy, Debug)]
+pub struct BackwardInputs<'a> {
+    /// The source of the forward pass.
+    pub src: Slice<'a>,
+    /// The gradient of its result.
+    pub diff_dst: Slice<'a>,
+    /// The statistics that it used.
+    pub statistics: Statistics<'a>,
+    /// Whether those do not depend on the source.
+    pub statistics_are_fixed: bool,
+    /// Its scale and shift.
+    pub affine: Affine<'a>,
+}
+
+/// The [`Coefficients`] of every set, one set after another.
+struct CoefficientTable<'a> {
+    centre: &'a mut [f32],
+    scale: &'a mut [f32],
+    shift: &'a mut [f32],
+    slope: &'a mut [f32],
+    offset: &'a mut [f32],
+}
+
+/// What one split found for one channel: see [`ChannelSums`].
+struct SplitSums {
+    /// Only moments have one.
+    centre: f64,
+    terms: f64,
+    products: f64,
+}
+
+/// Adds some elements of a set to a split's sums, and may choose its centres.
+type Summation<'a> = dyn Fn(usize, Range<usize>, &mut [f32], ChannelSums<'_>) + Sync + 'a;
 
 impl ChannelNorm {
     fn len(&self) -> usize {
         self.sets * self.rows * self.channels
     }
 
-    /// The parts of a set that are summed apart. Their sums are joined in f64.
+    /// The parts of a set that are summed apart.
     fn splits(&self) -> usize {
-        let least = self.rows.div_ceil(SPLIT_ROWS);
-        (self.rows * self.channels / TASK_ELEMENTS)
-            .min(self.rows / 64)
-            .min(64 / self.sets.max(1))
-            .max(least)
+        (self.rows * self.channels / tuning::NORM_TASK_ELEMENTS)
+            .min(self.rows / tuning::NORM_SPLIT_ROWS)
+            .min(tuning::WANTED_TASKS / self.sets.max(1))
+            .max(self.rows.div_ceil(MAX_SPLIT_ROWS))
             .max(1)
     }
 
     /// The scratch that each pass needs.
     pub fn scratch(&self) -> ScratchSize {
-        let per_split = self.sets * self.channels;
-        (0..5).fold(
-            ScratchSize::default().and_shared::<f32>(3 * self.splits() * per_split),
-            |size, _| size.and_shared::<f32>(per_split),
-        )
+        let len = self.sets * self.channels;
+        let sums = ScratchSize::default().and_shared::<f32>(3 * self.splits() * len);
+        (0..5).fold(sums, |size, _coefficient| size.and_shared::<f32>(len))
     }
 
+    /// The coefficients of a forward pass, and zeros for the others.
     fn table<'a>(
         &self,
-        [mean, variance]: [&[f32]; 2],
+        statistics: Statistics<'_>,
         affine: Affine<'_>,
         scratch: &mut Scratch<'a>,
-    ) -> Table<'a> {
-        let table = Table([(); 5].map(|()| scratch.take::<f32>(self.sets * self.channels)));
-        let Table([centre, scale, shift, slope, offset]) = table;
-        let groups =
-            mean.iter().zip(variance).flat_map(|group| std::iter::repeat_n(group, self.group));
-        for ((at, channel), (&mean, variance)) in
-            (0..centre.len()).zip((0..self.channels).cycle()).zip(groups)
-        {
-            centre[at] = mean;
-            scale[at] =
-                affine.scale.get(channel).unwrap_or(&1.0) / (variance + self.epsilon).sqrt();
-            (shift[at], slope[at], offset[at]) =
-                (*affine.shift.get(channel).unwrap_or(&0.0), 0.0, 0.0);
+    ) -> CoefficientTable<'a> {
+        let len = self.sets * self.channels;
+        let table = CoefficientTable {
+            centre: scratch.take(len),
+            scale: scratch.take(len),
+            shift: scratch.take(len),
+            slope: scratch.take(len),
+            offset: scratch.take(len),
+        };
+        table.slope.fill(0.0);
+        table.offset.fill(0.0);
+        let mut channel = 0;
+        let groups = statistics.mean.iter().zip(statistics.variance).take(len / self.group.max(1));
+        for (index, (&mean, variance)) in groups.enumerate() {
+            let deviation = (variance + self.epsilon).sqrt();
+            for at in index * self.group..(index + 1) * self.group {
+                table.centre[at] = mean;
+                table.scale[at] = affine.scale.get(channel).unwrap_or(&1.0) / deviation;
+                table.shift[at] = *affine.shift.get(channel).unwrap_or(&0.0);
+                channel = if channel + 1 == self.channels { 0 } else { channel + 1 };
+            }
         }
-        Table([centre, scale, shift, slope, offset])
+        table
     }
 
-    fn coefficients<'a>(&self, table: &'a Table<'_>, set: usize) -> Coefficients<'a> {
-        let [centre, scale, shift, slope, offset] =
-            table.0.each_ref().map(|values| &values[set * self.channels..][..self.channels]);
-        Coefficients { centre, scale, shift, slope, offset, activation: self.activation }
+    fn coefficients<'a>(&self, table: &'a CoefficientTable<'_>, set: usize) -> Coefficients<'a> {
+        let of_set = |values: &'a [f32]| &values[set * self.channels..][..self.channels];
+        Coefficients {
+            centre: of_set(table.centre),
+            scale: of_set(table.scale),
+            shift: of_set(table.shift),
+            slope: of_set(table.slope),
+            offset: of_set(table.offset),
+            activation: self.activation,
+        }
     }
 
-    /// Lets `sum` fill three zeroed rows of sums for the elements of each split of each set.
-    fn sums<'a>(&self, resources: &mut Resources<'a>, sum: &Summation<'_>) -> &'a [f32] {
-        let (splits, channels) = (self.splits(), self.channels);
-        let sums = resources.scratch.take::<f32>(3 * splits * self.sets * channels);
-        resources.for_each_run(
-            SliceMut::F32(sums),
-            3 * channels,
-            [self.len() / 2, 0],
-            &|task, sums, _| {
-                let (sums, set, rows) =
-                    (f32::of_mut(sums), task / splits, part(self.rows, splits, task % splits));
-                sums.fill(0.0);
-                let [start, end] =
-                    [rows.start, rows.end].map(|row| (set * self.rows + row) * channels);
-                sum(
-                    set,
-                    start..end,
-                    sums.get_disjoint_mut(
-                        [0, 1, 2].map(|kind| kind * channels..(kind + 1) * channels),
-                    )
-                    .expect("three rows"),
-                );
-            },
-        );
-        sums
+    /// Lets `sum` fill zeroed rows of centres, terms and products for each split of each set.
+    fn sum_splits<'a>(&self, resources: &mut Resources<'a>, sum: &Summation<'_>) -> &'a [f32] {
+        let splits = self.splits();
+        let channels = self.channels;
+        let all = resources.scratch.take::<f32>(3 * splits * self.sets * channels);
+        let cycles = self.len() / 2;
+        resources.for_each_chunk(SliceMut::F32(all), 3 * channels, cycles, 0, &|task, own, _| {
+            let own = own.f32s();
+            own.fill(0.0);
+            let (centres, sums) = own.split_at_mut(channels);
+            let (terms, products) = sums.split_at_mut(channels);
+            let set = task / splits;
+            let rows = part(self.rows, splits, task % splits);
+            let start = (set * self.rows + rows.start) * channels;
+            sum(
+                set,
+                start..start + rows.len() * channels,
+                centres,
+                ChannelSums { terms, products },
+            );
+        });
+        all
     }
 
-    /// The three sums of each split of one channel of one set.
+    /// What each of a set's `splits` found for one channel.
     fn sums_of<'a>(
         &self,
-        sums: &'a [f32],
+        all: &'a [f32],
+        splits: usize,
         set: usize,
         channel: usize,
-    ) -> impl Iterator<Item = [f64; 3]> + use<'a> {
-        let (splits, channels) = (self.splits(), self.channels);
-        sums[set * splits * 3 * channels..]
-            .chunks_exact(3 * channels)
-            .take(splits)
-            .map(move |sums| [0, 1, 2].map(|kind| sums[kind * channels + channel].into()))
+    ) -> impl Iterator<Item = SplitSums> + use<'a> {
+        let channels = self.channels;
+        (set * splits..(set + 1) * splits).map(move |split| {
+            let at = split * 3 * channels + channel;
+            SplitSums {
+                centre: all[at].into(),
+                terms: all[at + channels].into(),
+                products: all[at + 2 * channels].into(),
+            }
+        })
     }
 
     /// Lets `write` fill `output`, in pieces that lie in one set. It gets the set and the offset.
@@ -143,28 +196,24 @@ impl ChannelNorm {
         &self,
         output: SliceMut<'_>,
         resources: &mut Resources<'_>,
-        write: &(dyn Fn(usize, usize, SliceMut<'_>, bool) + Sync),
+        write: &(dyn Fn(usize, usize, SliceMut<'_>) + Sync),
     ) {
-        let (set_len, size) =
-            (self.rows * self.channels, TASK_ELEMENTS.next_multiple_of(16 * self.channels.max(1)));
-        let streams = self.len() * 4 >= STREAMING_BYTES;
-        resources.for_each_run(
-            output.head(self.len()),
-            size,
-            [self.len() / 2, 0],
-            &|task, mut run, _| {
-                let (first, end) = (task * size, task * size + run.as_slice().len());
-                for set in first / set_len..end.div_ceil(set_len) {
-                    let (start, end) = (first.max(set * set_len), end.min((set + 1) * set_len));
-                    write(
-                        set,
-                        start,
-                        run.reborrow().skip(start - first).head(end - start),
-                        streams,
-                    );
-                }
-            },
-        );
+        let set_len = self.rows * self.channels;
+        // Whole rows, and whole lines too, so that chunks stay aligned.
+        let task_len = tuning::NORM_TASK_ELEMENTS.next_multiple_of(LINE * self.channels.max(1));
+        let output = output.head(self.len());
+        resources.for_each_chunk(output, task_len, self.len() / 2, 0, &|task, mut chunk, _| {
+            let own = task * task_len..task * task_len + chunk.len();
+            for set in own.start / set_len..own.end.div_ceil(set_len) {
+                let piece = overlap(&own, set * set_len..(set + 1) * set_len);
+                let to = chunk.reborrow().skip(piece.start - own.start).head(piece.len());
+                write(set, piece.start, to);
+            }
+        });
+    }
+
+    fn streams(&self) -> bool {
+        self.len() * size_of::<f32>() >= tuning::STREAMING_BYTES
     }
 
     /// Computes the mean and the biased variance of each group of each set.
@@ -172,161 +221,162 @@ impl ChannelNorm {
         &self,
         cpu: Cpu,
         src: Slice<'_>,
-        [mean, variance]: [&mut [f32]; 2],
+        mean: &mut [f32],
+        variance: &mut [f32],
         resources: &mut Resources<'_>,
     ) {
-        let (resources, channels, splits) =
-            (&mut resources.reborrow(), self.channels, self.splits());
-        let sums = self.sums(resources, &|_, range, sums| {
-            if !range.is_empty() {
-                moments(cpu, src.skip(range.start).head(range.len()), sums);
+        let all = self.sum_splits(&mut resources.reborrow(), &|_, elements, centres, sums| {
+            if !elements.is_empty() {
+                moments(cpu, src.skip(elements.start).head(elements.len()), centres, sums);
             }
         });
-        let (count, groups) = ((self.rows * self.group).max(1) as f64, channels / self.group);
-        let (rows, longer) = ((self.rows / splits) as f64, self.rows % splits);
-        for (index, (mean, variance)) in
-            mean.iter_mut().zip(variance).take(self.sets * groups).enumerate()
-        {
-            let (set, first_channel) = (index / groups, index % groups * self.group);
-            let (origin, mut sum, mut squares) =
-                (f64::from(sums[set * splits * 3 * channels + first_channel]), 0.0, 0.0);
+        let splits = self.splits();
+        let short_split = (self.rows / splits) as f64;
+        let long_splits = self.rows % splits;
+        let count = (self.rows * self.group).max(1) as f64;
+        let groups = self.channels / self.group;
+        let results = mean.iter_mut().zip(variance).take(self.sets * groups);
+        for (index, (mean, variance)) in results.enumerate() {
+            let set = index / groups;
+            let first_channel = index % groups * self.group;
+            // All the group's moments are moved to the centre of its first split.
+            let origin = f64::from(all[set * splits * 3 * self.channels + first_channel]);
+            let mut sum = 0.0;
+            let mut squares = 0.0;
             for channel in first_channel..first_channel + self.group {
-                for (split, [centre, first, second]) in self.sums_of(sums, set, channel).enumerate()
-                {
-                    let (gap, rows) =
-                        (centre - origin, if split < longer { rows + 1.0 } else { rows });
-                    (sum, squares) = (
-                        sum + first + rows * gap,
-                        squares + second + gap * (2.0 * first + rows * gap),
-                    );
+                for (split, found) in self.sums_of(all, splits, set, channel).enumerate() {
+                    let rows = if split < long_splits { short_split + 1.0 } else { short_split };
+                    let gap = found.centre - origin;
+                    sum = sum + found.terms + rows * gap;
+                    squares = squares + found.products + gap * (2.0 * found.terms + rows * gap);
                 }
             }
             let spread = squares / count - (sum / count).powi(2);
-            (*mean, *variance) =
-                ((origin + sum / count) as f32, if spread < 0.0 { 0.0 } else { spread as f32 });
+            *mean = (origin + sum / count) as f32;
+            *variance = if spread < 0.0 { 0.0 } else { spread as f32 };
         }
     }
 
-    /// Computes `dst` from the source, a residual to add (or an empty slice) and the statistics.
+    /// Normalizes `src`, adds `residual`, and applies the activation.
+    #[allow(clippy::too_many_arguments)]
     pub fn forward(
         &self,
         cpu: Cpu,
-        [src, residual]: [Slice<'_>; 2],
-        statistics: [&[f32]; 2],
+        src: Slice<'_>,
+        residual: Option<Slice<'_>>,
+        statistics: Statistics<'_>,
         affine: Affine<'_>,
         dst: SliceMut<'_>,
         resources: &mut Resources<'_>,
     ) {
+        let kernel = cpu.typed_passes(src.dtype()).channel_norm.forward;
         let resources = &mut resources.reborrow();
         let table = self.table(statistics, affine, &mut resources.scratch);
-        self.for_each_piece(dst, resources, &|set, start, dst, streams| {
-            dispatch!(cpu, simd => of_kind!(src.kind(), T => {
-                let residual = if residual.is_empty() { &[] } else { &T::of(residual)[start..] };
-                self.coefficients(&table, set).forward(
-                    simd,
-                    [&T::of(src)[start..], residual],
-                    T::of_mut(dst),
-                    streams,
-                )
-            }))
+        self.for_each_piece(dst, resources, &|set, start, dst| {
+            let residual = residual.map(|residual| residual.skip(start));
+            kernel(&self.coefficients(&table, set), src.skip(start), residual, dst, self.streams())
         });
     }
 
-    /// Computes `gradients`. `fixed` says that the statistics do not depend on the source.
-    #[allow(clippy::too_many_arguments)]
+    /// Computes `gradients`.
     pub fn backward(
         &self,
         cpu: Cpu,
-        inputs: [Slice<'_>; 2],
-        statistics: [&[f32]; 2],
-        fixed: bool,
-        affine: Affine<'_>,
-        gradients: Gradients<'_>,
+        inputs: BackwardInputs<'_>,
+        mut gradients: Gradients<'_>,
         resources: &mut Resources<'_>,
     ) {
-        let (resources, kind, channels) =
-            (&mut resources.reborrow(), inputs[0].kind(), self.channels);
-        let table = self.table(statistics, affine, &mut resources.scratch);
+        let BackwardInputs { src, diff_dst, statistics, statistics_are_fixed, affine } = inputs;
+        let kernels = &cpu.typed_passes(src.dtype()).channel_norm;
+        let resources = &mut resources.reborrow();
+        let mut table = self.table(statistics, affine, &mut resources.scratch);
         gradients.scale.fill(0.0);
         gradients.shift.fill(0.0);
-        if !fixed || !gradients.scale.is_empty() || !gradients.shift.is_empty() {
-            let sums = self.sums(resources, &|set, range, [first, second, _]| {
-                dispatch!(cpu, simd => of_kind!(kind, T => {
-                    self.coefficients(&table, set).gradient_sums(
-                        simd,
-                        inputs.map(|data| &T::of(data)[range.clone()]),
-                        [first, second],
-                    )
-                }))
+        if !statistics_are_fixed || !gradients.scale.is_empty() || !gradients.shift.is_empty() {
+            let all = self.sum_splits(resources, &|set, elements, _, sums| {
+                let x = src.skip(elements.start).head(elements.len());
+                let dy = diff_dst.skip(elements.start);
+                (kernels.gradient_sums)(&self.coefficients(&table, set), x, dy, sums)
             });
-            let (count, groups) = ((self.rows * self.group) as f64, channels / self.group);
-            for (index, variance) in statistics[1].iter().take(self.sets * groups).enumerate() {
-                let (set, first_channel) = (index / groups, index % groups * self.group);
-                let (own, inverse) = (
-                    first_channel..first_channel + self.group,
-                    f64::from(variance + self.epsilon).sqrt().recip(),
-                );
-                let (mut offset, mut slope) = (0.0, 0.0);
-                for channel in own.clone() {
-                    let [sum, products] = self
-                        .sums_of(sums, set, channel)
-                        .fold([0.0; 2], |total, sums| [total[0] + sums[0], total[1] + sums[1]]);
-                    gradients
-                        .shift
-                        .get_mut(channel)
-                        .into_iter()
-                        .for_each(|shift| *shift += sum as f32);
-                    gradients
-                        .scale
-                        .get_mut(channel)
-                        .into_iter()
-                        .for_each(|scale| *scale += (products * inverse) as f32);
-                    let scale = f64::from(table.0[1][set * channels + channel]);
-                    (offset, slope) =
-                        (offset - scale * sum, slope - scale * products * inverse * inverse);
-                }
-                for at in own.map(|channel| set * channels + channel).filter(|_| !fixed) {
-                    (table.0[3][at], table.0[4][at]) =
-                        ((slope / count) as f32, (offset / count) as f32);
-                }
-            }
+            self.join_gradient_sums(all, &inputs, &mut table, &mut gradients);
         }
-        if !gradients.src.as_slice().is_empty() {
-            self.for_each_piece(gradients.src, resources, &|set, start, diff_src, streams| {
-                dispatch!(cpu, simd => of_kind!(kind, T => {
-                    self.coefficients(&table, set).backward(
-                        simd,
-                        inputs.map(|data| &T::of(data)[start..]),
-                        T::of_mut(diff_src),
-                        streams,
-                    )
-                }))
+        if !gradients.src.is_empty() {
+            self.for_each_piece(gradients.src, resources, &|set, start, diff_src| {
+                let coefficients = self.coefficients(&table, set);
+                let x = src.skip(start);
+                (kernels.backward)(&coefficients, x, diff_dst.skip(start), diff_src, self.streams())
             });
+        }
+    }
+
+    /// Adds the splits' sums to the gradients of the scale and the shift, and makes from them the
+    /// coefficients for what reaches the source through the statistics.
+    fn join_gradient_sums(
+        &self,
+        all: &[f32],
+        inputs: &BackwardInputs<'_>,
+        table: &mut CoefficientTable<'_>,
+        gradients: &mut Gradients<'_>,
+    ) {
+        let splits = self.splits();
+        let count = (self.rows * self.group) as f64;
+        let groups = self.channels / self.group;
+        let variances = inputs.statistics.variance.iter().take(self.sets * groups);
+        for (index, variance) in variances.enumerate() {
+            let set = index / groups;
+            let first_channel = index % groups * self.group;
+            let inverse = f64::from(variance + self.epsilon).sqrt().recip();
+            let mut offset = 0.0;
+            let mut slope = 0.0;
+            for channel in first_channel..first_channel + self.group {
+                let mut terms = 0.0;
+                let mut products = 0.0;
+                for found in self.sums_of(all, splits, set, channel) {
+                    terms += found.terms;
+                    products += found.products;
+                }
+                if let Some(diff_shift) = gradients.shift.get_mut(channel) {
+                    *diff_shift += terms as f32;
+                }
+                if let Some(diff_scale) = gradients.scale.get_mut(channel) {
+                    *diff_scale += (products * inverse) as f32;
+                }
+                let scale = f64::from(table.scale[set * self.channels + channel]);
+                offset -= scale * terms;
+                slope -= scale * products * inverse * inverse;
+            }
+            if !inputs.statistics_are_fixed {
+                let own = index * self.group..(index + 1) * self.group;
+                table.slope[own.clone()].fill((slope / count) as f32);
+                table.offset[own].fill((offset / count) as f32);
+            }
         }
     }
 }
 
 /// Picks a centre for each channel of `rows`, and adds `Σ (x - centre)` and `Σ (x - centre)²` to zeros.
-fn moments(cpu: Cpu, rows: Slice<'_>, [centre, first, second]: [&mut [f32]; 3]) {
-    let channels = centre.len();
-    let (count, mut done) = (rows.len() / channels, 0);
-    convert(cpu, rows.head(channels), SliceMut::F32(centre));
+fn moments(cpu: Cpu, rows: Slice<'_>, centres: &mut [f32], sums: ChannelSums<'_>) {
+    let kernel = cpu.typed_passes(rows.dtype()).channel_norm.moments;
+    let ChannelSums { terms, products } = sums;
+    let channels = centres.len();
+    let count = rows.len() / channels;
+    convert(cpu, rows.head(channels), SliceMut::F32(centres));
+    let mut done = 0;
     for end in CENTRED_AFTER.into_iter().filter(|&end| 2 * end <= count).chain([count]) {
         if done > 0 {
-            let (seen, share) = (done as f32, (done as f32).recip());
-            for ((centre, first), second) in centre.iter_mut().zip(&mut *first).zip(&mut *second) {
-                let mean = *centre + *first * share;
+            let seen = done as f32;
+            let share = seen.recip();
+            for ((centre, sum), squares) in centres.iter_mut().zip(&mut *terms).zip(&mut *products)
+            {
+                let mean = *centre + *sum * share;
                 let gap = mean - *centre;
-                *second -= gap * (2.0 * *first - seen * gap);
-                (*centre, *first) = (mean, *first - seen * gap);
+                *squares -= gap * (2.0 * *sum - seen * gap);
+                *sum -= seen * gap;
+                *centre = mean;
             }
         }
-        let about = Coefficients { centre, ..Coefficients::default() };
-        dispatch!(cpu, simd => of_kind!(rows.kind(), T => about.moments(
-            simd,
-            &T::of(rows)[done * channels..end * channels],
-            [first, second]
-        )));
+        let x = rows.head(end * channels).skip(done * channels);
+        kernel(centres, x, ChannelSums { terms, products });
         done = end;
     }
 }

@@ -2,19 +2,10 @@
 
 mod channels;
 mod layer;
-mod passes;
 
-pub use channels::ChannelNorm;
-pub use layer::LayerNorm;
-
-/// What a normalization has besides its activations. An empty scale is 1, and an empty shift 0.
-#[derive(Clone, Copy, Debug)]
-pub struct Affine<'a> {
-    /// The factor of each channel.
-    pub scale: &'a [f32],
-    /// What is added to each channel.
-    pub shift: &'a [f32],
-}
+pub use crate::micro::norm::Affine;
+pub use crate::micro::norm::layer::LayerNorm;
+pub use channels::{BackwardInputs, ChannelNorm, Statistics};
 
 /// The gradients that a backward pass computes. Those that are not wanted are empty.
 #[derive(Debug)]

@@ -79,9 +79,9 @@ pub(super) fn native_weights(
     let (outside_taps, inside_taps, blocks): (&[usize], &[usize], &[(usize, u32)]) = match layout {
         WeightsLayout::GroupLines => (&[GROUP, DST_CHANNEL, SRC_CHANNEL], &[], &[(GROUP, line)]),
         WeightsLayout::ChannelsLast => (&[read], &[GROUP, written], &[]),
-        WeightsLayout::Panels { pairs: false } => (&[GROUP, written], &[read], &[(written, line)]),
-        WeightsLayout::Panels { pairs: true } => {
-            (&[GROUP, written], &[read], &[(written, line), (read, 2)])
+        WeightsLayout::Panels { k_group: 1 } => (&[GROUP, written], &[read], &[(written, line)]),
+        WeightsLayout::Panels { k_group } => {
+            (&[GROUP, written], &[read], &[(written, line), (read, k_group as u32)])
         }
         WeightsLayout::Rows => (&[GROUP, written], &[read], &[]),
     };

@@ -56,13 +56,14 @@ impl Primitive for Conv {
             cpu: planner.cpu(),
             geometry: Geometry { batch: chunks.size.min(chunks.batch), ..shape.geometry },
             direction: if is_forward { Direction::Forward } else { Direction::Backward },
-            kind: types.input.kind(),
+            dtype: types.input.for_kernels(),
             algorithm: match self.algorithm {
                 Algorithm::Auto => kernels::Algorithm::Auto,
                 Algorithm::Direct => kernels::Algorithm::Direct,
                 Algorithm::Winograd => kernels::Algorithm::Winograd,
             },
-            calls: [calls(read), calls(written)],
+            src_calls: calls(read),
+            dst_calls: calls(written),
         };
 
         let weights;

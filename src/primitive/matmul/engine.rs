@@ -1,7 +1,7 @@
 //! The matmul kernel together with the reorders around it.
 
 use anydnn_kernels::epilogue::Epilogue;
-use anydnn_kernels::gemm::{BatchAxis, Matmul, MatmulShape, Weights};
+use anydnn_kernels::gemm::{BLayout, BatchAxis, Matmul, MatmulShape};
 use anydnn_kernels::{Cpu, Resources, Slice, SliceMut};
 
 use super::layouts::{broadcast_stride, matrix_strides, weights_layout};
@@ -76,18 +76,18 @@ pub(super) fn plain_kernel(cpu: Cpu, descs: Matrices<&MemoryDesc>) -> Option<Mat
         && a.dtype() == b.dtype()
         && matrix_strides(c).column == 1
         && c.dims()[1] > 1;
-    suits.then(|| Matmul::new(cpu, matrix_shape(descs, Weights::Strided(matrix_strides(b))), true))
+    suits.then(|| Matmul::new(cpu, matrix_shape(descs, BLayout::Strided(matrix_strides(b))), true))
 }
 
 /// One product of a batch.
 #[inline]
-fn matrix_shape(Matrices { a, c, .. }: Matrices<&MemoryDesc>, b: Weights) -> MatmulShape {
+fn matrix_shape(Matrices { a, c, .. }: Matrices<&MemoryDesc>, b: BLayout) -> MatmulShape {
     let m = c.dims()[c.rank() - 2];
     let n = c.dims()[c.rank() - 1];
     let k = a.dims()[a.rank() - 1];
     MatmulShape {
         size: [m, n, k],
-        kind: a.dtype().kind(),
+        dtype: a.dtype().for_kernels(),
         a: matrix_strides(a),
         b,
         c_row: matrix_strides(c).row,
@@ -109,7 +109,7 @@ impl MatmulEngine {
         c.check_writable(names.c)?;
         let b_layout = weights_layout(info.cpu, b);
         // The kernel writes adjacent columns. Adjacent rows will do if it can compute the transpose.
-        let may_swap = !options.operands && matches!(b_layout, Some(Weights::Strided(_)));
+        let may_swap = !options.operands && matches!(b_layout, Some(BLayout::Strided(_)));
         let c_suits = !c.is_blocked()
             && (matrix_strides(c).column == 1 || matrix_strides(c).row == 1 && may_swap);
         if let Some(b_layout) = b_layout
@@ -138,7 +138,7 @@ impl MatmulEngine {
             b: Staging::new(names.b, b, native.b, Access::Read, info)?,
             c: Staging::new(names.c, c, native.c, Access::output(options.accumulates), info)?,
         };
-        let b_layout = b_layout.unwrap_or(Weights::Strided(matrix_strides(native.b)));
+        let b_layout = b_layout.unwrap_or(BLayout::Strided(matrix_strides(native.b)));
         Ok(MatmulEngine::on_native(native, b_layout, options, staging, info))
     }
 
@@ -146,7 +146,7 @@ impl MatmulEngine {
     #[inline]
     fn on_native(
         native: Matrices<&MemoryDesc>,
-        b_layout: Weights,
+        b_layout: BLayout,
         options: ProductOptions,
         staging: Matrices<Staging>,
         info: &mut PlanInfo,
@@ -158,7 +158,7 @@ impl MatmulEngine {
         shape.size = [m, n, k];
 
         let mut swapped = false;
-        if let Weights::Strided(b_strides) = b_layout {
+        if let BLayout::Strided(b_strides) = b_layout {
             let c_strides = matrix_strides(c);
             // A column-major matrix times a vector streams best as a row times a row-major matrix.
             let is_column_major_gemv =
@@ -168,7 +168,7 @@ impl MatmulEngine {
                 shape = MatmulShape {
                     size: [n, m, k],
                     a: b_strides.transposed(),
-                    b: Weights::Strided(shape.a.transposed()),
+                    b: BLayout::Strided(shape.a.transposed()),
                     c_row: c_strides.column,
                     ..shape
                 };
@@ -216,8 +216,8 @@ impl MatmulEngine {
         let a = self.staging.a.read(a, resources);
         let b = self.staging.b.read(b, resources);
         let mut c = self.staging.c.open(c, resources);
-        let factors = if self.swapped { [b, a] } else { [a, b] };
-        self.kernel.run(self.batch.as_slice(), factors, c.data(), epilogue, resources);
+        let (left, right) = if self.swapped { (b, a) } else { (a, b) };
+        self.kernel.run(self.batch.as_slice(), left, right, c.data(), epilogue, resources);
         c.write_back(resources);
     }
 }

@@ -1,6 +1,6 @@
 //! The layouts of a product's tensors: which ones *any* becomes, and how the kernel sees them.
 
-use anydnn_kernels::gemm::{Strides, Weights, prefers_pairs};
+use anydnn_kernels::gemm::{BLayout, Strides, k_group};
 use anydnn_kernels::{Cpu, LINE};
 
 use crate::Result;
@@ -48,12 +48,12 @@ impl ProductDims<'_> {
         })
     }
 
-    /// The descriptor of [`Weights::Panels`].
+    /// The descriptor of [`BLayout::Panels`].
     fn packed_weights(&self, cpu: Cpu, dtype: DType) -> Result<MemoryDesc> {
         let WeightsAxes { k, n } = self.weights_axes;
-        let blocks: &[_] = match prefers_pairs(cpu, dtype.kind(), self.weights[k]) {
-            true => &[(n, LINE as u32), (k, 2)],
-            false => &[(n, LINE as u32)],
+        let blocks: &[_] = match k_group(cpu, dtype.for_kernels(), self.weights[k]) {
+            1 => &[(n, LINE as u32)],
+            group => &[(n, LINE as u32), (k, group as u32)],
         };
         MemoryDesc::ordered(self.weights, dtype, (0..self.weights.len() - 2).chain([n, k]), blocks)
     }
@@ -79,9 +79,9 @@ pub(super) fn broadcast_stride(desc: &MemoryDesc, from_end: usize) -> usize {
 
 /// How the kernel sees `desc` as its matrix `B`, if it can use it as it is.
 #[inline]
-pub(super) fn weights_layout(cpu: Cpu, desc: &MemoryDesc) -> Option<Weights> {
+pub(super) fn weights_layout(cpu: Cpu, desc: &MemoryDesc) -> Option<BLayout> {
     if !desc.is_blocked() {
-        return Some(Weights::Strided(matrix_strides(desc)));
+        return Some(BLayout::Strided(matrix_strides(desc)));
     }
     let k = desc.rank() - 2;
     let n = desc.rank() - 1;
@@ -93,12 +93,16 @@ pub(super) fn weights_layout(cpu: Cpu, desc: &MemoryDesc) -> Option<Weights> {
     };
     let whole_panels =
         desc.padded_dims()[n].is_multiple_of(LINE) && steps_by(n, LINE, dims[k] * LINE);
+    let group = k_group(cpu, desc.dtype().for_kernels(), dims[k]);
     if has_blocks(&[(n, LINE)]) && whole_panels && steps_by(k, 1, LINE) {
-        Some(Weights::Panels { pairs: false })
-    } else if has_blocks(&[(n, LINE), (k, 2)]) && whole_panels && steps_by(k, 2, 2 * LINE) {
-        prefers_pairs(cpu, desc.dtype().kind(), dims[k]).then_some(Weights::Panels { pairs: true })
+        Some(BLayout::Panels { k_group: 1 })
+    } else if has_blocks(&[(n, LINE), (k, group)])
+        && whole_panels
+        && steps_by(k, group, group * LINE)
+    {
+        Some(BLayout::Panels { k_group: group })
     } else {
         (has_blocks(&[(k, LINE)]) && steps_by(n, 1, LINE))
-            .then_some(Weights::TransposedPanels { panel_stride: desc.strides()[k] })
+            .then_some(BLayout::TransposedPanels { panel_stride: desc.strides()[k] })
     }
 }

@@ -107,8 +107,14 @@ impl BlasProduct<'_> {
             return self.launch(&info, descs.c, |resources| {
                 let addend = addend.map(|view| Addend { desc: view.desc, data: view.elements() });
                 self.with_epilogue(addend, descs.c, |epilogue| {
-                    let factors = [a.elements(), b.elements()];
-                    kernel.run(&[], factors, out.into_elements(), epilogue, resources);
+                    kernel.run(
+                        &[],
+                        a.elements(),
+                        b.elements(),
+                        out.into_elements(),
+                        epilogue,
+                        resources,
+                    );
                 });
             });
         }

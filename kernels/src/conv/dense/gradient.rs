@@ -1,245 +1,271 @@
-//! The weight gradient: for a run of pixels at a time, a few values of each window times the
-//! output's gradient, both copied to where the first-level cache can hold them.
+//! The weight gradient. The sum runs over the pixels: A is the transposed windows, and B is the
+//! gradient of the output.
+//!
+//! ```text
+//! for each split of the pixels, each group, and each block of its matrix:     a task
+//!     for each KC pixels:
+//!         pack their gradients into panels                                    in the first-level cache
+//!         for each tap, or each 48 values of the windows, which are copied:
+//!             for each strip of 12 values: tiles of MR values by NR channels
+//! ```
 
-use std::cell::Cell;
 use std::ops::Range;
 
-use super::Matrix;
-use super::windows::{CHUNK, Windows};
-use crate::conv::blocks::{Block, Blocks, split_shape};
-use crate::conv::gradient::{Share, SplitKernel, Splits};
-use crate::conv::{GradientKernel, Offer, Problem};
-use crate::data::typed;
-use crate::gemm::{
-    Fetch, Lhs, Product, Rhs, STRIP, Segment, Segments, Target, copy_rows, pair_rows,
-};
-use crate::parallel::{blocks, even_block, part};
-use crate::scratch::as_halves;
-use crate::simd::{Backend, dispatch};
-use crate::{Kind, LINE, Resources, ScratchSize, Slice};
-
-/// The most pixels that a tile runs through before it adds to the gradient.
-const PIXELS: usize = 192;
-
-/// The most rows and columns in a task.
-const LARGEST: [usize; 2] = [24 * CHUNK, 16 * LINE];
+use super::windows::Windows;
+use crate::conv::blocks::{GradientBlock, GradientBlocks, MatrixSize, split_shape};
+use crate::conv::gradient::{GradientKernel, SplitKernel, Splits};
+use crate::conv::matrix::GroupMatrix;
+use crate::conv::problem::{Offer, Problem};
+use crate::cpu::tuning::{self, GRADIENT_KC, WINDOW_CHUNK};
+use crate::format::WeightFormat;
+use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments, k_group};
+use crate::micro::gemm::{GemmKernel, STRIP, Segment, Target};
+use crate::ranges::{blocks, overlap, shifted};
+use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
 pub(in crate::conv) struct DenseGradient {
     problem: Problem,
-    matrix: Matrix,
+    matrix: GroupMatrix,
+    /// That of the copies of both operands. With a K group, neighbouring pixels share a lane.
+    format: WeightFormat,
+}
+
+/// The products of some pixels, for one block of the gradient.
+struct PixelProducts<'a> {
+    plan: &'a DenseGradient,
+    splits: &'a Splits<'a>,
+    block: &'a GradientBlock,
+    windows: Windows<'a>,
+    pixels: Range<usize>,
+    /// Whether the products start the block, and are not added to it.
+    is_first: bool,
+    /// The pixels' gradients.
+    b: BPanels<'a>,
+    /// What each strip prefetches of the next pixels' gradients, and where the next strip's share is.
+    prefetch: Prefetch,
+    ahead: *const u8,
 }
 
 impl DenseGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
-        let kernel = DenseGradient { problem: *problem, matrix: Matrix::of(problem, false) };
-        let shape = split_shape(problem, &kernel.matrix, kernel.matrix.rows, kernel.scratch());
+        let matrix = GroupMatrix::of_gradient(problem);
+        let format = match k_group(problem.cpu, problem.dtype, GRADIENT_KC) {
+            k_group if k_group > 1 && !matrix.is_narrow() => {
+                WeightFormat { dtype: problem.dtype, k_group }
+            }
+            _ => WeightFormat::ungrouped(DataType::F32),
+        };
+        let kernel = DenseGradient { problem: *problem, matrix, format };
+        let shape = split_shape(problem, &matrix, matrix.rows, kernel.scratch());
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
 
-    /// Whether each two pixels are multiplied as a bf16 pair.
-    fn pairs_pixels(&self) -> bool {
-        let Problem { cpu, kind, .. } = self.problem;
-        kind == Kind::Bf16 && cpu.has_fast_pairs() && !self.matrix.is_narrow()
+    fn kernel(&self) -> &'static GemmKernel {
+        self.problem.cpu.gemm(self.format)
     }
 
     fn panels_len(&self) -> usize {
-        PIXELS * self.matrix.columns.next_multiple_of(LINE).min(LARGEST[1])
+        GRADIENT_KC * self.matrix.columns.next_multiple_of(LINE).min(tuning::GRADIENT_NC)
     }
 
     fn scratch(&self) -> ScratchSize {
-        ScratchSize::default().and_each::<f32>(PIXELS * CHUNK).and_each::<f32>(self.panels_len())
-    }
-
-    /// Adds the products of `pixels` to `block`, or starts it with them if `first`.
-    ///
-    /// # Safety
-    /// Nothing else may access the block.
-    unsafe fn add(
-        &self,
-        splits: &Splits<'_>,
-        block: &Block,
-        pixels: Range<usize>,
-        first: bool,
-        [values, panels]: [&mut [f32]; 2],
-    ) {
-        let (DenseGradient { problem: Problem { cpu, geometry, .. }, matrix }, pitch) =
-            (self, splits.sides.written.channels);
-        let (cpu, count, columns) = (*cpu, pixels.len(), block.columns.len());
-        let pairs = self.pairs_pixels();
-        if count > 0 {
-            let from = splits
-                .output
-                .skip(pixels.start * pitch + block.group * matrix.columns + block.columns.start);
-            dispatch!(cpu, simd => typed!(from, from => copy_rows(
-                simd.line(),
-                from,
-                pitch,
-                [count, columns],
-                panels
-            )));
-            if pairs {
-                let filled = panels.chunks_mut(count * LINE).take(columns.div_ceil(LINE));
-                filled.for_each(|panel| pair_rows(cpu, panel, LINE));
-            }
-        }
-        let windows = Windows {
-            cpu,
-            geometry,
-            input: splits.input,
-            shape: splits.sides.read,
-            group: block.group,
-        };
-        // The elements in the place of one f32.
-        let per_lane = 1 + usize::from(pairs);
-        let segment =
-            &[Segment { a: 0, b: 0, len: count.next_multiple_of(per_lane) }][..count.min(1)];
-        let start = block.split * matrix.start(geometry.groups, 0)
-            + matrix.start(block.group, block.columns.start);
-        let rhs =
-            Rhs { data: operand(panels, pairs), panel_stride: count * LINE * per_lane, pairs };
-        // The strips share out the fetching of the next pixels' gradients, if those are adjacent.
-        let size = splits.output.kind().bytes();
-        let share = (count * pitch * size).div_ceil(block.rows.len().div_ceil(STRIP));
-        let is_far = columns == pitch && splits.sides.written.len() * size >= cpu.l2_bytes();
-        let fetch = if is_far { Fetch::Run(share) } else { Fetch::Nothing };
-        let ahead = Cell::new(splits.output.address(pixels.end * pitch));
-        // Multiplies the rows of `data` that `product`'s segments describe.
-        let add_rows = |product: &Product<'_>, data: Slice<'_>, all: Range<usize>| {
-            for rows in blocks(all.clone(), STRIP) {
-                let last_panel = start + (columns - 1) / LINE * LINE * matrix.rows;
-                let to =
-                    splits.weights.pointer(start + rows.start * LINE..last_panel + rows.end * LINE);
-                let target = Target::plain(to, rows.len(), LINE, matrix.rows * LINE, !first);
-                // SAFETY: `pointer` checked the range, and the elements that are written are the block's.
-                unsafe {
-                    if first && columns % LINE > 0 {
-                        splits
-                            .weights
-                            .f32_part(last_panel + rows.start * LINE..last_panel + rows.end * LINE)
-                            .fill(0.0);
-                    }
-                    product.multiply(
-                        Lhs::even(
-                            data.skip((rows.start - all.start) * per_lane),
-                            rows.len(),
-                            per_lane,
-                        ),
-                        ahead.replace(ahead.get().wrapping_add(share)),
-                        &target,
-                    );
-                }
-            }
-        };
-        if self.reads_in_place(windows.step()) {
-            let mut list = [Segment::default(); PIXELS];
-            for tap in block.rows.start / matrix.reads..block.rows.end.div_ceil(matrix.reads) {
-                let rows = block.rows.start.max(tap * matrix.reads)
-                    ..block.rows.end.min((tap + 1) * matrix.reads);
-                let segments = Segments::new(
-                    windows.segments(pixels.clone(), tap, &mut list),
-                    windows.step(),
-                    LINE,
-                );
-                add_rows(
-                    &Product::new(cpu, rhs, segments, columns, fetch),
-                    splits.input.skip(rows.start % matrix.reads),
-                    rows,
-                );
-            }
-            return;
-        }
-        for chunk in blocks(block.rows.clone(), CHUNK) {
-            windows.copy(pixels.clone(), chunk.clone(), values);
-            if pairs {
-                pair_rows(cpu, &mut values[..count * CHUNK], CHUNK);
-            }
-            if !matrix.is_narrow() {
-                add_rows(
-                    &Product::new(cpu, rhs, Segments::new(segment, CHUNK, LINE), columns, fetch),
-                    operand(values, pairs),
-                    chunk,
-                );
-                continue;
-            }
-            // The few channels of the output are the rows, and the vectors run along the window.
-            let (lhs, rhs) = (
-                Lhs::even(rhs.data, columns, 1),
-                Rhs { data: Slice::F32(values), panel_stride: LINE, pairs: false },
-            );
-            let product = Product::new(
-                cpu,
-                rhs,
-                Segments::new(segment, LINE, CHUNK),
-                chunk.len(),
-                Fetch::Nothing,
-            );
-            let to = splits
-                .weights
-                .pointer(start + chunk.start..start + (columns - 1) * matrix.rows + chunk.end);
-            // SAFETY: as above.
-            unsafe {
-                product.multiply(
-                    lhs,
-                    std::ptr::null(),
-                    &Target::plain(to, columns, matrix.rows, LINE, !first),
-                )
-            };
-        }
+        ScratchSize::default()
+            .and_each::<f32>(GRADIENT_KC * WINDOW_CHUNK)
+            .and_each::<f32>(self.panels_len())
     }
 
     /// Whether windows that are `step` apart are best not copied. Long steps crowd a few sets of the
     /// cache, and short rows make short segments.
     fn reads_in_place(&self, step: usize) -> bool {
-        let Problem { kind, geometry, .. } = self.problem;
-        let long_runs = geometry.axes[2].output >= STRIP || geometry.taps() == 1;
-        kind == Kind::F32
+        let Problem { dtype, geometry, .. } = self.problem;
+        let has_long_runs = geometry.axes[2].output >= STRIP || geometry.taps() == 1;
+        dtype == DataType::F32
             && !self.matrix.is_narrow()
-            && self.matrix.reads >= LINE
-            && long_runs
-            && step <= 256
+            && self.matrix.src_channels >= LINE
+            && has_long_runs
+            && step <= tuning::GRADIENT_IN_PLACE_MAX_STEP
+    }
+
+    /// Packs a block's columns of the gradients of `pixels`.
+    fn pack_gradients<'a>(
+        &self,
+        splits: &Splits<'_>,
+        block: &GradientBlock,
+        pixels: &Range<usize>,
+        panels: &'a mut [f32],
+    ) -> BPanels<'a> {
+        let pitch = splits.shapes.dst.channels;
+        let columns = block.columns.len();
+        let panel_len = pixels.len() * LINE;
+        if !pixels.is_empty() {
+            let channel = block.group * self.matrix.columns + block.columns.start;
+            let from = splits.output.skip(pixels.start * pitch + channel);
+            let pack = splits.cpu.typed_passes(from.dtype()).pack.panels;
+            pack(from, pitch, pixels.len(), columns, panels);
+            if let Some(interleave) = self.kernel().interleave {
+                for panel in panels.chunks_mut(panel_len).take(columns.div_ceil(LINE)) {
+                    (interleave.regroup)(panel, LINE);
+                }
+            }
+        }
+        let WeightFormat { dtype, k_group } = self.format;
+        let data = SliceMut::reinterpret(panels, dtype).into_slice();
+        BPanels { data, panel_stride: panel_len * k_group, k_group }
+    }
+
+    /// The strips share out the fetching of the next pixels' gradients, if those are adjacent and far.
+    fn prefetch(&self, splits: &Splits<'_>, block: &GradientBlock, pixels: usize) -> Prefetch {
+        let dst = splits.shapes.dst;
+        let size = splits.output.dtype().bytes();
+        if block.columns.len() < dst.channels || dst.len() * size < splits.cpu.tuning().l2_bytes {
+            return Prefetch::Nothing;
+        }
+        Prefetch::Bytes((pixels * dst.channels * size).div_ceil(block.rows.len().div_ceil(STRIP)))
     }
 }
 
-fn operand(lanes: &mut [f32], pairs: bool) -> Slice<'_> {
-    if pairs { Slice::Bf16(as_halves(lanes)) } else { Slice::F32(lanes) }
+impl PixelProducts<'_> {
+    /// Where the block's first column starts among all the splits' copies.
+    fn block_start(&self) -> usize {
+        let GradientBlock { split, group, columns, .. } = self.block;
+        split * self.splits.weights_len + self.plan.matrix.start(*group, columns.start)
+    }
+
+    /// # Safety
+    /// As for each method below: nothing else may access the block.
+    unsafe fn add_in_place(&mut self) {
+        let rows = &self.block.rows;
+        let per_tap = self.plan.matrix.src_channels;
+        let mut list = [Segment::default(); GRADIENT_KC];
+        for tap in rows.start / per_tap..rows.end.div_ceil(per_tap) {
+            let rows = overlap(rows, tap * per_tap..(tap + 1) * per_tap);
+            let list = self.windows.segments(self.pixels.clone(), tap, &mut list);
+            let segments = Segments::new(list, self.windows.step(), LINE);
+            // SAFETY: these rows are the block's.
+            unsafe { self.add_rows(self.splits.input.skip(rows.start % per_tap), segments, rows) };
+        }
+    }
+
+    /// `values` has room for a chunk of each pixel's window.
+    unsafe fn add_copied(&mut self, values: &mut [f32]) {
+        let kernel = self.plan.kernel();
+        let count = self.pixels.len();
+        let segment = Segment { a: 0, b: 0, len: count.next_multiple_of(kernel.b.k_group) };
+        for rows in blocks(self.block.rows.clone(), WINDOW_CHUNK) {
+            self.windows.copy(self.pixels.clone(), rows.clone(), values);
+            if let Some(interleave) = kernel.interleave {
+                (interleave.regroup)(&mut values[..count * WINDOW_CHUNK], WINDOW_CHUNK);
+            }
+            let values = SliceMut::reinterpret(values, kernel.a).into_slice();
+            // SAFETY: these rows are the block's.
+            unsafe {
+                match self.plan.matrix.is_narrow() {
+                    true => self.add_narrow_rows(values, segment, rows),
+                    false => self.add_rows(
+                        values,
+                        Segments::new(segment.as_list(), WINDOW_CHUNK, LINE),
+                        rows,
+                    ),
+                }
+            }
+        }
+    }
+
+    /// Adds to `rows` of the matrix, whose values for the first pixel are adjacent at the start of `a`.
+    unsafe fn add_rows(&mut self, a: Slice<'_>, segments: Segments<'_>, rows: Range<usize>) {
+        let weights = &self.splits.weights;
+        let columns = self.block.columns.len();
+        let product = Product::new(self.splits.cpu, self.b, segments, columns, self.prefetch);
+        let panel_stride = self.plan.matrix.rows * LINE;
+        let first_panel = self.block_start();
+        let last_panel = first_panel + (columns - 1) / LINE * panel_stride;
+        let k_group = self.b.k_group;
+        for strip in blocks(rows.clone(), STRIP) {
+            let a =
+                AStrip::even(a.skip((strip.start - rows.start) * k_group), strip.len(), k_group);
+            let lines = strip.start * LINE..strip.end * LINE;
+            let to = weights.pointer(first_panel + lines.start..last_panel + lines.end);
+            // SAFETY: `pointer` checked the range, and the elements that are written are the block's.
+            unsafe {
+                if self.is_first && !columns.is_multiple_of(LINE) {
+                    weights.typed_part::<f32>(shifted(&lines, last_panel)).fill(0.0);
+                }
+                let target = Target::plain(to, strip.len(), LINE, panel_stride, !self.is_first);
+                product.multiply(a, self.ahead, &target);
+            }
+            if let Prefetch::Bytes(share) = self.prefetch {
+                self.ahead = self.ahead.wrapping_add(share);
+            }
+        }
+    }
+
+    /// The operands change places: the output's few channels are the rows of the tiles, and vectors run
+    /// along the copied `values`.
+    unsafe fn add_narrow_rows(&self, values: Slice<'_>, segment: Segment, rows: Range<usize>) {
+        let channels = self.block.columns.len();
+        let pitch = self.plan.matrix.rows;
+        let segments = Segments::new(segment.as_list(), LINE, WINDOW_CHUNK);
+        let b = BPanels::ungrouped(values, LINE);
+        let product = Product::new(self.splits.cpu, b, segments, rows.len(), Prefetch::Nothing);
+        let start = self.block_start();
+        let to = self
+            .splits
+            .weights
+            .pointer(start + rows.start..start + (channels - 1) * pitch + rows.end);
+        let target = Target::plain(to, channels, pitch, LINE, !self.is_first);
+        // SAFETY: `pointer` checked the range, and the elements that are written are the block's.
+        unsafe {
+            product.multiply(AStrip::even(self.b.data, channels, 1), std::ptr::null(), &target)
+        };
+    }
 }
 
 impl SplitKernel for DenseGradient {
     fn run(&self, splits: &Splits<'_>, resources: &mut Resources<'_>) {
-        let (Matrix { rows, columns, .. }, written) = (self.matrix, splits.sides.written);
-        let workers = resources.workers_for(self.problem.with_batch(written.batch).cycles());
-        let cut = Blocks::new(
-            self.problem.geometry.groups,
-            [rows, columns],
-            [LARGEST[0], LARGEST[1]],
-            CHUNK,
-            [splits.count, workers],
-        );
-        resources.share(
-            workers,
-            splits.count * cut.len(),
-            self.scratch().per_worker(),
-            &|tasks, mut scratch| {
-                let (values, panels) =
-                    (scratch.take(PIXELS * CHUNK), scratch.take(self.panels_len()));
-                for block in tasks.map(|task| cut.get(task)) {
-                    let own = part(written.pixels(), splits.count, block.split);
-                    let runs = blocks(own.clone(), even_block(own.len(), PIXELS, 1));
-                    for pixels in runs.chain(own.is_empty().then(|| own.clone())) {
-                        let first = pixels.start == own.start;
-                        // SAFETY: each task has a block of its own.
-                        unsafe {
-                            self.add(splits, &block, pixels.clone(), first, [values, panels]);
-                            block.sum_bias(
-                                splits,
-                                Share { part: pixels, whole: written.pixels() },
-                                first,
-                            );
+        let geometry = &self.problem.geometry;
+        let dst = splits.shapes.dst;
+        let workers = resources.workers_for(self.problem.with_batch(dst.batch).cycles());
+        let whole = MatrixSize { rows: self.matrix.rows, columns: self.matrix.columns };
+        let max = MatrixSize { rows: tuning::GRADIENT_MC, columns: tuning::GRADIENT_NC };
+        let cut =
+            GradientBlocks::new(geometry.groups, whole, max, WINDOW_CHUNK, splits.count, workers);
+        let bytes = self.scratch().per_worker();
+        resources.share(workers, splits.count * cut.len(), bytes, &|tasks, mut scratch| {
+            let values = scratch.take(GRADIENT_KC * WINDOW_CHUNK);
+            let panels = scratch.take(self.panels_len());
+            for task in tasks {
+                let block = &cut.get(task);
+                let mut add = |pixels: Range<usize>, is_first: bool| {
+                    let Splits { cpu, input, output, shapes, .. } = *splits;
+                    let mut run = PixelProducts {
+                        plan: self,
+                        splits,
+                        block,
+                        windows: Windows {
+                            cpu,
+                            geometry,
+                            input,
+                            shape: shapes.src,
+                            group: block.group,
+                        },
+                        is_first,
+                        b: self.pack_gradients(splits, block, &pixels, panels),
+                        prefetch: self.prefetch(splits, block, pixels.len()),
+                        ahead: output.address(pixels.end * dst.channels),
+                        pixels,
+                    };
+                    // SAFETY: each task has a block of its own.
+                    unsafe {
+                        match self.reads_in_place(run.windows.step()) {
+                            true => run.add_in_place(),
+                            false => run.add_copied(values),
                         }
                     }
-                }
-            },
-        );
+                };
+                // SAFETY: each task is handed out once.
+                unsafe { block.for_each_run(splits, dst.pixels(), GRADIENT_KC, &mut add) };
+            }
+        });
     }
 }

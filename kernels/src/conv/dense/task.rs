@@ -5,23 +5,24 @@
 
 use std::ops::Range;
 
-use super::Dense;
-use crate::conv::Problem;
-use crate::conv::geometry::{Phase, Sides};
-use crate::conv::grid::Cell;
-use crate::copy::{Loop, Plane};
-use crate::epilogue::Row;
+use super::plan::{Buffers, Dense};
+use crate::conv::geometry::Shapes;
+use crate::conv::grid::PixelBox;
+use crate::conv::phase::{OutputRun, Phase};
+use crate::cpu::tuning;
+use crate::format::OutputRow;
 use crate::gemm::{
-    DotProduct, Fetch, Lhs, Output, Product, Rhs, RowTable, STRIP, Segment, Segments, Stage,
-    StripRows,
+    AStrip, BPanels, DotProduct, KBlock, Output, Prefetch, Product, Segments, StripRows,
 };
-use crate::parallel::blocks;
-use crate::{Kind, LINE, PREFETCH_BYTES, Slice, SliceMut};
+use crate::micro::copy::{Loop, LoopNest};
+use crate::micro::gemm::{RowTable, STRIP, Segment, Target};
+use crate::ranges::{blocks, overlap};
+use crate::{LINE, Slice, SliceMut};
 
 /// A box of pixels, at some columns of one group.
 pub(super) struct Task<'a> {
-    pub kernel: &'a Dense,
-    pub sides: Sides,
+    pub plan: &'a Dense,
+    pub shapes: Shapes,
     /// From the group's first channel on.
     pub input: Slice<'a>,
     /// The pixel that `input` starts at.
@@ -31,166 +32,168 @@ pub(super) struct Task<'a> {
     pub output: &'a Output<'a>,
     /// Among those of all groups.
     pub channels: Range<usize>,
-    pub cell: Cell,
+    pub pixels: PixelBox,
 }
 
-/// Along one axis, outputs of a phase that share their taps.
-#[derive(Clone)]
-struct Span<'a> {
+/// A class along one axis: outputs of a phase, and their taps that are not padding.
+struct ClassAxis<'a> {
     phase: &'a Phase,
     outputs: Range<usize>,
     taps: Range<usize>,
 }
 
-pub(super) struct Buffers<'a> {
-    pub segments: &'a mut [Segment],
-    /// The same segments, for rows that have been gathered.
-    pub gathered_segments: &'a mut [Segment],
-    pub gathered: &'a mut [f32],
-    pub waiting: &'a mut [f32],
+/// Along depth, height and width.
+type Class<'a> = [&'a ClassAxis<'a>; 3];
+
+/// What the strips of a class prefetch.
+struct InputPrefetch {
+    what: Prefetch,
+    /// The elements from the window that it is counted from.
+    distance: usize,
+    /// If not 0, it is counted from a strip's first window, whose column it moves on by this many
+    /// times. Otherwise it is counted from the last.
+    drift: usize,
 }
 
 impl<'a> Task<'a> {
     /// Copies the group's channels of the pixels that the box reads, if they fit in `to`.
-    pub fn compact(&mut self, mut to: SliceMut<'a>) {
-        let (read, reads) = (self.sides.read, self.kernel.matrix.reads);
-        if to.as_slice().is_empty() {
+    pub fn copy_input(&mut self, mut to: SliceMut<'a>) {
+        if to.is_empty() {
             return;
         }
-        let extents: [[usize; 2]; 3] = std::array::from_fn(|axis| {
-            let spans = self.kernel.phases[axis].iter().flat_map(|phase| self.spans(axis, phase));
-            spans.filter(|span| !span.taps.is_empty()).fold(
-                [read.size[axis] - 1, 0],
-                |[low, high], Span { phase, outputs, taps }| {
-                    [
-                        low.min(phase.position(outputs.start, taps.start) as usize),
-                        high.max(phase.position(outputs.end - 1, taps.end - 1) as usize),
-                    ]
-                },
-            )
-        });
-        let first = read.pixel(self.cell[0].start, extents.map(|extent| extent[0]));
-        let pixels = first..read.pixel(self.cell[0].end - 1, extents.map(|extent| extent[1])) + 1;
-        if pixels.len() * reads <= to.as_slice().len() {
-            let (rows, columns) = (
-                Loop { count: pixels.len(), from: read.channels, to: reads },
-                Loop { count: reads, ..Loop::ONCE },
-            );
-            Plane { layers: Loop::ONCE, rows, columns }.copy(
-                self.kernel.problem.cpu,
-                self.input.skip(first * read.channels),
+        let src = self.shapes.src;
+        let channels = self.plan.matrix.src_channels;
+        let mut low = src.size.map(|size| size - 1);
+        let mut high = [0; 3];
+        for axis in 0..3 {
+            self.for_each_class_axis(axis, &mut |ClassAxis { phase, outputs, taps }| {
+                if !taps.is_empty() {
+                    low[axis] = low[axis].min(phase.position(outputs.start, taps.start) as usize);
+                    high[axis] =
+                        high[axis].max(phase.position(outputs.end - 1, taps.end - 1) as usize);
+                }
+            });
+        }
+        let images = &self.pixels.images;
+        let pixels = src.pixel(images.start, low)..src.pixel(images.end - 1, high) + 1;
+        if pixels.len() * channels <= to.len() {
+            let rows = Loop { count: pixels.len(), from: src.channels, to: channels };
+            let from = self.input.skip(pixels.start * src.channels);
+            LoopNest::matrix(rows, Loop::adjacent(channels)).copy(
+                self.plan.problem.cpu,
+                from,
                 to.reborrow(),
             );
-            (self.input, self.first_pixel, self.sides.read.channels) =
-                (to.into_slice(), first, reads);
+            self.input = to.into_slice();
+            self.first_pixel = pixels.start;
+            self.shapes.src.channels = channels;
         }
     }
 
-    fn spans<'p>(&self, axis: usize, phase: &'p Phase) -> impl Iterator<Item = Span<'p>> {
-        phase.spans(phase.outputs_in(&self.cell[axis + 1])).map(move |[outputs, taps]| Span {
-            phase,
-            outputs,
-            taps,
-        })
+    fn for_each_class_axis(&self, axis: usize, visit: &mut dyn FnMut(&ClassAxis<'_>)) {
+        for phase in &self.plan.phases[axis] {
+            for OutputRun { outputs, taps } in phase.runs(phase.outputs_in(&self.pixels.axes[axis]))
+            {
+                visit(&ClassAxis { phase, outputs, taps });
+            }
+        }
     }
 
     /// # Safety
     /// As for each method below: nothing else may access the task's part of the output.
     pub unsafe fn run(&self, buffers: &mut Buffers<'_>) {
-        let Dense { phases: [depths, heights, widths], matrix, depth, .. } = self.kernel;
-        for rows in blocks(0..matrix.rows, *depth) {
+        for k in blocks(0..self.plan.matrix.rows, self.plan.kc) {
             let mut pixels_before = 0;
-            for d in depths.iter().flat_map(|phase| self.spans(0, phase)) {
-                for h in heights.iter().flat_map(|phase| self.spans(1, phase)) {
-                    for w in widths.iter().flat_map(|phase| self.spans(2, phase)) {
-                        // SAFETY: every span lies inside the box.
-                        pixels_before +=
-                            unsafe { self.class([&d, &h, &w], &rows, pixels_before, buffers) };
-                    }
-                }
-            }
+            self.for_each_class_axis(0, &mut |d| {
+                self.for_each_class_axis(1, &mut |h| {
+                    self.for_each_class_axis(2, &mut |w| {
+                        // SAFETY: every class lies inside the box.
+                        unsafe { self.multiply([d, h, w], &k, pixels_before, buffers) };
+                        let per_image = d.outputs.len() * h.outputs.len() * w.outputs.len();
+                        pixels_before += self.pixels.images.len() * per_image;
+                    })
+                })
+            });
         }
     }
 
-    /// Lists the taps of `class` that are among `rows` of the weights, joining adjacent ones.
+    /// Lists the taps of a class that are among the rows `k` of the weights, joining adjacent ones.
     fn list_segments<'s>(
         &self,
-        class: [&Span<'_>; 3],
-        rows: &Range<usize>,
+        [d, h, w]: Class<'_>,
+        k: &Range<usize>,
         list: &'s mut [Segment],
     ) -> &'s [Segment] {
-        let ([d, h, w], read, mut len) = (class, self.sides.read, 0usize);
-        let (matrix, [_, kernel_height, kernel_width]) =
-            (self.kernel.matrix, self.kernel.problem.geometry.kernel());
-        let distance = |span: &Span<'_>, tap: usize| (tap - span.taps.start) * span.phase.per_tap;
-        // Looking at every tap in every stage would take time that is quadratic in the taps.
-        let is_whole = rows.len() == matrix.rows;
-        let among_rows = |span: &Span<'_>, first_row: usize, rows_per_tap: usize| {
-            if is_whole {
-                return span.taps.clone();
+        let src = self.shapes.src;
+        let matrix = self.plan.matrix;
+        let [_, kernel_height, kernel_width] = self.plan.problem.geometry.kernel();
+        // Looking at every tap for every block of K would take time that is quadratic in the taps.
+        let taps_in_block = |axis: &ClassAxis<'_>, first_row: usize, rows_per_tap: usize| {
+            if k.len() == matrix.rows {
+                return axis.taps.clone();
             }
-            let [start, end] = [rows.start, rows.end].map(|row| row.saturating_sub(first_row));
-            let taps = span.phase.taps_among(start / rows_per_tap..end.div_ceil(rows_per_tap));
-            taps.start.max(span.taps.start)..taps.end.min(span.taps.end)
+            let first = k.start.saturating_sub(first_row) / rows_per_tap;
+            let end = k.end.saturating_sub(first_row).div_ceil(rows_per_tap);
+            overlap(&axis.taps, axis.phase.taps_among(first..end))
         };
-        let per_line = kernel_width * matrix.reads;
-        let lines = among_rows(d, 0, kernel_height * per_line).flat_map(|kd| {
-            let plane = d.phase.weight(kd) * kernel_height;
-            among_rows(h, plane * per_line, per_line)
-                .map(move |kh| (kd, kh, plane + h.phase.weight(kh)))
-        });
-        for (kd, kh, line) in lines {
-            for kw in among_rows(w, line * per_line, matrix.reads) {
-                let tap = line * kernel_width + w.phase.weight(kw);
-                let own =
-                    rows.start.max(tap * matrix.reads)..rows.end.min((tap + 1) * matrix.reads);
-                let pixel = read.pixel(0, [distance(d, kd), distance(h, kh), distance(w, kw)]);
-                let (a, b) = (
-                    pixel * read.channels + own.start - tap * matrix.reads,
-                    own.start * matrix.row_step(),
-                );
-                len = Segment { a, b, len: own.len() }.join(list, len, [1, matrix.row_step()]);
+        let distance =
+            |axis: &ClassAxis<'_>, tap: usize| (tap - axis.taps.start) * axis.phase.per_tap;
+        let per_tap = matrix.src_channels;
+        let per_tap_row = kernel_width * per_tap;
+        let mut count = 0;
+        for kd in taps_in_block(d, 0, kernel_height * per_tap_row) {
+            let first_tap_row = d.phase.weight(kd) * kernel_height;
+            for kh in taps_in_block(h, first_tap_row * per_tap_row, per_tap_row) {
+                let tap_row = first_tap_row + h.phase.weight(kh);
+                for kw in taps_in_block(w, tap_row * per_tap_row, per_tap) {
+                    let first_row = (tap_row * kernel_width + w.phase.weight(kw)) * per_tap;
+                    let rows = overlap(k, first_row..first_row + per_tap);
+                    let pixel = src.pixel(0, [distance(d, kd), distance(h, kh), distance(w, kw)]);
+                    let segment = Segment {
+                        a: pixel * src.channels + rows.start - first_row,
+                        b: rows.start * matrix.row_step(),
+                        len: rows.len(),
+                    };
+                    count = segment.join(list, count, 1, matrix.row_step());
+                }
             }
         }
-        &list[..len]
+        &list[..count]
     }
 
     /// Calls `visit` with each strip of `class`: the pixels where its windows start, and its own.
     #[inline]
-    fn for_each_strip(&self, class: [&Span<'_>; 3], mut visit: impl FnMut(&RowTable, &RowTable)) {
-        let ([d, h, w], Sides { read, written }) = (class, self.sides);
-        let (mut windows, mut pixels) = (RowTable::default(), RowTable::default());
+    fn for_each_strip(&self, class: Class<'_>, visit: &mut dyn FnMut(&RowTable, &RowTable)) {
+        let [d, h, w] = class;
+        let Shapes { src, dst } = self.shapes;
         // A class with no taps reads nothing, wherever its windows are said to start.
-        let reads = class.iter().all(|span| !span.taps.is_empty());
-        let start = |span: &Span<'_>, output: usize| {
-            if reads { span.phase.position(output, span.taps.start) as usize } else { 0 }
+        let has_taps = class.iter().all(|axis| !axis.taps.is_empty());
+        let start = |axis: &ClassAxis<'_>, output: usize| {
+            if has_taps { axis.phase.position(output, axis.taps.start) as usize } else { 0 }
         };
-        let step = if reads { w.phase.per_output } else { 0 };
-        for image in self.cell[0].clone() {
-            for (od, oh) in
-                d.outputs.clone().flat_map(|od| h.outputs.clone().map(move |oh| (od, oh)))
-            {
-                let window = read
-                    .pixel(image, [start(d, od), start(h, oh), start(w, w.outputs.start)])
-                    .saturating_sub(self.first_pixel);
-                let pixel = written.pixel(
-                    image,
-                    [
-                        d.phase.written.at(od),
-                        h.phase.written.at(oh),
-                        w.phase.written.at(w.outputs.start),
-                    ],
-                );
-                let mut done = 0;
-                while done < w.outputs.len() {
-                    let count = (w.outputs.len() - done).min(STRIP - pixels.len());
-                    windows.extend(window + done * step, step, count);
-                    pixels.extend(pixel + done * w.phase.written.step, w.phase.written.step, count);
-                    done += count;
-                    if pixels.len() == STRIP {
-                        visit(&windows, &pixels);
-                        windows.clear();
-                        pixels.clear();
+        let window_step = if has_taps { w.phase.per_output } else { 0 };
+        let pixel_step = w.phase.dst.step;
+        let mut windows = RowTable::default();
+        let mut pixels = RowTable::default();
+        for image in self.pixels.images.clone() {
+            for od in d.outputs.clone() {
+                for oh in h.outputs.clone() {
+                    let ow = w.outputs.start;
+                    let window = src.pixel(image, [start(d, od), start(h, oh), start(w, ow)]);
+                    let window = window.saturating_sub(self.first_pixel);
+                    let pixel = dst
+                        .pixel(image, [d.phase.dst.at(od), h.phase.dst.at(oh), w.phase.dst.at(ow)]);
+                    let mut done = 0;
+                    while done < w.outputs.len() {
+                        let count = (w.outputs.len() - done).min(STRIP - pixels.len());
+                        windows.extend(window + done * window_step, window_step, count);
+                        pixels.extend(pixel + done * pixel_step, pixel_step, count);
+                        done += count;
+                        if pixels.len() == STRIP {
+                            visit(&windows, &pixels);
+                            windows.clear();
+                            pixels.clear();
+                        }
                     }
                 }
             }
@@ -200,112 +203,124 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// Adds `rows` of the weights to the sums of `class`. Returns the number of its pixels.
-    unsafe fn class(
+    /// Adds the rows `k` of the weights to the sums of `class`. The box has `pixels_before` in its
+    /// earlier classes.
+    unsafe fn multiply(
         &self,
-        class: [&Span<'_>; 3],
-        rows: &Range<usize>,
+        class: Class<'_>,
+        k: &Range<usize>,
         pixels_before: usize,
         buffers: &mut Buffers<'_>,
-    ) -> usize {
-        let (Problem { cpu, .. }, matrix, Sides { read, written }) =
-            (self.kernel.problem, self.kernel.matrix, self.sides);
-        let count = class.iter().fold(self.cell[0].len(), |count, span| count * span.outputs.len());
-        let stage = Stage { first: rows.start == 0, last: rows.end == matrix.rows };
-        let list = self.list_segments(class, rows, buffers.segments);
-        if list.is_empty() && !stage.first && !stage.last {
-            return count;
+    ) {
+        let cpu = self.plan.problem.cpu;
+        let matrix = self.plan.matrix;
+        let k_block = KBlock { is_first: k.start == 0, is_last: k.end == matrix.rows };
+        let list = self.list_segments(class, k, buffers.segments);
+        if list.is_empty() && !k_block.is_first && !k_block.is_last {
+            return;
         }
-        let (segments, columns) = (Segments::new(list, 1, matrix.row_step()), self.channels.len());
-        let (waiting, padded) = (&mut *buffers.waiting, columns.next_multiple_of(LINE));
-        let waits = !(stage.first && stage.last || self.output.is_direct());
-        let mut waiting_at = if waits { pixels_before * padded } else { 0 };
-        let mut add = |pixels: &RowTable, multiply: &dyn Fn(&crate::gemm::Target<'_>)| {
-            let rows = StripRows { first: Row::default(), table: pixels, pitch: written.channels };
+        let columns = self.channels.len();
+        let sums_pitch = match self.output.keeps_partial_sums(k_block) {
+            true => columns.next_multiple_of(LINE),
+            false => 0,
+        };
+        let partial_sums = &mut *buffers.partial_sums;
+        let mut sums_row = pixels_before;
+        let mut add = |pixels: &RowTable, multiply: &dyn Fn(&Target<'_>)| {
+            let pitch = self.shapes.dst.channels;
+            let strip = StripRows { first: OutputRow::default(), table: pixels, pitch };
+            let sums = &mut partial_sums[sums_row * sums_pitch..];
             // SAFETY: the pixels and the channels are the task's.
             unsafe {
-                self.output.add_stage(
-                    rows,
-                    self.channels.clone(),
-                    stage,
-                    &mut waiting[waiting_at..],
-                    multiply,
-                )
+                self.output.add_k_block(strip, self.channels.clone(), k_block, sums, multiply)
             };
-            waiting_at += if waits { pixels.len() * padded } else { 0 };
+            sums_row += pixels.len();
         };
-        let (data, pitch) = (self.input, read.channels);
+        let data = self.input;
+        let pitch = self.shapes.src.channels;
         if matrix.is_narrow() {
             let product = DotProduct::new(cpu, self.weights, matrix.rows, columns, list);
-            self.for_each_strip(class, |table, pixels| {
-                // SAFETY: `add_stage` gives a target for these rows and columns.
+            return self.for_each_strip(class, &mut |table, pixels| {
+                // SAFETY: `add` gives a target for these rows and columns.
                 add(pixels, &|target| unsafe {
-                    product.multiply(Lhs { data, table, pitch }, target)
+                    product.multiply(AStrip { data, table, pitch }, target)
                 })
             });
-            return count;
         }
 
-        let rhs =
-            Rhs { data: self.weights, panel_stride: matrix.rows * LINE, pairs: matrix.has_pairs() };
-        let (fetch, ahead) = self.ahead(class, list);
-        if self.kernel.widens() && data.kind() == Kind::Bf16 {
-            let mut depth = 0;
-            for (to, &segment) in buffers.gathered_segments.iter_mut().zip(list) {
-                (*to, depth) = (Segment { a: depth, ..segment }, depth + segment.len);
-            }
-            let product = Product::new(
-                cpu,
-                rhs,
-                Segments::new(&buffers.gathered_segments[..list.len()], 1, LINE),
-                columns,
-                fetch,
-            );
-            self.for_each_strip(class, |table, pixels| {
-                segments.gather(cpu, Lhs { data, table, pitch }, buffers.gathered);
-                let lhs = Lhs::even(Slice::F32(buffers.gathered), table.len(), depth);
+        let b = BPanels {
+            data: self.weights,
+            panel_stride: matrix.rows * LINE,
+            k_group: matrix.k_group(),
+        };
+        let prefetch = self.input_prefetch(class, list);
+        if data.dtype() == self.plan.tile_dtype {
+            let product =
+                Product::new(cpu, b, Segments::new(list, 1, LINE), columns, prefetch.what);
+            return self.for_each_strip(class, &mut |table, pixels| {
+                let ahead = self.prefetch_start(&prefetch, table);
                 // SAFETY: as above.
-                add(pixels, &|target| unsafe { product.multiply(lhs, ahead(table), target) });
+                add(pixels, &|target| unsafe {
+                    product.multiply(AStrip { data, table, pitch }, ahead, target)
+                });
             });
-            return count;
         }
 
-        let product = Product::new(cpu, rhs, segments, columns, fetch);
-        self.for_each_strip(class, |table, pixels| {
+        // Each strip's windows are widened, with their segments end to end.
+        let strip_segments = &mut buffers.strip_segments[..list.len()];
+        let mut window_len = 0;
+        for (to, &segment) in strip_segments.iter_mut().zip(list) {
+            *to = Segment { a: window_len, ..segment };
+            window_len += segment.len;
+        }
+        let widen = cpu.typed_passes(data.dtype()).pack.segments;
+        let product =
+            Product::new(cpu, b, Segments::new(strip_segments, 1, LINE), columns, prefetch.what);
+        self.for_each_strip(class, &mut |windows, pixels| {
+            widen(data, windows, pitch, list, buffers.widened_strip);
+            let a = AStrip::even(Slice::F32(buffers.widened_strip), windows.len(), window_len);
+            let ahead = self.prefetch_start(&prefetch, windows);
             // SAFETY: as above.
-            add(pixels, &|target| unsafe {
-                product.multiply(Lhs { data, table, pitch }, ahead(table), target)
-            });
+            add(pixels, &|target| unsafe { product.multiply(a, ahead, target) });
         });
-        count
     }
 
-    /// What a strip prefetches, and where that starts given its windows. Windows that overlap little
-    /// are not brought into the cache by their neighbours.
-    fn ahead(
-        &self,
-        [_, h, w]: [&Span<'_>; 3],
-        list: &[Segment],
-    ) -> (Fetch, impl Fn(&RowTable) -> *const u8) {
-        let (input, read, size) = (self.input, self.sides.read, self.input.kind().bytes());
-        let (step, row) = (w.phase.per_output * read.channels, read.size[2] * read.channels);
-        let (down, is_ungrouped) = (h.phase.per_output, self.kernel.problem.geometry.groups == 1);
-        let (fetch, distance, drift) = match *list {
-            _ if read.len().min(input.len()) * size < PREFETCH_BYTES / 4 => (Fetch::Nothing, 0, 0),
-            [only] if only.len == step => (Fetch::Run(STRIP * step * size), only.a + step, 0),
-            [only] => (Fetch::Rows { pitch: step * size, len: only.len * size }, only.a + step, 0),
-            // A row of windows fetches, front to back, the rows that the next one adds.
-            [.., last] if is_ungrouped && (2..=h.taps.len()).contains(&down) => {
-                (Fetch::Run(STRIP * step * down * size), (last.a / row + 1) * row, down - 1)
+    /// Windows that overlap little are not brought into the cache by their neighbours.
+    fn input_prefetch(&self, [_, h, w]: Class<'_>, list: &[Segment]) -> InputPrefetch {
+        let src = self.shapes.src;
+        let size = self.input.dtype().bytes();
+        let step = w.phase.per_output * src.channels;
+        let new_rows = h.phase.per_output;
+        let is_ungrouped = self.plan.problem.geometry.groups == 1;
+        let nothing = InputPrefetch { what: Prefetch::Nothing, distance: 0, drift: 0 };
+        match *list {
+            _ if src.len().min(self.input.len()) * size < tuning::CONV_PREFETCH_BYTES => nothing,
+            [only] => {
+                let what = match only.len == step {
+                    true => Prefetch::Bytes(STRIP * step * size),
+                    false => Prefetch::Rows { pitch: step * size, len: only.len * size },
+                };
+                InputPrefetch { what, distance: only.a + step, drift: 0 }
             }
-            _ => (Fetch::Nothing, 0, 0),
+            // A row of windows fetches, front to back, the rows that the next one adds.
+            [.., last] if is_ungrouped && (2..=h.taps.len()).contains(&new_rows) => InputPrefetch {
+                what: Prefetch::Bytes(STRIP * step * new_rows * size),
+                distance: (last.a / src.row_len() + 1) * src.row_len(),
+                drift: new_rows - 1,
+            },
+            _ => nothing,
+        }
+    }
+
+    /// Where the strip with these `windows` starts to prefetch.
+    #[inline]
+    fn prefetch_start(&self, prefetch: &InputPrefetch, windows: &RowTable) -> *const u8 {
+        let src = &self.shapes.src;
+        let first = windows.numbers()[0];
+        let pixel = match prefetch.drift {
+            0 => windows.last(),
+            drift => first + first % src.width() * drift,
         };
-        (fetch, move |windows: &RowTable| {
-            let pixel = match drift {
-                0 => windows.last(),
-                _ => windows.numbers()[0] + windows.numbers()[0] % read.size[2] * drift,
-            };
-            input.address(pixel * read.channels + distance)
-        })
+        self.input.address(pixel * src.channels + prefetch.distance)
     }
 }

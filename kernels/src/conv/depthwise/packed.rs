@@ -1,16 +1,26 @@
 //! Forward and backward-data passes on packed patches.
+//!
+//! ```text
+//! for each box of outputs, each choice of undilated phases, and some lines of channels:      a task
+//!     list the taps and the rows of outputs, which are the same for every line
+//!     for each line: copy its weights and its patch, and correlate them
+//! ```
 
 use std::ops::Range;
 
-use super::correlate::{Correlation, Strip, Target};
-use super::patch::{Channels, Gather, Patch, Source, Span};
-use crate::conv::geometry::{Phase, Sides};
-use crate::conv::grid::{Cell, Grid};
-use crate::conv::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
-use crate::epilogue::{Clip, Row, Sink};
-use crate::parallel::part;
-use crate::simd::{Backend, dispatch};
-use crate::{Kind, LINE, Resources, Scratch, ScratchSize, Slice};
+use super::channels::{Channels, gather_line};
+use super::correlation::Correlation;
+use super::patch::{Patch, PatchSource, PatchWindow};
+use crate::conv::grid::Grid;
+use crate::conv::phase::{Phase, choose_phases, phase_choices};
+use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
+use crate::cpu::tuning;
+use crate::epilogue::Sink;
+use crate::format::{Image, OutputRow};
+use crate::micro::depthwise::gather::{Gather, PixelRun};
+use crate::micro::depthwise::{CorrelationTarget, SumRow};
+use crate::ranges::part;
+use crate::{DataType, LINE, Resources, Scratch, ScratchSize, Slice};
 
 #[derive(Debug)]
 pub(in crate::conv) struct Packed {
@@ -18,17 +28,18 @@ pub(in crate::conv) struct Packed {
     channels: Channels,
     /// Undilated. Each choice of one for each axis is a dense convolution of its own.
     phases: [Vec<Phase>; 3],
-    /// The most outputs that a phase has, and that a task takes.
-    counts: [usize; 3],
-    cell: [usize; 3],
+    /// The most outputs that a phase has along each axis.
+    max_outputs: [usize; 3],
+    /// The most that a task takes.
+    box_size: [usize; 3],
     patch: Patch,
     /// The most taps that a window has, over all planes.
-    terms: usize,
+    max_terms: usize,
 }
 
-struct Call<'a> {
-    sides: Sides,
-    input: Slice<'a>,
+/// One call's operands, whose lengths have been checked.
+struct PackedCall<'a> {
+    dst: Image,
     weights: Slice<'a>,
     bias: Option<Slice<'a>>,
     sink: Sink<'a>,
@@ -40,149 +51,146 @@ impl Packed {
         let phases: [Vec<Phase>; 3] = problem.geometry.axes.map(|axis| {
             problem.direction.phases(axis).into_iter().flat_map(Phase::undilated).collect()
         });
-        let most = |measure: fn(&Phase) -> usize| {
+        let max = |measure: fn(&Phase) -> usize| {
             phases.each_ref().map(|phases| phases.iter().map(measure).max().unwrap_or(1))
         };
-        let (counts, taps, strides) =
-            (most(|p| p.written.count), most(|p| p.taps), most(Phase::stride));
-        let cell = Patch::best_box(counts, taps, strides, channels.planes);
-        let patch = Patch::new(cell, taps, strides, true, channels.planes);
-        let terms = channels.planes * taps.iter().product::<usize>();
-        Ok(Box::new(Packed { problem: *problem, channels, phases, counts, cell, patch, terms }))
+        let max_outputs = max(|phase| phase.dst.count);
+        let window = PatchWindow {
+            taps: max(|phase| phase.taps),
+            strides: max(Phase::stride),
+            planes: channels.planes,
+        };
+        let box_size = window.best_box(max_outputs);
+        Ok(Box::new(Packed {
+            problem: *problem,
+            channels,
+            phases,
+            max_outputs,
+            box_size,
+            patch: window.destrided_patch(box_size),
+            max_terms: channels.planes * window.taps.iter().product::<usize>(),
+        }))
+    }
+
+    /// Lists each tap's place in the patch, and the copy of its weights. Returns their number.
+    ///
+    /// Height goes outermost, so that the taps which are not padding there are one run.
+    fn list_terms(
+        &self,
+        phases: [&Phase; 3],
+        offsets: &mut [usize],
+        weights: &mut [PixelRun],
+    ) -> usize {
+        let [depth, height, width] = phases;
+        let [_, kernel_height, kernel_width] = self.problem.geometry.kernel();
+        let mut term = 0;
+        for kh in 0..height.taps {
+            for plane in 0..self.channels.planes {
+                for kd in 0..depth.taps {
+                    let tap_row = depth.weight(kd) * kernel_height + height.weight(kh);
+                    for kw in 0..width.taps {
+                        let tap = tap_row * kernel_width + width.weight(kw);
+                        let from = self.channels.weights(0, plane, tap).start;
+                        offsets[term] = self.patch.at(plane, [kd, kh, kw]);
+                        weights[term] = PixelRun { from, to: term * LINE, count: 1 };
+                        term += 1;
+                    }
+                }
+            }
+        }
+        term
+    }
+
+    /// Lists each row of the box, with the index of its first pixel for its output.
+    fn list_rows(&self, source: &PatchSource<'_>, dst: Image, rows: &mut [SumRow]) {
+        let [depth, height, width] = source.phases;
+        let [depths, heights, columns] = &source.outputs;
+        let terms_per_tap_row = self.channels.planes * depth.taps * width.taps;
+        for (plane, d) in depths.clone().enumerate() {
+            for (row, h) in heights.clone().enumerate() {
+                let taps = height.inside(h, height.taps);
+                let first_pixel = [depth.dst.at(d), height.dst.at(h), width.dst.at(columns.start)];
+                rows[plane * heights.len() + row] = SumRow {
+                    patch: self.patch.at(0, [plane * depth.stride(), row * height.stride(), 0]),
+                    first_term: taps.start * terms_per_tap_row,
+                    end_term: taps.end * terms_per_tap_row,
+                    output: dst.pixel(source.image, first_pixel),
+                };
+            }
+        }
     }
 
     /// # Safety
-    /// Nothing else may access `lines` of the outputs that `cell` has in `phases`.
-    unsafe fn run_cell<S: Backend>(
+    /// Nothing else may access `lines` of the source's outputs.
+    unsafe fn run_box(
         &self,
-        simd: S,
-        call: &Call<'_>,
-        phases: [&Phase; 3],
-        cell: &Cell,
+        call: &PackedCall<'_>,
+        source: &PatchSource<'_>,
         lines: Range<usize>,
         mut scratch: Scratch<'_>,
     ) {
-        let outputs: [Range<usize>; 3] = std::array::from_fn(|axis| {
-            cell[axis + 1].start..cell[axis + 1].end.min(phases[axis].written.count)
-        });
-        if outputs.iter().any(Range::is_empty) {
-            return;
-        }
-        let (patch, spans) =
-            (scratch.take::<f32>(self.patch.len()), scratch.take::<Span>(self.patch.spans()));
-        let factors = scratch.take::<f32>(self.terms * LINE);
-        let (offsets, weights) =
-            (scratch.take::<usize>(self.terms), scratch.take::<Span>(self.terms));
-        let [strip_count, columns] = [outputs[0].len() * outputs[1].len(), outputs[2].len()];
-        let [strips, waiting_strips] = [(); 2].map(|()| scratch.take::<Strip>(strip_count));
-        let (waiting, rows) = (
-            scratch.take::<f32>(strip_count * columns * LINE),
-            scratch.take::<Row>(strip_count * columns),
-        );
+        let PackedCall { dst, ref sink, .. } = *call;
+        let cpu = self.problem.cpu;
+        let row_count = source.outputs[0].len() * source.outputs[1].len();
+        let width = source.outputs[2].len();
+        let patch = scratch.take::<f32>(self.patch.len());
+        let input_runs = scratch.take::<PixelRun>(self.patch.max_runs());
+        let factors = scratch.take::<f32>(self.max_terms * LINE);
+        let offsets = scratch.take::<usize>(self.max_terms);
+        let weight_runs = scratch.take::<PixelRun>(self.max_terms);
+        let direct_rows = scratch.take::<SumRow>(row_count);
+        // For sums that the tiles cannot finish, and for a last line that is not whole.
+        let staged_rows = scratch.take::<SumRow>(row_count);
+        let staged_sums = scratch.take::<f32>(row_count * width * LINE);
+        let staged_pixels = scratch.take::<OutputRow>(row_count * width);
 
-        // Height goes outermost, so that the taps which are not padding there are one run.
-        let [depth, height, width] = phases;
-        let [_, kernel_height, kernel_width] = self.problem.geometry.kernel();
-        let mut terms = 0;
-        for (kh, plane, kd) in (0..height.taps).flat_map(|kh| {
-            (0..self.channels.planes)
-                .flat_map(move |plane| (0..depth.taps).map(move |kd| (kh, plane, kd)))
-        }) {
-            for kw in 0..width.taps {
-                let tap = (depth.weight(kd) * kernel_height + height.weight(kh)) * kernel_width
-                    + width.weight(kw);
-                offsets[terms] = self.patch.at(plane, [kd, kh, kw]);
-                weights[terms] = Span {
-                    from: self.channels.weights(0, plane, tap).start,
-                    to: terms * LINE,
-                    count: 1,
-                };
-                terms += 1;
+        let terms = self.list_terms(source.phases, offsets, weight_runs);
+        let fused = sink.epilogue.in_registers().filter(|_| sink.output.dtype() == DataType::F32);
+        let stages_any = fused.is_none() || self.channels.of_line(lines.end - 1).len() < LINE;
+        let pixel_step = source.phases[2].dst.step;
+        self.list_rows(source, dst, direct_rows);
+        for (index, row) in direct_rows.iter_mut().enumerate() {
+            staged_rows[index] = SumRow { output: index * width * LINE, ..*row };
+            if stages_any {
+                for (w, pixel) in staged_pixels[index * width..][..width].iter_mut().enumerate() {
+                    *pixel = OutputRow::at(row.output + w * pixel_step, dst.channels);
+                }
             }
+            row.output *= dst.channels;
         }
-        let weights = Gather { spans: &weights[..terms], pitch: 0, plane_pitch: 0 };
+        let direct = Correlation::new(&offsets[..terms], direct_rows, width);
+        let staged = Correlation::new(&offsets[..terms], staged_rows, width);
 
-        let (image, written, sink) = (cell[0].start, call.sides.written, &call.sink);
-        let clip = sink.epilogue.as_clip().filter(|_| sink.output.kind() == Kind::F32);
-        let some_wait = clip.is_none() || self.channels.line(lines.end - 1).len() < LINE;
-        for (index, (d, h)) in
-            outputs[0].clone().flat_map(|d| outputs[1].clone().map(move |h| (d, h))).enumerate()
-        {
-            let Range { start, end } = height.inside(h, height.taps);
-            let at = [
-                (d - outputs[0].start) * depth.stride(),
-                (h - outputs[1].start) * height.stride(),
-                0,
-            ];
-            let first = written.pixel(
-                image,
-                [depth.written.at(d), height.written.at(h), width.written.at(outputs[2].start)],
-            );
-            let terms =
-                [start, end].map(|tap| tap * self.channels.planes * depth.taps * width.taps);
-            strips[index] =
-                Strip { patch: self.patch.at(0, at), terms, output: first * written.channels };
-            waiting_strips[index] = Strip { output: index * columns * LINE, ..strips[index] };
-            for (row, index) in rows[index * columns..][..columns]
-                .iter_mut()
-                .zip((first..).step_by(width.written.step))
-                .filter(|_| some_wait)
-            {
-                *row = Row { index, offset: index * written.channels };
-            }
-        }
-        let [direct, to_waiting] = [strips, waiting_strips]
-            .map(|strips| Correlation::new(&offsets[..terms], strips, columns));
-
-        let source = Source { data: call.input, shape: call.sides.read, image, phases, outputs };
-        let inputs = (terms > 0).then(|| source.lay_out(&self.patch, patch, spans));
+        let weights = Gather { runs: &weight_runs[..terms], pitch: 0, plane_pitch: 0 };
+        let inputs = (terms > 0).then(|| source.lay_out(&self.patch, patch, input_runs));
+        let streams = sink.can_stream(dst.channels, self.problem.whole_dst_len());
         for line in lines {
-            let (channels, mut bias) = (self.channels.line(line), [0.0; LINE]);
+            let channels = self.channels.of_line(line);
+            let mut bias = [0.0; LINE];
             if let Some(all) = call.bias {
-                Gather { spans: &[Span { from: 0, to: 0, count: 1 }], ..weights }.adjacent(
-                    simd,
-                    all,
-                    channels.clone(),
-                    &mut bias,
-                );
+                let one_line = Gather { runs: &[PixelRun { from: 0, to: 0, count: 1 }], ..weights };
+                gather_line(cpu, &one_line, all, channels.clone(), &mut bias);
             }
-            weights.adjacent(simd, call.weights, self.channels.weights(line, 0, 0), factors);
+            gather_line(cpu, &weights, call.weights, self.channels.weights(line, 0, 0), factors);
             if let Some(inputs) = &inputs {
-                inputs.planes(simd, call.input, &self.channels, line, patch);
+                self.channels.fill_patch(cpu, inputs, source.data, line, patch);
             }
-            let (ahead, bias) = (source.read_ahead(&self.channels, line + 1), Some(&bias));
-            // SAFETY: these outputs are in the caller's cell, phases and lines, and the output holds
-            // `written`. `waiting` has a line for each of them.
-            unsafe {
-                if let Some(clip) = clip.filter(|_| channels.len() == LINE) {
-                    let (start, pitch) = (
-                        sink.output.address(channels.start).cast(),
-                        width.written.step * written.channels,
-                    );
-                    direct.run(
-                        simd,
-                        patch,
-                        factors,
-                        Target {
-                            start,
-                            pitch,
-                            bias,
-                            clip,
-                            streams: sink
-                                .can_stream(written.channels, self.problem.whole_lens()[1]),
-                        },
-                        ahead,
-                    );
-                } else {
-                    let target = Target {
-                        start: waiting.as_mut_ptr(),
-                        pitch: LINE,
-                        bias,
-                        clip: Clip::default(),
-                        streams: false,
-                    };
-                    to_waiting.run(simd, patch, factors, target, ahead);
-                    sink.finish(waiting, rows, channels);
+            let prefetch = source.prefetch(&self.channels, line + 1);
+            let bias = Some(&bias);
+            if let Some(fused) = fused.filter(|_| channels.len() == LINE) {
+                let start = sink.output.address(channels.start).cast();
+                let pitch = pixel_step * dst.channels;
+                let target = CorrelationTarget { start, pitch, bias, clip: fused.clip, streams };
+                // SAFETY: these outputs are the caller's, and the output holds `dst`.
+                unsafe { direct.run(cpu, patch, factors, target, prefetch) };
+            } else {
+                let start = staged_sums.as_mut_ptr();
+                let target =
+                    CorrelationTarget { start, pitch: LINE, bias, clip: None, streams: false };
+                // SAFETY: `staged_sums` has a line for each output, and these outputs are the caller's.
+                unsafe {
+                    staged.run(cpu, patch, factors, target, prefetch);
+                    sink.finish(staged_sums, staged_pixels, channels);
                 }
             }
         }
@@ -195,45 +203,40 @@ impl DataKernel for Packed {
     }
 
     fn scratch(&self) -> ScratchSize {
+        let [depth, height, width] = self.box_size;
         ScratchSize::default()
             .and_each::<f32>(self.patch.len())
-            .and_each::<Span>(self.patch.spans())
-            .and_each::<f32>(self.terms * LINE)
-            .and_each::<usize>(self.terms)
-            .and_each::<Span>(self.terms)
-            .and_each::<Strip>(self.cell[0] * self.cell[1])
-            .and_each::<Strip>(self.cell[0] * self.cell[1])
-            .and_each::<f32>(self.cell.iter().product::<usize>() * LINE)
-            .and_each::<Row>(self.cell.iter().product())
+            .and_each::<PixelRun>(self.patch.max_runs())
+            .and_each::<f32>(self.max_terms * LINE)
+            .and_each::<usize>(self.max_terms)
+            .and_each::<PixelRun>(self.max_terms)
+            .and_each::<SumRow>(depth * height)
+            .and_each::<SumRow>(depth * height)
+            .and_each::<f32>(depth * height * width * LINE)
+            .and_each::<OutputRow>(depth * height * width)
     }
 
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
-        let (geometry, sides) = self.problem.check(&call);
-        let (bias, epilogue) = call.epilogue.split_bias();
-        let sink = Sink::new(self.problem.cpu, call.output, epilogue);
-        let call = Call { sides, input: call.input, weights: call.weights, bias, sink };
+        let shapes = self.problem.check(&call);
+        let DataCall { batch, input, weights, output, epilogue, .. } = call;
+        let (bias, epilogue) = epilogue.split_bias();
+        let sink = Sink::new(self.problem.cpu, output, epilogue);
+        let call = PackedCall { dst: shapes.dst, weights, bias, sink };
 
-        let ([d, h, w], [cell_d, cell_h, cell_w]) = (self.counts, self.cell);
-        let grid = Grid::new([geometry.batch, d, h, w], [1, cell_d, cell_h, cell_w]);
-        let combinations: usize = self.phases.iter().map(Vec::len).product();
-        let workers = resources.workers_for(geometry.cycles());
-        let slabs = (8 * workers - 7)
-            .div_ceil((grid.len() * combinations).max(1))
-            .min(self.channels.lines());
-        let tasks = grid.len() * combinations * slabs;
-        resources.share(workers, tasks, self.scratch().per_worker(), &|tasks, mut scratch| {
+        let grid = Grid::per_image(batch, self.max_outputs, self.box_size);
+        let boxes = grid.len() * phase_choices(&self.phases);
+        let workers = resources.workers_for(self.problem.with_batch(batch).cycles());
+        let wanted_tasks = 1 + tuning::TASKS_PER_WORKER * (workers - 1);
+        let channel_parts = wanted_tasks.div_ceil(boxes.max(1)).min(self.channels.lines());
+        let bytes = self.scratch().per_worker();
+        resources.share(workers, boxes * channel_parts, bytes, &|tasks, mut scratch| {
             for task in tasks {
-                let lines = part(self.channels.lines(), slabs, task % slabs);
-                let mut rest = task / slabs;
-                let phases = self.phases.each_ref().map(|phases| {
-                    let phase = &phases[rest % phases.len()];
-                    rest /= phases.len();
-                    phase
-                });
-                // SAFETY: tasks differ in their cell, their phases or their lines.
-                dispatch!(self.problem.cpu, simd => unsafe {
-                    self.run_cell(simd, &call, phases, &grid.get(rest), lines, scratch.reborrow())
-                });
+                let lines = part(self.channels.lines(), channel_parts, task % channel_parts);
+                let (phases, index) = choose_phases(&self.phases, task / channel_parts);
+                if let Some(source) = PatchSource::new(input, shapes.src, phases, grid.get(index)) {
+                    // SAFETY: tasks differ in their box, their phases or their lines.
+                    unsafe { self.run_box(&call, &source, lines, scratch.reborrow()) };
+                }
             }
         });
     }

@@ -1,20 +1,27 @@
 //! The weight gradient on packed patches.
+//!
+//! ```text
+//! for each split of the boxes, and each block of lines of channels:       a task
+//!     for each box and choice of undilated phases:
+//!         list the pixels and the rows of taps, which are the same for every line
+//!         for each line: copy its patch and its pixels' gradients, and correlate them
+//! ```
 
 use std::ops::Range;
 
-use super::correlate::{Correlation, Strip, Target};
-use super::patch::{Channels, Gather, Patch, Source, Span};
-use crate::conv::geometry::{Direction, Phase, Sides, inside};
-use crate::conv::gradient::{Share, SplitKernel, SplitShape, Splits, WANTED_TASKS};
-use crate::conv::grid::{Cell, Grid};
-use crate::conv::{GradientKernel, Offer, Problem};
-use crate::epilogue::Clip;
-use crate::parallel::part;
-use crate::simd::{Backend, dispatch};
+use super::channels::{Channels, gather_line};
+use super::correlation::Correlation;
+use super::patch::{Patch, PatchSource, PatchWindow};
+use crate::conv::geometry::Direction;
+use crate::conv::gradient::{Fraction, GradientKernel, SplitKernel, SplitShape, Splits};
+use crate::conv::grid::Grid;
+use crate::conv::phase::{Phase, choose_phases, phase_choices};
+use crate::conv::problem::{Offer, Problem};
+use crate::cpu::tuning::{self, WANTED_TASKS};
+use crate::micro::depthwise::gather::{Gather, PixelRun};
+use crate::micro::depthwise::{CorrelationTarget, SumRow};
+use crate::ranges::{inside, part};
 use crate::{LINE, Resources, Scratch, ScratchSize};
-
-/// A task takes lines whose sums have at most this many elements, or else one line.
-const SLAB_SUMS: usize = 16 * 1024;
 
 #[derive(Debug)]
 pub(in crate::conv) struct PackedGradient {
@@ -22,221 +29,220 @@ pub(in crate::conv) struct PackedGradient {
     channels: Channels,
     /// Undilated. They differ only in where they start and how many outputs they have.
     phases: [Vec<Phase>; 3],
-    cell: [usize; 3],
+    /// The most outputs that a phase has along each axis.
+    max_outputs: [usize; 3],
+    /// The most that a patch serves.
+    box_size: [usize; 3],
     patch: Patch,
-    slabs: usize,
+    /// The parts that the lines of channels are cut into.
+    channel_blocks: usize,
 }
 
 impl PackedGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
-        let (channels, geometry) = (Channels::of(problem)?, &problem.geometry);
+        let channels = Channels::of(problem)?;
+        let geometry = &problem.geometry;
         let phases: [Vec<Phase>; 3] =
             geometry.axes.map(|axis| Direction::Forward.phases(axis)[0].undilated().collect());
-        let counts = phases.each_ref().map(|phases| phases[0].written.count);
+        let max_outputs = phases.each_ref().map(|phases| phases[0].dst.count);
         let strides = phases.each_ref().map(|phases| phases[0].stride());
-        let cell = Patch::best_box(counts, geometry.kernel(), strides, channels.planes);
-        let patch = Patch::new(cell, geometry.kernel(), strides, false, channels.planes);
-        let mut kernel =
-            PackedGradient { problem: *problem, channels, phases, cell, patch, slabs: 1 };
-
-        // A split gets 256 pixels or more; the channels make up the rest of the tasks.
-        let pixels = Direction::Forward.sides(geometry).written.pixels();
-        let slabs = (channels.lines() * kernel.line_sums()).div_ceil(SLAB_SUMS);
-        let splits =
-            WANTED_TASKS.div_ceil(slabs).min(pixels / 256).min(kernel.units(geometry.batch)).max(1);
-        kernel.slabs = slabs
-            .max(
-                WANTED_TASKS
-                    .div_ceil(splits)
-                    .min(channels.lines() / if splits < 16 { 2 } else { 4 }),
-            )
-            .min(channels.lines());
-        let shape = SplitShape {
-            layout: channels.layout(),
-            len: channels.weights_len(),
-            splits,
-            scratch: kernel.scratch(),
+        let window = PatchWindow { taps: geometry.kernel(), strides, planes: channels.planes };
+        let box_size = window.best_box(max_outputs);
+        let patch = window.patch(box_size);
+        let mut kernel = PackedGradient {
+            problem: *problem,
+            channels,
+            phases,
+            max_outputs,
+            box_size,
+            patch,
+            channel_blocks: 1,
         };
+
+        // Splits come first, and blocks of the channels make up the rest of the tasks.
+        let lines = channels.lines();
+        let min_blocks =
+            (lines * kernel.sums_per_line()).div_ceil(tuning::PACKED_GRADIENT_TASK_SUMS);
+        let splits = WANTED_TASKS
+            .div_ceil(min_blocks)
+            .min(problem.shapes().dst.pixels() / tuning::PACKED_GRADIENT_SPLIT_PIXELS)
+            .min(kernel.boxes(geometry.batch))
+            .max(1);
+        // Each task lists a box's pixels again, so it should have a few lines.
+        let min_lines = if splits < WANTED_TASKS / 4 { 2 } else { 4 };
+        let wanted_blocks = WANTED_TASKS.div_ceil(splits).min(lines / min_lines);
+        kernel.channel_blocks = min_blocks.max(wanted_blocks).min(lines);
+        let len = channels.weights_len();
+        let shape =
+            SplitShape { layout: channels.layout(), len, splits, scratch: kernel.scratch() };
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
 
-    fn line_sums(&self) -> usize {
+    fn sums_per_line(&self) -> usize {
         self.channels.planes * self.problem.geometry.taps() * LINE
     }
 
+    fn sums_per_task(&self) -> usize {
+        self.channels.lines().div_ceil(self.channel_blocks) * self.sums_per_line()
+    }
+
     /// The rows of taps in all planes.
-    fn kernel_rows(&self) -> usize {
+    fn tap_rows(&self) -> usize {
         let [depth, height, _] = self.problem.geometry.kernel();
         self.channels.planes * depth * height
     }
 
-    fn slab_sums(&self) -> usize {
-        self.channels.lines().div_ceil(self.slabs) * self.line_sums()
-    }
-
     fn scratch(&self) -> ScratchSize {
-        let pixels = self.cell.iter().product();
+        let [depth, height, width] = self.box_size;
         ScratchSize::default()
-            .and_each::<f32>(self.slab_sums())
+            .and_each::<f32>(self.sums_per_task())
             .and_each::<f32>(self.patch.len())
-            .and_each::<f32>(pixels * LINE)
-            .and_each::<usize>(pixels)
-            .and_each::<Span>(self.patch.spans())
-            .and_each::<Span>(self.cell[0] * self.cell[1])
-            .and_each::<Strip>(self.kernel_rows())
+            .and_each::<PixelRun>(self.patch.max_runs())
+            .and_each::<f32>(depth * height * width * LINE)
+            .and_each::<usize>(depth * height * width)
+            .and_each::<PixelRun>(depth * height)
+            .and_each::<SumRow>(self.tap_rows())
     }
 
     fn grid(&self, batch: usize) -> Grid {
-        let [d, h, w] = self.phases.each_ref().map(|phases| phases[0].written.count);
-        Grid::new([batch, d, h, w], [1, self.cell[0], self.cell[1], self.cell[2]])
+        Grid::per_image(batch, self.max_outputs, self.box_size)
     }
 
-    /// The number of pairs of a cell and a choice of phases.
-    fn units(&self, batch: usize) -> usize {
-        self.grid(batch).len() * self.phases.iter().map(Vec::len).product::<usize>()
+    /// The number of boxes, over all choices of phases.
+    fn boxes(&self, batch: usize) -> usize {
+        self.grid(batch).len() * phase_choices(&self.phases)
     }
 
-    /// Adds to `sums` the products of the outputs that `cell` has in `phases`.
-    #[allow(clippy::too_many_arguments)]
-    fn add_cell<S: Backend>(
+    /// Adds to `sums` the products of the source's outputs, at `lines`.
+    fn add_box(
         &self,
-        simd: S,
         splits: &Splits<'_>,
-        phases: [&Phase; 3],
-        cell: &Cell,
+        source: &PatchSource<'_>,
         lines: Range<usize>,
         sums: &mut [f32],
         mut scratch: Scratch<'_>,
     ) {
-        let outputs: [Range<usize>; 3] = std::array::from_fn(|axis| {
-            cell[axis + 1].start..cell[axis + 1].end.min(phases[axis].written.count)
-        });
-        let ([depth, height, width], [depths, heights, columns]) =
-            (phases, outputs.clone().map(|range| range.len()));
-        let pixels = depths * heights * columns;
-        if pixels == 0 {
-            return;
-        }
-        let (patch, spans) =
-            (scratch.take::<f32>(self.patch.len()), scratch.take::<Span>(self.patch.spans()));
-        let (factors, offsets) =
-            (scratch.take::<f32>(pixels * LINE), scratch.take::<usize>(pixels));
-        let (factor_spans, strips) =
-            (scratch.take::<Span>(depths * heights), scratch.take::<Strip>(self.kernel_rows()));
+        let [depth, height, width] = source.phases;
+        let [depths, heights, columns] = &source.outputs;
+        let dst = splits.shapes.dst;
+        let pixels = depths.len() * heights.len() * columns.len();
+        let patch = scratch.take::<f32>(self.patch.len());
+        let input_runs = scratch.take::<PixelRun>(self.patch.max_runs());
+        let factors = scratch.take::<f32>(pixels * LINE);
+        let offsets = scratch.take::<usize>(pixels);
+        let gradient_runs = scratch.take::<PixelRun>(depths.len() * heights.len());
+        let tap_rows = scratch.take::<SumRow>(self.tap_rows());
 
         // Height goes outermost, so that the pixels for which a tap is not padding are one run.
-        let (image, Sides { read, written }) = (cell[0].start, splits.sides);
-        let first = outputs.clone().map(|range| range.start);
-        for (index, (d, h)) in
-            (0..heights).flat_map(|h| (0..depths).map(move |d| (d, h))).enumerate()
-        {
-            let (row, step) = (
-                self.patch.at(0, [d * depth.stride(), h * height.stride(), 0]),
-                width.stride() * LINE,
-            );
-            (0..)
-                .zip(&mut offsets[index * columns..][..columns])
-                .for_each(|(w, offset)| *offset = row + w * step);
-            let at = [
-                depth.written.at(first[0] + d),
-                height.written.at(first[1] + h),
-                width.written.at(first[2]),
-            ];
-            factor_spans[index] = Span {
-                from: written.pixel(image, at) * written.channels,
-                to: index * columns * LINE,
-                count: columns,
-            };
+        for (row, h) in heights.clone().enumerate() {
+            for (plane, d) in depths.clone().enumerate() {
+                let index = row * depths.len() + plane;
+                let first = self.patch.at(0, [plane * depth.stride(), row * height.stride(), 0]);
+                let step = width.stride() * LINE;
+                for (w, offset) in
+                    offsets[index * columns.len()..][..columns.len()].iter_mut().enumerate()
+                {
+                    *offset = first + w * step;
+                }
+                let first_pixel = [depth.dst.at(d), height.dst.at(h), width.dst.at(columns.start)];
+                gradient_runs[index] = PixelRun {
+                    from: dst.pixel(source.image, first_pixel) * dst.channels,
+                    to: index * columns.len() * LINE,
+                    count: columns.len(),
+                };
+            }
         }
-        for (row, strip) in strips.iter_mut().enumerate() {
-            let (plane, kd, kh) =
-                (row / height.taps / depth.taps, row / height.taps % depth.taps, row % height.taps);
-            let Range { start, end } =
-                inside(height.position(first[1], kh), height.per_output, heights, height.read_size);
-            let terms = [start, end].map(|h| h * depths * columns);
-            *strip = Strip {
+        for (index, row) in tap_rows.iter_mut().enumerate() {
+            let plane = index / height.taps / depth.taps;
+            let kd = index / height.taps % depth.taps;
+            let kh = index % height.taps;
+            let first = height.position(heights.start, kh);
+            let unpadded = inside(first, height.per_output, heights.len(), height.src_size);
+            *row = SumRow {
                 patch: self.patch.at(plane, [kd, kh, 0]),
-                terms,
-                output: row * width.taps * LINE,
+                first_term: unpadded.start * depths.len() * columns.len(),
+                end_term: unpadded.end * depths.len() * columns.len(),
+                output: index * width.taps * LINE,
             };
         }
-        let correlation = Correlation::new(offsets, strips, width.taps);
-        let gradients = Gather {
-            spans: factor_spans,
-            pitch: width.written.step * written.channels,
-            plane_pitch: 0,
-        };
-        let source = Source { data: splits.input, shape: read, image, phases, outputs };
-        let inputs = source.lay_out(&self.patch, patch, spans);
-        for (line, sums) in lines.zip(sums.chunks_exact_mut(self.line_sums())) {
-            inputs.planes(simd, splits.input, &self.channels, line, patch);
-            gradients.adjacent(simd, splits.output, self.channels.line(line), factors);
-            let target = Target {
-                start: sums.as_mut_ptr(),
-                pitch: LINE,
-                bias: None,
-                clip: Clip::default(),
-                streams: false,
-            };
-            // SAFETY: `sums` has a line for each tap of each strip.
-            unsafe {
-                correlation.run(
-                    simd,
-                    patch,
-                    factors,
-                    target,
-                    source.read_ahead(&self.channels, line + 1),
-                )
-            };
+        let correlation = Correlation::new(offsets, tap_rows, width.taps);
+        let gradients =
+            Gather { runs: gradient_runs, pitch: width.dst.step * dst.channels, plane_pitch: 0 };
+        let inputs = source.lay_out(&self.patch, patch, input_runs);
+        for (line, sums) in lines.zip(sums.chunks_exact_mut(self.sums_per_line())) {
+            self.channels.fill_patch(splits.cpu, &inputs, splits.input, line, patch);
+            gather_line(
+                splits.cpu,
+                &gradients,
+                splits.output,
+                self.channels.of_line(line),
+                factors,
+            );
+            let start = sums.as_mut_ptr();
+            let target =
+                CorrelationTarget { start, pitch: LINE, bias: None, clip: None, streams: false };
+            let prefetch = source.prefetch(&self.channels, line + 1);
+            // SAFETY: `sums` has a line for each tap of each row.
+            unsafe { correlation.run(splits.cpu, patch, factors, target, prefetch) };
+        }
+    }
+
+    /// Copies the `sums` of `lines` to a split's gradient.
+    ///
+    /// # Safety
+    /// Nothing else may access those lines of the split.
+    unsafe fn deliver(&self, splits: &Splits<'_>, split: usize, lines: Range<usize>, sums: &[f32]) {
+        let taps = self.problem.geometry.taps();
+        for (line, sums) in lines.zip(sums.chunks_exact(self.sums_per_line())) {
+            for (index, sums) in sums.chunks_exact(LINE).enumerate() {
+                let place = self.channels.weights(line, index / taps, index % taps);
+                // SAFETY: the caller's promise.
+                let to = unsafe { splits.weights_of(split, place) };
+                to.copy_from_slice(&sums[..to.len()]);
+            }
         }
     }
 }
 
 impl SplitKernel for PackedGradient {
     fn run(&self, splits: &Splits<'_>, resources: &mut Resources<'_>) {
-        let (batch, taps) = (splits.sides.written.batch, self.problem.geometry.taps());
-        let (grid, units) = (self.grid(batch), self.units(batch));
-        let workers = resources.workers_for(self.problem.with_batch(batch).cycles());
+        let src = splits.shapes.src;
+        let grid = self.grid(src.batch);
+        let boxes = self.boxes(src.batch);
+        let workers = resources.workers_for(self.problem.with_batch(src.batch).cycles());
         let bytes = self.scratch().per_worker();
-        resources.share(workers, splits.count * self.slabs, bytes, &|tasks, mut scratch| {
-            let sums = scratch.take::<f32>(self.slab_sums());
-            for task in tasks {
-                let (split, slab) = (task / self.slabs, task % self.slabs);
-                let lines = part(self.channels.lines(), self.slabs, slab);
-                let own_units = part(units, splits.count, split);
-                sums.fill(0.0);
-                for mut unit in own_units.clone() {
-                    let phases = self.phases.each_ref().map(|phases| {
-                        let phase = &phases[unit % phases.len()];
-                        unit /= phases.len();
-                        phase
-                    });
-                    dispatch!(splits.cpu, simd => {
-                        self.add_cell(
-                            simd,
-                            splits,
-                            phases,
-                            &grid.get(unit),
-                            lines.clone(),
-                            sums,
-                            scratch.reborrow(),
-                        )
-                    });
-                }
-                let columns = Share { part: lines.clone(), whole: self.channels.lines() };
-                // SAFETY: each task has a split and a slab of its own.
-                unsafe {
-                    splits.sum_bias(split, Share { part: own_units, whole: units }, columns, true)
-                };
-                for (line, sums) in lines.zip(sums.chunks_exact(self.line_sums())) {
-                    for (row, sums) in sums.chunks_exact(LINE).enumerate() {
-                        let place = self.channels.weights(line, row / taps, row % taps);
-                        // SAFETY: as above.
-                        let to = unsafe { splits.copy(split, self.channels.weights_len(), place) };
-                        to.copy_from_slice(&sums[..to.len()]);
+        resources.share(
+            workers,
+            splits.count * self.channel_blocks,
+            bytes,
+            &|tasks, mut scratch| {
+                let sums = scratch.take::<f32>(self.sums_per_task());
+                for task in tasks {
+                    let split = task / self.channel_blocks;
+                    let lines = part(
+                        self.channels.lines(),
+                        self.channel_blocks,
+                        task % self.channel_blocks,
+                    );
+                    let own_boxes = part(boxes, splits.count, split);
+                    sums.fill(0.0);
+                    for index in own_boxes.clone() {
+                        let (phases, index) = choose_phases(&self.phases, index);
+                        if let Some(source) =
+                            PatchSource::new(splits.input, src, phases, grid.get(index))
+                        {
+                            self.add_box(splits, &source, lines.clone(), sums, scratch.reborrow());
+                        }
+                    }
+                    let pixels = Fraction { part: own_boxes, whole: boxes };
+                    let channels = Fraction { part: lines.clone(), whole: self.channels.lines() };
+                    // SAFETY: each task has a split and a block of lines to itself.
+                    unsafe {
+                        splits.sum_bias(split, pixels, channels, true);
+                        self.deliver(splits, split, lines, sums);
                     }
                 }
-            }
-        });
+            },
+        );
     }
 }

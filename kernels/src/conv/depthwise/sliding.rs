@@ -1,162 +1,177 @@
 //! Forward and backward-data passes over small depthwise windows, read in place.
+//!
+//! ```text
+//! for each block of channels, and each box of pixels:         a task
+//!     copy the block's weights to f32, unless the last task did
+//!     for each few of its channels: walk the box
+//! ```
 
 use std::ops::Range;
 
-use super::sliding_tile::{Pass, Store};
-use super::sweep::{CELL_COLUMNS, CELL_ROWS, Operands, Sweep, Walk, slab};
-use crate::conv::geometry::Sides;
-use crate::conv::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
-use crate::copy::{Loop, Plane};
-use crate::epilogue::{Clip, Row, Sink};
-use crate::{Kind, LINE, Resources, ScratchSize, Slice, SliceMut};
-
-/// The most channels that a task takes, which bounds its copy of the weights.
-const SLAB: usize = 1024;
-
-/// An epilogue that registers cannot do gets this many channels at a time.
-const WAITING_CHANNELS: usize = 64;
+use super::sliding_plan::{Pass, SlidingPlan, channel_block};
+use super::walk::{RunOperands, Walk};
+use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
+use crate::cpu::tuning::{self, SLIDING_BOX_COLUMNS, SLIDING_STAGED_CHANNELS};
+use crate::epilogue::{InRegisters, Sink};
+use crate::format::{Image, OutputRow};
+use crate::micro::copy::{Loop, LoopNest};
+use crate::micro::depthwise::Store;
+use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
-pub(in crate::conv) struct Sliding(Sweep);
+pub(in crate::conv) struct Sliding {
+    plan: SlidingPlan,
+}
 
 /// One call's operands, whose lengths have been checked.
-struct Call<'a> {
-    sides: Sides,
+struct SlidingCall<'a> {
+    dst: Image,
     input: Slice<'a>,
+    weights: Slice<'a>,
+    /// A factor for each channel's weights.
+    scale: Option<&'a [f32]>,
+    bias: Option<Slice<'a>>,
     sink: Sink<'a>,
     /// Set if tiles go straight to the output.
-    direct: Option<(Store, Clip)>,
+    direct: Option<(Store, InRegisters)>,
 }
 
 impl Sliding {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
-        Ok(Box::new(Sliding(Sweep::new(problem, Pass::Data)?)))
+        Ok(Box::new(Sliding { plan: SlidingPlan::new(problem, Pass::Data)? }))
     }
 
-    fn weights_len(&self) -> usize {
-        self.0.problem.geometry.groups.min(SLAB + LINE).div_ceil(LINE) * self.0.line_pitch()
+    /// Room for a row of sums whose epilogue the tiles cannot do.
+    fn staged_sums_len(&self) -> usize {
+        let channels = self.plan.problem.geometry.groups.min(SLIDING_STAGED_CHANNELS + LINE);
+        channels.next_multiple_of(LINE) * SLIDING_BOX_COLUMNS
     }
 
-    /// Room for a row of sums that waits for an epilogue which registers cannot do.
-    fn waiting_len(&self) -> usize {
-        self.0.problem.geometry.groups.min(WAITING_CHANNELS + LINE).next_multiple_of(LINE)
-            * CELL_COLUMNS
-    }
-
-    /// Gives each line of `channels` its bias and then its taps, in f32.
-    fn pack_weights(
-        &self,
-        weights: Slice<'_>,
-        bias: Option<Slice<'_>>,
-        channels: Range<usize>,
-        to: &mut [f32],
-    ) {
-        let (problem, pitch) = (&self.0.problem, self.0.line_pitch());
-        let (taps, width) = (problem.geometry.taps(), self.0.slots.len());
-        let copy_lanes = |channel: usize, lines: usize, lanes: usize, to: &mut [f32]| {
-            let (layers, columns) = (
-                Loop { count: lines, from: taps * LINE, to: pitch },
-                Loop { count: lanes, ..Loop::ONCE },
-            );
-            let rows = Loop { count: taps / width, from: width * LINE, to: width * LINE };
-            for (tap, slot) in
-                self.0.slots.iter().enumerate().filter_map(|(tap, &slot)| Some((tap, slot?)))
-            {
-                let from = weights.skip((channel / LINE * taps + tap) * LINE + channel % LINE);
-                Plane { layers, rows, columns }.copy(
-                    problem.cpu,
-                    from,
-                    SliceMut::F32(&mut to[(1 + slot) * LINE..]),
-                );
-            }
-            let (from, step) = bias.map_or((Slice::F32(&[0.0]), 0), |bias| (bias.skip(channel), 1));
-            let rows = Loop { count: lines, from: step * LINE, to: pitch };
-            Plane { layers: Loop::ONCE, rows, columns: Loop { from: step, ..columns } }.copy(
-                problem.cpu,
-                from,
-                SliceMut::F32(to),
-            );
-        };
-        let (whole, odd) = (channels.len() / LINE, channels.len() % LINE);
-        copy_lanes(channels.start, whole, LINE, to);
+    /// Gives each line of `channels` its bias and then its taps, in f32. A last line that is not whole
+    /// moves back to end with the channels.
+    fn pack_weights(&self, call: &SlidingCall<'_>, channels: Range<usize>, to: &mut [f32]) {
+        let per_line = self.plan.weights_per_line();
+        let whole = channels.len() / LINE;
+        let odd = channels.len() % LINE;
+        self.copy_lanes(call, channels.start, whole, LINE, to);
         if odd > 0 {
-            let last = &mut to[whole * pitch..];
-            copy_lanes(channels.end - LINE, 1, LINE - odd, last);
-            copy_lanes(channels.end - odd, 1, odd, &mut last[LINE - odd..]);
+            let last = &mut to[whole * per_line..];
+            self.copy_lanes(call, channels.end - LINE, 1, LINE - odd, last);
+            self.copy_lanes(call, channels.end - odd, 1, odd, &mut last[LINE - odd..]);
         }
-    }
-
-    /// Multiplies the packed taps of each of `channels` by its `scale`.
-    fn scale_weights(&self, scale: &[f32], channels: Range<usize>, packed: &mut [f32]) {
-        for (first, line) in
-            channels.clone().step_by(LINE).zip(packed.chunks_exact_mut(self.0.line_pitch()))
-        {
-            // The last line was moved back to end with the channels.
+        let Some(scale) = call.scale else { return };
+        for (first, line) in channels.clone().step_by(LINE).zip(to.chunks_exact_mut(per_line)) {
             let scale = &scale[first.min(channels.end - LINE)..][..LINE];
-            for tap in &mut line.as_chunks_mut::<LINE>().0[1..] {
+            let (bias_and_taps, _) = line.as_chunks_mut::<LINE>();
+            for tap in &mut bias_and_taps[1..] {
                 tap.iter_mut().zip(scale).for_each(|(weight, scale)| *weight *= scale);
             }
         }
     }
 
-    /// # Safety
-    /// The walk must have been prepared for the call's sides, which must have `channels`. Nothing else
-    /// may access those of the walk's output pixels.
-    unsafe fn sweep(
+    /// Copies `lanes` channels of each of `lines` lines, from `channel` on.
+    fn copy_lanes(
         &self,
-        call: &Call<'_>,
-        walk: &Walk,
+        call: &SlidingCall<'_>,
+        channel: usize,
+        lines: usize,
+        lanes: usize,
+        to: &mut [f32],
+    ) {
+        let SlidingPlan { problem, tap_slots, .. } = &self.plan;
+        let per_line = self.plan.weights_per_line();
+        let taps = problem.geometry.taps();
+        let width = tap_slots.len();
+        let column_of_taps = LoopNest {
+            layers: Loop { count: lines, from: taps * LINE, to: per_line },
+            rows: Loop { count: taps / width, from: width * LINE, to: width * LINE },
+            columns: Loop::adjacent(lanes),
+        };
+        for (tap, slot) in tap_slots.iter().enumerate() {
+            if let Some(slot) = slot {
+                let from = call.weights.skip((channel / LINE * taps + tap) * LINE + channel % LINE);
+                column_of_taps.copy(problem.cpu, from, SliceMut::F32(&mut to[(1 + slot) * LINE..]));
+            }
+        }
+        let (from, step) =
+            call.bias.map_or((Slice::F32(&[0.0]), 0), |bias| (bias.skip(channel), 1));
+        let biases = LoopNest::matrix(
+            Loop { count: lines, from: step * LINE, to: per_line },
+            Loop { count: lanes, from: step, to: 1 },
+        );
+        biases.copy(problem.cpu, from, SliceMut::F32(to));
+    }
+
+    /// # Safety
+    /// The walk must be for the call's shapes, which must have `channels`. Nothing else may access
+    /// those of the walk's output pixels.
+    unsafe fn compute(
+        &self,
+        call: &SlidingCall<'_>,
+        walk: &Walk<'_>,
         channels: Range<usize>,
         weights: &mut [f32],
-        waiting: &mut [f32],
+        staged_sums: &mut [f32],
     ) {
-        let Call { sides, sink, .. } = call;
-        let (pitch, padded) = (sides.written.channels, channels.len().next_multiple_of(LINE));
-        let weights = weights[..padded / LINE * self.0.line_pitch()].as_mut_ptr();
-        let operands = Operands {
+        let output = &call.sink.output;
+        let pitch = call.dst.channels;
+        let lines = channels.len().div_ceil(LINE);
+        let mut operands = RunOperands {
             input: call.input.address(channels.start),
-            weights,
+            weights: weights[..lines * self.plan.weights_per_line()].as_mut_ptr(),
             output: std::ptr::null_mut(),
-            output_size: 4,
-            output_pitch: padded,
+            output_size: size_of::<f32>(),
+            output_pitch: lines * LINE,
             channels: channels.len(),
             store: Store::F32,
-            clip: Clip::default(),
+            clip: None,
         };
+        if let Some((store, InRegisters { clip })) = call.direct {
+            operands = RunOperands { output_size: output.dtype().bytes(), store, clip, ..operands };
+        }
         for row in walk.rows() {
             for run in walk.runs() {
-                let pixels = self.0.outputs(row, run);
-                if let Some((store, clip)) = call.direct {
-                    let (output, output_size) = (
-                        sink.output.address(pixels.first * pitch + channels.start),
-                        sink.output.kind().bytes(),
-                    );
-                    let operands = Operands {
-                        output,
-                        output_size,
-                        output_pitch: pixels.step * pitch,
-                        store,
-                        clip,
-                        ..operands
-                    };
-                    // SAFETY: both tensors hold `sides`, and these outputs are the caller's.
-                    unsafe { self.0.run(sides, row, run, operands) };
+                let pixels = run.outputs(row);
+                if call.direct.is_some() {
+                    operands.output = output.address(pixels.first * pitch + channels.start);
+                    operands.output_pitch = pixels.step * pitch;
+                    // SAFETY: both tensors hold the walk's shapes, and these outputs are the caller's.
+                    unsafe { walk.compute(row, run, operands) };
                     continue;
                 }
-                let mut rows = [Row::default(); CELL_COLUMNS];
-                for (row, index) in
-                    rows[..pixels.count].iter_mut().zip((pixels.first..).step_by(pixels.step))
-                {
-                    *row = Row { index, offset: index * pitch };
+                let rows = &mut [OutputRow::default(); SLIDING_BOX_COLUMNS][..pixels.count];
+                for (index, row) in rows.iter_mut().enumerate() {
+                    *row = OutputRow::at(pixels.at(index), pitch);
                 }
-                let output = waiting[..pixels.count * padded].as_mut_ptr().cast();
-                // SAFETY: as above, and `waiting` has a padded row for each pixel.
+                operands.output = staged_sums[..pixels.count * lines * LINE].as_mut_ptr().cast();
+                // SAFETY: as above, and `staged_sums` has a padded row for each pixel.
                 unsafe {
-                    self.0.run(sides, row, run, Operands { output, ..operands });
-                    sink.finish(waiting, &rows[..pixels.count], channels.clone());
+                    walk.compute(row, run, operands);
+                    call.sink.finish(staged_sums, rows, channels.clone());
                 }
             }
         }
+    }
+
+    /// Divides the epilogue between the weights, the tiles and the sink.
+    fn with_epilogue<'a>(&self, call: DataCall<'a>, dst: Image) -> SlidingCall<'a> {
+        let problem = &self.plan.problem;
+        let DataCall { input, weights, output, epilogue, .. } = call;
+        // The packed weights are f32, so a scale can go into them without a rounding.
+        let (scale, (bias, epilogue)) = match epilogue.split_affine() {
+            Some((affine, rest)) => (Some(affine.scale), (Some(Slice::F32(affine.shift)), rest)),
+            None => (None, epilogue.split_bias()),
+        };
+        let sink = Sink::new(problem.cpu, output, epilogue);
+        let store = match sink.output.dtype() {
+            DataType::F32 if sink.can_stream(dst.channels, problem.whole_dst_len()) => {
+                Some(Store::Streaming)
+            }
+            DataType::F32 => Some(Store::F32),
+            other => (other == input.dtype()).then_some(Store::AsInput),
+        };
+        let direct = store.zip(epilogue.in_registers());
+        SlidingCall { dst, input, weights, scale, bias, sink, direct }
     }
 }
 
@@ -167,68 +182,46 @@ impl DataKernel for Sliding {
 
     fn scratch(&self) -> ScratchSize {
         ScratchSize::default()
-            .and_each::<f32>(self.weights_len())
-            .and_each::<f32>(self.waiting_len())
+            .and_each::<f32>(self.plan.weights_per_task())
+            .and_each::<f32>(self.staged_sums_len())
     }
 
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
-        let (geometry, sides @ Sides { written, .. }) = self.0.problem.check(&call);
-        // The packed weights are f32, so a scale can go into them without a rounding to bf16.
-        let (scale, (bias, epilogue)) = match call.epilogue.split_affine() {
-            Some((affine, rest)) => (Some(affine.scale), (Some(Slice::F32(affine.shift)), rest)),
-            None => (None, call.epilogue.split_bias()),
+        let plan = &self.plan;
+        let shapes = plan.problem.check(&call);
+        let dst = shapes.dst;
+        let call = self.with_epilogue(call, dst);
+        let channels_per_walk = match call.direct {
+            Some(_) => plan.channels_per_walk(),
+            None => SLIDING_STAGED_CHANNELS,
         };
-        let sink = Sink::new(self.0.problem.cpu, call.output, epilogue);
-        let store = match (call.input.kind(), sink.output.kind()) {
-            (_, Kind::F32) if sink.can_stream(written.channels, self.0.problem.whole_lens()[1]) => {
-                Some(Store::Streaming)
-            }
-            (_, Kind::F32) => Some(Store::F32),
-            (Kind::Bf16, Kind::Bf16) => Some(Store::Bf16),
-            (Kind::F32, Kind::Bf16) => None,
-        };
-        let (weights, call) = (
-            call.weights,
-            Call { sides, input: call.input, sink, direct: store.zip(epilogue.as_clip()) },
-        );
 
-        let (workers, slabs) =
-            (resources.workers_for(geometry.cycles()), written.channels.div_ceil(SLAB));
-        let single_rows = self.0.grid(&sides, 1).len() * slabs;
-        let grid =
-            self.0.grid(&sides, if workers > 1 { single_rows / (4 * workers) } else { CELL_ROWS });
-        resources.share(
-            workers,
-            slabs * grid.len(),
-            self.scratch().per_worker(),
-            &|tasks, mut scratch| {
-                let (packed, waiting) = (
-                    scratch.take::<f32>(self.weights_len()),
-                    scratch.take::<f32>(self.waiting_len()),
-                );
-                let (mut packed_slab, mut walk) = (None, Walk::new());
-                for task in tasks {
-                    let channels = slab(&(0..written.channels), slabs, task / grid.len());
-                    if packed_slab.replace(channels.start) != Some(channels.start) {
-                        self.pack_weights(weights, bias, channels.clone(), packed);
-                        if let Some(scale) = scale {
-                            self.scale_weights(scale, channels.clone(), packed);
-                        }
-                    }
-                    self.0.prepare(&sides, grid.get(task % grid.len()), &mut walk);
-                    let parts = if call.direct.is_some() {
-                        channels.len().div_ceil(self.0.swept_channels())
-                    } else {
-                        channels.len().div_ceil(WAITING_CHANNELS)
-                    };
-                    for swept in (0..parts).map(|part| slab(&channels, parts, part)) {
-                        let weights = &mut packed
-                            [(swept.start - channels.start) / LINE * self.0.line_pitch()..];
-                        // SAFETY: each task has a slab and a cell of its own.
-                        unsafe { self.sweep(&call, &walk, swept, weights, waiting) };
-                    }
+        let workers = resources.workers_for(plan.problem.with_batch(dst.batch).cycles());
+        let channel_blocks = dst.channels.div_ceil(tuning::SLIDING_TASK_CHANNELS);
+        let all_rows = plan.grid(dst, 1).len() * channel_blocks;
+        let wanted_tasks = tuning::TASKS_PER_WORKER / 2 * workers;
+        let grid = plan.grid(dst, if workers > 1 { all_rows / wanted_tasks } else { usize::MAX });
+        let bytes = self.scratch().per_worker();
+        resources.share(workers, channel_blocks * grid.len(), bytes, &|tasks, mut scratch| {
+            let packed = scratch.take::<f32>(plan.weights_per_task());
+            let staged_sums = scratch.take::<f32>(self.staged_sums_len());
+            let mut packed_block = None;
+            let mut walk = Walk::new(plan, shapes);
+            for task in tasks {
+                let block = task / grid.len();
+                let channels = channel_block(&(0..dst.channels), channel_blocks, block);
+                if packed_block.replace(block) != Some(block) {
+                    self.pack_weights(&call, channels.clone(), packed);
                 }
-            },
-        );
+                walk.move_to(grid.get(task % grid.len()));
+                let walks = channels.len().div_ceil(channels_per_walk);
+                for own in (0..walks).map(|index| channel_block(&channels, walks, index)) {
+                    let weights = &mut packed
+                        [(own.start - channels.start) / LINE * plan.weights_per_line()..];
+                    // SAFETY: each task has a block of channels and a box to itself.
+                    unsafe { self.compute(&call, &walk, own, weights, staged_sums) };
+                }
+            }
+        });
     }
 }

@@ -1,61 +1,58 @@
 //! The weight gradient of small depthwise windows, read in place.
+//!
+//! ```text
+//! for each split of the boxes, and each block of channels:        a task
+//!     for each box, for each few of the channels: walk the box, adding to the task's sums
+//! ```
 
 use std::ops::Range;
 
-use super::sliding_tile::{Pass, Store};
-use super::sweep::{CELL_ROWS, Operands, Sweep, Walk, slab};
-use crate::conv::geometry::{Direction, Sides};
-use crate::conv::gradient::{Share, SplitKernel, SplitShape, Splits, WANTED_TASKS};
+use super::sliding_plan::{Pass, SlidingPlan, channel_block};
+use super::walk::{RunOperands, Walk};
+use crate::conv::gradient::{
+    BiasSource, Fraction, GradientKernel, SplitKernel, SplitShape, Splits,
+};
 use crate::conv::grid::Grid;
-use crate::conv::{BiasSource, GradientKernel, Offer, Problem, WeightsLayout};
-use crate::epilogue::Clip;
-use crate::parallel::{blocks, part};
+use crate::conv::problem::{Offer, Problem, WeightsLayout};
+use crate::cpu::tuning;
+use crate::format::Image;
+use crate::micro::depthwise::Store;
+use crate::ranges::{blocks, part};
 use crate::{LINE, Resources, ScratchSize};
 
-/// The most channels that a task takes. Whole pixels stream from memory best.
-const SLAB: usize = 1024;
-
-/// A split has at least this many pixels, so that adding up the splits costs little.
-const SPLIT_PIXELS: usize = 192;
-
-/// The most splits. Each has a copy of the gradient, so more would take much scratch.
-const MOST_SPLITS: usize = 32;
-
 #[derive(Debug)]
-pub(in crate::conv) struct SlidingGradient(Sweep);
+pub(in crate::conv) struct SlidingGradient {
+    plan: SlidingPlan,
+}
 
 impl SlidingGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
-        let kernel = SlidingGradient(Sweep::new(problem, Pass::Gradient)?);
-
-        let most = if kernel.len() <= 4096 { WANTED_TASKS } else { MOST_SPLITS };
-        let sides = Direction::Forward.sides(&problem.geometry);
-        let splits =
-            (sides.written.pixels() / SPLIT_PIXELS).min(kernel.grid(&sides).len()).clamp(1, most);
+        let kernel = SlidingGradient { plan: SlidingPlan::new(problem, Pass::Gradient)? };
+        let len = problem.geometry.groups.next_multiple_of(LINE) * problem.geometry.taps();
+        // Each split has a copy of the gradient, so large ones get fewer.
+        let max_splits =
+            tuning::WANTED_TASKS / if len <= tuning::SMALL_DEPTHWISE_GRADIENT { 1 } else { 2 };
+        let dst = problem.shapes().dst;
+        let splits = (dst.pixels() / tuning::SLIDING_SPLIT_PIXELS)
+            .min(kernel.grid(dst).len())
+            .clamp(1, max_splits);
         let shape = SplitShape {
             layout: WeightsLayout::GroupLines,
-            len: kernel.len(),
+            len,
             splits,
             scratch: kernel.scratch(),
         };
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
 
-    fn len(&self) -> usize {
-        self.0.problem.geometry.groups.next_multiple_of(LINE) * self.0.problem.geometry.taps()
-    }
-
-    /// Splits are made of whole cells, so a small batch has low ones.
-    fn grid(&self, sides: &Sides) -> Grid {
-        self.0.grid(sides, (self.0.grid(sides, 1).len() / 8).clamp(1, CELL_ROWS))
-    }
-
-    fn sums_len(&self) -> usize {
-        self.0.problem.geometry.groups.min(SLAB + LINE).div_ceil(LINE) * self.0.line_pitch()
+    /// Splits are made of whole boxes, so a small batch has low ones.
+    fn grid(&self, dst: Image) -> Grid {
+        let all_rows = self.plan.grid(dst, 1).len();
+        self.plan.grid(dst, (all_rows / tuning::SLIDING_GRADIENT_MIN_BOXES).max(1))
     }
 
     fn scratch(&self) -> ScratchSize {
-        ScratchSize::default().and_each::<f32>(self.sums_len())
+        ScratchSize::default().and_each::<f32>(self.plan.weights_per_task())
     }
 
     /// Copies the `sums` of `channels` to a split's gradients.
@@ -69,59 +66,61 @@ impl SlidingGradient {
         channels: Range<usize>,
         sums: &[f32],
     ) {
-        let taps = self.0.problem.geometry.taps();
-        for (own, sums) in blocks(channels, LINE).zip(sums.chunks_exact(self.0.line_pitch())) {
+        let taps = self.plan.problem.geometry.taps();
+        for (own, sums) in
+            blocks(channels, LINE).zip(sums.chunks_exact(self.plan.weights_per_line()))
+        {
+            let (bias_sums, tap_sums) = sums.split_at(LINE);
             // The last line was moved back to end with the channels, so its own are its last lanes.
-            let mut lines = sums.chunks_exact(LINE).map(|line| &line[LINE - own.len()..]);
+            let first_lane = LINE - own.len();
             // SAFETY: the caller's promise.
-            let (bias, weights) = unsafe {
-                (
-                    splits.output_bias(split, own.clone()),
-                    splits.copy(split, self.len(), own.start * taps..(own.start + LINE) * taps),
-                )
-            };
-            bias.zip(lines.next()).into_iter().for_each(|(to, from)| to.copy_from_slice(from));
-            if own.len() == LINE {
-                weights.copy_from_slice(&sums[LINE..]);
+            if let Some(bias) = unsafe { splits.output_bias(split, own.clone()) } {
+                bias.copy_from_slice(&bias_sums[first_lane..]);
+            }
+            // SAFETY: the caller's promise.
+            let weights =
+                unsafe { splits.weights_of(split, own.start * taps..(own.start + LINE) * taps) };
+            if first_lane == 0 {
+                weights.copy_from_slice(tap_sums);
                 continue;
             }
             weights.fill(0.0);
-            weights
-                .chunks_exact_mut(LINE)
-                .zip(lines)
-                .for_each(|(to, from)| to[..from.len()].copy_from_slice(from));
+            for (to, from) in weights.chunks_exact_mut(LINE).zip(tap_sums.chunks_exact(LINE)) {
+                to[..own.len()].copy_from_slice(&from[first_lane..]);
+            }
         }
     }
 
     /// Adds the walk's products to `sums`, which has a bias and taps for each line of `channels`.
     ///
     /// # Safety
-    /// The walk must have been prepared for the sides of `splits`.
-    unsafe fn sweep(
+    /// The walk must be for the shapes of `splits`.
+    unsafe fn add(
         &self,
         splits: &Splits<'_>,
-        walk: &Walk,
+        walk: &Walk<'_>,
         channels: &Range<usize>,
         sums: &mut [f32],
     ) {
-        let (sides, pitch) = (&splits.sides, splits.sides.written.channels);
+        let pitch = splits.shapes.dst.channels;
         assert!(channels.end <= pitch);
-        let weights = sums[..channels.len().div_ceil(LINE) * self.0.line_pitch()].as_mut_ptr();
+        let weights =
+            sums[..channels.len().div_ceil(LINE) * self.plan.weights_per_line()].as_mut_ptr();
         for row in walk.rows() {
             for run in walk.runs() {
-                let pixels = self.0.outputs(row, run);
-                let operands = Operands {
+                let pixels = run.outputs(row);
+                let operands = RunOperands {
                     input: splits.input.address(channels.start),
                     weights,
                     output: splits.output.address(pixels.first * pitch + channels.start).cast_mut(),
-                    output_size: splits.output.kind().bytes(),
+                    output_size: splits.output.dtype().bytes(),
                     output_pitch: pixels.step * pitch,
                     channels: channels.len(),
                     store: Store::F32,
-                    clip: Clip::default(),
+                    clip: None,
                 };
-                // SAFETY: both tensors hold `sides` and are only read, and `sums` has each line.
-                unsafe { self.0.run(sides, row, run, operands) };
+                // SAFETY: both tensors hold the walk's shapes and are only read, and `sums` has each line.
+                unsafe { walk.compute(row, run, operands) };
             }
         }
     }
@@ -129,52 +128,48 @@ impl SlidingGradient {
 
 impl SplitKernel for SlidingGradient {
     fn run(&self, splits: &Splits<'_>, resources: &mut Resources<'_>) {
-        let (sides @ Sides { written, .. }, problem) = (splits.sides, &self.0.problem);
-        let grid = self.grid(&sides);
-        let workers = resources.workers_for(problem.with_batch(written.batch).cycles());
+        let plan = &self.plan;
+        let dst = splits.shapes.dst;
+        let grid = self.grid(dst);
+        let workers = resources.workers_for(plan.problem.with_batch(dst.batch).cycles());
         // Channels are summed apart anyway, so cutting them finer for more threads changes no bit.
-        let wanted = if workers > 1 { (2 * workers).div_ceil(splits.count) } else { 1 };
-        let slabs = wanted.min(written.channels / LINE).max(written.channels.div_ceil(SLAB));
-        resources.share(
-            workers,
-            splits.count * slabs,
-            self.scratch().per_worker(),
-            &|tasks, mut scratch| {
-                let (mut walk, all_sums, pitch) =
-                    (Walk::new(), scratch.take::<f32>(self.sums_len()), self.0.line_pitch());
-                for task in tasks {
-                    let (split, channels) =
-                        (task / slabs, slab(&(0..written.channels), slabs, task % slabs));
-                    let (sums, cells) = (
-                        &mut all_sums[..channels.len().div_ceil(LINE) * pitch],
-                        part(grid.len(), splits.count, split),
-                    );
-                    let parts = channels.len().div_ceil(self.0.swept_channels());
-                    let sum_bias = |cells: Range<usize>, first: bool| {
-                        let (pixels, columns) = (
-                            Share { part: cells, whole: grid.len() },
-                            Share { part: channels.clone(), whole: written.channels },
-                        );
-                        if splits.bias_source() == Some(BiasSource::Input) {
-                            // SAFETY: each task has a split and a slab of its own.
-                            unsafe { splits.sum_bias(split, pixels, columns, first) };
-                        }
-                    };
-                    sums.fill(0.0);
-                    sum_bias(0..0, true);
-                    for cell in cells {
-                        self.0.prepare(&sides, grid.get(cell), &mut walk);
-                        for swept in (0..parts).map(|part| slab(&channels, parts, part)) {
-                            let sums = &mut sums[(swept.start - channels.start) / LINE * pitch..];
-                            // SAFETY: the walk was just prepared.
-                            unsafe { self.sweep(splits, &walk, &swept, sums) };
-                        }
-                        sum_bias(cell..cell + 1, false);
+        let wanted_blocks = if workers > 1 { (2 * workers).div_ceil(splits.count) } else { 1 };
+        let min_blocks = dst.channels.div_ceil(tuning::SLIDING_TASK_CHANNELS);
+        let channel_blocks = wanted_blocks.min(dst.channels / LINE).max(min_blocks);
+        let bytes = self.scratch().per_worker();
+        resources.share(workers, splits.count * channel_blocks, bytes, &|tasks, mut scratch| {
+            let mut walk = Walk::new(plan, splits.shapes);
+            let sums = scratch.take::<f32>(plan.weights_per_task());
+            for task in tasks {
+                let split = task / channel_blocks;
+                let channels =
+                    channel_block(&(0..dst.channels), channel_blocks, task % channel_blocks);
+                // The tiles sum the output's gradient themselves, but not the input.
+                let sum_input_bias = |boxes: Range<usize>, is_first: bool| {
+                    if splits.bias_source == Some(BiasSource::Input) {
+                        let pixels = Fraction { part: boxes, whole: grid.len() };
+                        let channels = Fraction { part: channels.clone(), whole: dst.channels };
+                        // SAFETY: each task has a split and a block of channels to itself.
+                        unsafe { splits.sum_bias(split, pixels, channels, is_first) };
                     }
-                    // SAFETY: each task has a split and a slab of its own.
-                    unsafe { self.deliver(splits, split, channels, sums) };
+                };
+                let sums = &mut sums[..channels.len().div_ceil(LINE) * plan.weights_per_line()];
+                sums.fill(0.0);
+                sum_input_bias(0..0, true);
+                let walks = channels.len().div_ceil(plan.channels_per_walk());
+                for index in part(grid.len(), splits.count, split) {
+                    walk.move_to(grid.get(index));
+                    for own in (0..walks).map(|index| channel_block(&channels, walks, index)) {
+                        let sums = &mut sums
+                            [(own.start - channels.start) / LINE * plan.weights_per_line()..];
+                        // SAFETY: the walk was made for these shapes.
+                        unsafe { self.add(splits, &walk, &own, sums) };
+                    }
+                    sum_input_bias(index..index + 1, false);
                 }
-            },
-        );
+                // SAFETY: each task has a split and a block of channels to itself.
+                unsafe { self.deliver(splits, split, channels, sums) };
+            }
+        });
     }
 }

@@ -1,208 +1,242 @@
 //! The weight gradient. At each point it is a product whose sum runs over the tiles.
+//!
+//! ```text
+//! for each split of the tiles, each bundle of groups, and each block of channels:     a task
+//!     for each KC tiles:
+//!         take their inputs to the points
+//!         for each NC destination channels: take those gradients to the points
+//!             for each MC source channels: a product at each point, and then take those back to taps
+//! ```
 
 use std::ops::Range;
 
-use super::filters::add_gradients;
-use super::tiles::{Source, Spacing, Tiling};
-use super::{BLOCK_COLUMNS, bundle, suits};
-use crate::conv::blocks::{Block, Blocks, split_shape};
-use crate::conv::dense::Matrix;
-use crate::conv::gradient::{Share, SplitKernel, Splits};
-use crate::conv::{GradientKernel, Offer, Problem};
-use crate::gemm::{Fetch, Lhs, Product, Rhs, RowTable, STRIP, Segment, Segments};
-use crate::parallel::{blocks, even_block, part};
+use super::choice::{self, groups_per_bundle};
+use super::tiles::{TileSource, Tiling};
+use crate::conv::blocks::{GradientBlock, GradientBlocks, MatrixSize, split_shape};
+use crate::conv::gradient::{GradientKernel, SplitKernel, Splits};
+use crate::conv::matrix::GroupMatrix;
+use crate::conv::problem::{Offer, Problem};
+use crate::cpu::tuning::{self, WINOGRAD_GRADIENT_KC, WINOGRAD_GRADIENT_MC, WINOGRAD_NC};
+use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments};
+use crate::micro::gemm::{RowTable, STRIP, Segment};
+use crate::micro::winograd::{POINTS, Spacing};
+use crate::ranges::blocks;
 use crate::{LINE, Resources, ScratchSize, Slice};
-
-/// The most tiles that are summed before the products go back from the points.
-const TILES: usize = 96;
-
-/// The most read and written channels in a task.
-const LARGEST: [usize; 2] = [512, 1024];
-
-/// The read channels whose products are held at all the points.
-const ROWS: usize = 24;
 
 #[derive(Debug)]
 pub(in crate::conv) struct WinogradGradient {
     problem: Problem,
-    matrix: Matrix,
-    /// The groups in a bundle. With more than one, a block is a whole bundle.
-    bundle: usize,
+    matrix: GroupMatrix,
+    /// With more than one, a block is a whole bundle.
+    groups_per_bundle: usize,
+}
+
+/// Something for each operand of the products at the points.
+struct AtPoints<T> {
+    inputs: T,
+    gradients: T,
+    products: T,
 }
 
 impl WinogradGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
-        let matrix = suits(problem, true)?;
-        let kernel = WinogradGradient {
-            problem: *problem,
-            matrix,
-            bundle: if matrix.reads <= BLOCK_COLUMNS { bundle(problem) } else { 1 },
-        };
-        let shape = split_shape(problem, &kernel.matrix, 4 * kernel.matrix.reads, kernel.scratch());
+        let matrix = choice::offer(problem, GroupMatrix::of_gradient(problem), true)?;
+        let groups_per_bundle =
+            if matrix.src_channels <= WINOGRAD_NC { groups_per_bundle(problem) } else { 1 };
+        let kernel = WinogradGradient { problem: *problem, matrix, groups_per_bundle };
+        // A source channel is four times the work of a row of the direct kernel's.
+        let shape = split_shape(problem, &matrix, 4 * matrix.src_channels, kernel.scratch());
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
 
-    /// Of the inputs, the output's gradients, and their products.
-    fn spacings(&self, tiles: usize) -> [Spacing; 3] {
-        let columns = (self.bundle * self.matrix.columns).min(BLOCK_COLUMNS);
-        [
-            Spacing::panels(tiles, (self.bundle * self.matrix.reads).min(LARGEST[0])),
-            Spacing::panels(tiles, columns),
-            Spacing::panels(ROWS, columns),
-        ]
+    fn spacings(&self, tiles: usize) -> AtPoints<Spacing> {
+        let src_channels = self.groups_per_bundle * self.matrix.src_channels;
+        let columns = (self.groups_per_bundle * self.matrix.columns).min(WINOGRAD_NC);
+        AtPoints {
+            inputs: Spacing::panels(tiles, src_channels.min(tuning::WINOGRAD_GRADIENT_TASK_ROWS)),
+            gradients: Spacing::panels(tiles, columns),
+            products: Spacing::panels(WINOGRAD_GRADIENT_MC, columns),
+        }
     }
 
     fn scratch(&self) -> ScratchSize {
-        self.spacings(TILES)
-            .map(Spacing::len)
-            .into_iter()
-            .fold(ScratchSize::default(), ScratchSize::and_each::<f32>)
+        let spacings = self.spacings(WINOGRAD_GRADIENT_KC);
+        ScratchSize::default()
+            .and_each::<f32>(spacings.inputs.len())
+            .and_each::<f32>(spacings.gradients.len())
+            .and_each::<f32>(spacings.products.len())
     }
 
-    /// Adds the products of `tiles` to `block`, or starts it with them if `first`.
+    /// Adds the products of `tiles` to `block`, or starts it with them if `is_first`.
     ///
     /// # Safety
     /// Nothing else may access the block.
     unsafe fn add(
         &self,
         splits: &Splits<'_>,
-        block: &Block,
+        block: &GradientBlock,
         tiles: Range<usize>,
-        first: bool,
-        buffers: &mut [&mut [f32]; 3],
+        is_first: bool,
+        buffers: &mut AtPoints<&mut [f32]>,
     ) {
-        let (Problem { cpu, geometry, .. }, Matrix { reads, columns: writes, .. }, sides) =
-            (self.problem, self.matrix, splits.sides);
-        let (tiling, [inputs, gradients, products]) = (Tiling { covered: sides.written }, buffers);
-        let ([left, right, to], first_group) =
-            (self.spacings(tiles.len()), block.group * self.bundle);
-        let in_bundle = |range: &Range<usize>, size: usize| {
-            first_group * size + range.start..(first_group + self.bundle - 1) * size + range.end
+        let [_, height, width] = self.problem.geometry.axes;
+        let transforms = &splits.cpu.typed_passes(splits.input.dtype()).winograd;
+        let tiling = Tiling { covered: splits.shapes.dst };
+        let spacings = self.spacings(tiles.len());
+        let first_group = block.group * self.groups_per_bundle;
+        let last_group = first_group + self.groups_per_bundle - 1;
+        let in_bundle = |channels: &Range<usize>, per_group: usize| {
+            first_group * per_group + channels.start..last_group * per_group + channels.end
         };
-        let origin = [1, 2].map(|axis| -(geometry.axes[axis].padding as isize));
-        let source = Source {
+        let inputs = TileSource {
             data: splits.input,
-            shape: sides.read,
-            channels: in_bundle(&block.rows, reads),
-            origin,
+            shape: splits.shapes.src,
+            channels: in_bundle(&block.rows, self.matrix.src_channels),
+            top: -(height.padding as isize),
+            left: -(width.padding as isize),
         };
-        tiling.inputs(cpu, &source, tiles.clone(), left, inputs);
-        let segment = [Segment { a: 0, b: 0, len: tiles.len() }];
-        let segments = Segments::new(&segment[..tiles.len().min(1)], LINE, LINE);
-        for columns in blocks(block.columns.clone(), BLOCK_COLUMNS) {
-            let source = Source {
+        tiling.to_points(
+            transforms.inputs,
+            &inputs,
+            tiles.clone(),
+            spacings.inputs,
+            buffers.inputs,
+        );
+        for columns in blocks(block.columns.clone(), WINOGRAD_NC) {
+            let channels = in_bundle(&columns, self.matrix.columns);
+            let gradients = TileSource {
                 data: splits.output,
-                shape: sides.written,
-                channels: in_bundle(&columns, writes),
-                origin: [0, 0],
+                shape: splits.shapes.dst,
+                channels,
+                top: 0,
+                left: 0,
             };
-            tiling.output_gradients(cpu, &source, tiles.clone(), right, gradients);
-            for (group, rows) in (0..self.bundle)
-                .flat_map(|group| blocks(block.rows.clone(), ROWS).map(move |rows| (group, rows)))
-            {
-                let mut tables = [RowTable::default(); ROWS / STRIP];
-                for (index, row) in
-                    rows.clone().map(|row| group * reads + row - block.rows.start).enumerate()
-                {
-                    tables[index / STRIP].extend(
-                        row / LINE * left.line.max(LINE) + row % LINE,
-                        0,
-                        1,
+            let transform = transforms.output_gradients;
+            tiling.to_points(
+                transform,
+                &gradients,
+                tiles.clone(),
+                spacings.gradients,
+                buffers.gradients,
+            );
+            for group in 0..self.groups_per_bundle {
+                for rows in blocks(block.rows.clone(), WINOGRAD_GRADIENT_MC) {
+                    let first_input =
+                        group * self.matrix.src_channels + rows.start - block.rows.start;
+                    let inputs = first_input..first_input + rows.len();
+                    self.multiply(
+                        tiles.len(),
+                        inputs,
+                        group * self.matrix.columns,
+                        columns.len(),
+                        buffers,
                     );
-                }
-                for point in 0..36 {
-                    let data = Slice::F32(
-                        &gradients[point * right.point + group * writes / LINE * right.line..],
-                    );
-                    let rhs = Rhs { data, panel_stride: right.line, pairs: false };
-                    let product = Product::new(
-                        cpu,
-                        rhs,
-                        segments,
-                        columns.len().next_multiple_of(LINE),
-                        Fetch::Nothing,
-                    );
-                    for (index, table) in tables.iter().enumerate().take(rows.len().div_ceil(STRIP))
-                    {
-                        let lhs = Lhs {
-                            data: Slice::F32(&inputs[point * left.point..]),
-                            table,
-                            pitch: 1,
-                        };
-                        product.multiply_into(
-                            lhs,
-                            &mut products[point * to.point + index * STRIP * LINE..],
-                            [LINE, to.line],
-                            false,
-                        );
-                    }
-                }
-                for (index, panel) in blocks(columns.clone(), LINE).enumerate() {
-                    let start =
-                        self.matrix.start(first_group + group, panel.start) + rows.start * LINE;
-                    let taps = || {
-                        std::array::from_fn(|tap| {
-                            let start = start + tap * reads * LINE;
+                    for (index, panel) in blocks(columns.clone(), LINE).enumerate() {
+                        let start =
+                            self.matrix.start(first_group + group, panel.start) + rows.start * LINE;
+                        let mut taps = std::array::from_fn(|tap| {
+                            let start = start + tap * self.matrix.src_channels * LINE;
                             // SAFETY: these are the block's, and each tap has a range of its own.
                             unsafe {
-                                splits.copy(
-                                    block.split,
-                                    self.matrix.start(geometry.groups, 0),
-                                    start..start + rows.len() * LINE,
-                                )
+                                splits.weights_of(block.split, start..start + rows.len() * LINE)
                             }
-                        })
-                    };
-                    add_gradients(
-                        cpu,
-                        (&products[index * to.line..], to),
-                        rows.len(),
-                        taps(),
-                        !first,
-                    );
-                    // NaN in the input would otherwise reach the padding.
-                    for tap in taps().into_iter().filter(|_| panel.len() < LINE) {
-                        tap.chunks_exact_mut(LINE).for_each(|line| line[panel.len()..].fill(0.0));
+                        });
+                        let Spacing { line, point, .. } = spacings.products;
+                        let to_taps = splits.cpu.f32_passes().winograd_tap_gradients;
+                        to_taps(&buffers.products[index * line..], point, &mut taps, !is_first);
+                        if panel.len() < LINE {
+                            clear_padding(taps, panel.len());
+                        }
                     }
                 }
             }
         }
     }
+
+    /// At every point, multiplies some channels of the transformed `inputs` by `columns` channels of the
+    /// transformed gradients, from `first_column` on.
+    fn multiply(
+        &self,
+        tiles: usize,
+        inputs: Range<usize>,
+        first_column: usize,
+        columns: usize,
+        buffers: &mut AtPoints<&mut [f32]>,
+    ) {
+        let AtPoints { inputs: a_spacing, gradients: b_spacing, products: c_spacing } =
+            self.spacings(tiles);
+        let mut strips = [RowTable::default(); WINOGRAD_GRADIENT_MC / STRIP];
+        let strips = &mut strips[..inputs.len().div_ceil(STRIP)];
+        for (index, channel) in inputs.enumerate() {
+            // With no tiles the panels are empty, but the rows' numbers must still rise.
+            let offset = channel / LINE * a_spacing.line.max(LINE) + channel % LINE;
+            strips[index / STRIP].extend(offset, 0, 1);
+        }
+        let segment = Segment { a: 0, b: 0, len: tiles };
+        let segments = Segments::new(segment.as_list(), LINE, LINE);
+        let columns = columns.next_multiple_of(LINE);
+        for point in 0..POINTS {
+            let gradients = &buffers.gradients
+                [point * b_spacing.point + first_column / LINE * b_spacing.line..];
+            let b = BPanels::ungrouped(Slice::F32(gradients), b_spacing.line);
+            let product = Product::new(self.problem.cpu, b, segments, columns, Prefetch::Nothing);
+            let data = Slice::F32(&buffers.inputs[point * a_spacing.point..]);
+            for (index, table) in strips.iter().enumerate() {
+                let c = &mut buffers.products[point * c_spacing.point + index * STRIP * LINE..];
+                product.multiply_into(
+                    AStrip { data, table, pitch: 1 },
+                    c,
+                    LINE,
+                    c_spacing.line,
+                    false,
+                );
+            }
+        }
+    }
+}
+
+/// Zeroes all but the first `columns` of each line, which NaN in the input would otherwise reach.
+fn clear_padding<const TAPS: usize>(taps: [&mut [f32]; TAPS], columns: usize) {
+    for tap in taps {
+        tap.chunks_exact_mut(LINE).for_each(|line| line[columns..].fill(0.0));
+    }
 }
 
 impl SplitKernel for WinogradGradient {
     fn run(&self, splits: &Splits<'_>, resources: &mut Resources<'_>) {
-        let (Matrix { reads, columns, .. }, written) = (self.matrix, splits.sides.written);
-        let (count, workers) = (
-            Tiling { covered: written }.len(),
-            resources.workers_for(self.problem.with_batch(written.batch).cycles() / 4),
-        );
-        let (bundles, row_unit) = (
-            self.problem.geometry.groups / self.bundle,
-            if self.bundle > 1 { reads } else { 2 * LINE },
-        );
-        let cut =
-            Blocks::new(bundles, [reads, columns], LARGEST, row_unit, [splits.count, workers]);
-        resources.share(
-            workers,
-            splits.count * cut.len(),
-            self.scratch().per_worker(),
-            &|tasks, mut scratch| {
-                let mut buffers =
-                    self.spacings(TILES).map(|spacing| scratch.take::<f32>(spacing.len()));
-                for block in tasks.map(|task| cut.get(task)) {
-                    let own = part(count, splits.count, block.split);
-                    let runs = blocks(own.clone(), even_block(own.len(), TILES, 1));
-                    for tiles in runs.chain(own.is_empty().then(|| own.clone())) {
-                        let first = tiles.start == own.start;
-                        // SAFETY: each task has a block of its own.
-                        unsafe {
-                            self.add(splits, &block, tiles.clone(), first, &mut buffers);
-                            block.sum_bias(splits, Share { part: tiles, whole: count }, first);
-                        }
-                    }
+        let dst = splits.shapes.dst;
+        let tiles = Tiling { covered: dst }.len();
+        let workers = resources.workers_for(self.problem.with_batch(dst.batch).cycles() / 4);
+        let bundles = self.problem.geometry.groups / self.groups_per_bundle;
+        let whole = MatrixSize { rows: self.matrix.src_channels, columns: self.matrix.columns };
+        let max = MatrixSize {
+            rows: tuning::WINOGRAD_GRADIENT_TASK_ROWS,
+            columns: tuning::WINOGRAD_GRADIENT_TASK_COLUMNS,
+        };
+        let row_unit = if self.groups_per_bundle > 1 { whole.rows } else { 2 * LINE };
+        let cut = GradientBlocks::new(bundles, whole, max, row_unit, splits.count, workers);
+        let bytes = self.scratch().per_worker();
+        resources.share(workers, splits.count * cut.len(), bytes, &|tasks, mut scratch| {
+            let spacings = self.spacings(WINOGRAD_GRADIENT_KC);
+            let mut buffers = AtPoints {
+                inputs: scratch.take(spacings.inputs.len()),
+                gradients: scratch.take(spacings.gradients.len()),
+                products: scratch.take(spacings.products.len()),
+            };
+            for task in tasks {
+                let block = cut.get(task);
+                // SAFETY: each task has a block of its own.
+                unsafe {
+                    block.for_each_run(
+                        splits,
+                        tiles,
+                        WINOGRAD_GRADIENT_KC,
+                        &mut |tiles, is_first| {
+                            self.add(splits, &block, tiles, is_first, &mut buffers)
+                        },
+                    );
                 }
-            },
-        );
+            }
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! The copy from one layout and type to another.
 
-use anydnn_kernels::copy::StridedCopy;
-use anydnn_kernels::{self as kernels, Cpu, Resources, Slice, SliceMut};
+use anydnn_kernels::copy::{StridedCopy, instruction_set};
+use anydnn_kernels::{Cpu, Resources, Slice, SliceMut};
 
 use super::loops;
 use crate::error::{Result, ensure};
@@ -31,7 +31,7 @@ impl LayoutCopy {
         Ok(LayoutCopy {
             src: src.clone(),
             dst: dst.clone(),
-            info: PlanInfo::new("strided_copy", cpu.at_most(kernels::Isa::Avx2)),
+            info: PlanInfo::new("strided_copy", instruction_set(cpu)),
             elements: loops::elements(from, to)?,
             padding: loops::padding(to)?,
         })

@@ -139,7 +139,7 @@ impl<'a> StagedOutput<'a> {
 }
 
 fn take_scratch<'a>(desc: &MemoryDesc, resources: &mut Resources<'a>) -> SliceMut<'a> {
-    resources.scratch.take_elements(desc.dtype().kind(), desc.required_len())
+    resources.scratch.take_elements(desc.dtype().for_kernels(), desc.required_len())
 }
 
 /// Lists a reorder in `info`, and makes room for `scratch_len` of its elements.
@@ -151,5 +151,5 @@ pub(super) fn add_reorder(
     scratch_len: usize,
 ) {
     info.reorders.push(InnerReorder { tensor, given: given.clone(), native: native.clone() });
-    info.scratch = info.scratch.and_elements(native.dtype().kind(), scratch_len);
+    info.scratch = info.scratch.and_elements(native.dtype().for_kernels(), scratch_len);
 }

@@ -1,0 +1,143 @@
+//! What all three sliding passes decide ahead of time: their phases, tiles, boxes and order.
+
+use std::ops::Range;
+
+use super::channels::check_steps;
+use crate::conv::grid::Grid;
+use crate::conv::phase::Phase;
+use crate::conv::problem::{Offer, Problem};
+use crate::cpu::tuning::{self, PREFETCH_BYTES, SLIDING_BOX_COLUMNS, SLIDING_BOX_ROWS};
+use crate::format::Image;
+use crate::micro::depthwise::{SlidingTile, Window};
+use crate::ranges::{even_block, part};
+use crate::{DataType, LINE};
+
+/// Part `index` of `channels` cut into `parts` runs of whole lines. The last takes the odd channels
+/// too, so each has a line or more if `parts` does not exceed the whole lines.
+pub(super) fn channel_block(channels: &Range<usize>, parts: usize, index: usize) -> Range<usize> {
+    let lines = part(channels.len() / LINE, parts, index);
+    let end = if index + 1 == parts { channels.end } else { channels.start + lines.end * LINE };
+    channels.start + lines.start * LINE..end
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pass {
+    /// Forward or backward-data.
+    Data,
+    Gradient,
+}
+
+/// An undilated phase along the width.
+#[derive(Debug)]
+pub(super) struct WidthPhase {
+    pub phase: Phase,
+    /// Those for its window, from the most pixels down to one.
+    pub tiles: Vec<SlidingTile>,
+}
+
+#[derive(Debug)]
+pub(super) struct SlidingPlan {
+    pub problem: Problem,
+    pub pass: Pass,
+    pub prefetches: bool,
+    pub depth: Vec<Phase>,
+    pub height: Vec<Phase>,
+    pub width: Vec<WidthPhase>,
+    /// The place of each column of taps in a row of a line's weights, where those of a phase are
+    /// adjacent and in the order of their inputs. Taps that no output uses have none.
+    pub tap_slots: Vec<Option<usize>>,
+}
+
+impl SlidingPlan {
+    pub fn new(problem: &Problem, pass: Pass) -> Offer<SlidingPlan> {
+        let geometry = &problem.geometry;
+        if geometry.inputs != 1 || geometry.outputs != 1 {
+            return Err("a group has more than one channel");
+        }
+        if geometry.groups < LINE {
+            return Err("there are fewer than 16 channels");
+        }
+        check_steps(problem)?;
+        let kernels = problem.cpu.typed(problem.dtype);
+        let tiles = if pass == Pass::Data { kernels.sliding } else { kernels.sliding_gradient };
+        let widest = tiles.iter().filter_map(|tile| Some(tile.window?.taps)).max().unwrap_or(0);
+
+        let [depth, height, width] = geometry.axes.map(|axis| problem.direction.phases(axis));
+        let max_taps = |phases: &[Phase]| phases.iter().map(|phase| phase.taps).max().unwrap_or(0);
+        let [_, _, width_axis] = geometry.axes;
+        // Taps that no output uses count too, as `tap_slots` has an entry for each.
+        let columns = max_taps(&width).max(width_axis.kernel.div_ceil(width_axis.stride));
+        if columns > widest
+            || max_taps(&height) > tuning::SLIDING_MAX_WINDOW_ROWS
+            || max_taps(&depth) > 1
+        {
+            return Err("the window is too large for the registers");
+        }
+        let mut tap_slots = vec![None; width_axis.kernel];
+        let in_order = width.iter().flat_map(|phase| (0..phase.taps).map(|tap| phase.weight(tap)));
+        for (slot, tap) in in_order.enumerate() {
+            tap_slots[tap] = Some(slot);
+        }
+        let mut undilated = Vec::new();
+        for phase in width.into_iter().flat_map(Phase::undilated) {
+            let window = Window { taps: phase.taps.max(1), stride: phase.stride() };
+            let suits = |tile: &SlidingTile| tile.window.is_none_or(|own| own == window);
+            let tiles: Vec<SlidingTile> = tiles.iter().copied().filter(suits).collect();
+            if tiles.len() < 2 {
+                return Err("no tile has this width and stride");
+            }
+            undilated.push(WidthPhase { phase, tiles });
+        }
+
+        let fetches_dst = problem.cpu.tuning().slides_whole_pixels || pass == Pass::Gradient;
+        let longest =
+            problem.whole_src_len().max(if fetches_dst { problem.whole_dst_len() } else { 0 });
+        let prefetches = longest >= PREFETCH_BYTES / problem.dtype.bytes();
+        Ok(SlidingPlan {
+            problem: *problem,
+            pass,
+            prefetches,
+            depth,
+            height,
+            width: undilated,
+            tap_slots,
+        })
+    }
+
+    /// The elements of a line's weights: the bias, and then the taps.
+    pub fn weights_per_line(&self) -> usize {
+        (self.problem.geometry.taps() + 1) * LINE
+    }
+
+    /// The elements of a task's weights. It may have a line more than its share of the channels.
+    pub fn weights_per_task(&self) -> usize {
+        let channels = self.problem.geometry.groups.min(tuning::SLIDING_TASK_CHANNELS + LINE);
+        channels.div_ceil(LINE) * self.weights_per_line()
+    }
+
+    /// The most channels to take through a box at a time. With few, a row of the input is still in
+    /// the first-level cache for each window that needs it.
+    pub fn channels_per_walk(&self) -> usize {
+        use tuning::sliding_walk_channels::*;
+        let [_, height, width] = self.problem.geometry.axes;
+        let is_far = self.problem.whole_src_len() >= FAR_ELEMENTS;
+        let rows_are_used_once =
+            height.dilation > 1 || height.input == 1 || height.stride > 1 && is_far;
+        if self.problem.cpu.tuning().slides_whole_pixels || rows_are_used_once {
+            usize::MAX
+        } else if self.problem.dtype != DataType::F32 && height.kernel <= 3 {
+            NARROW_TYPE
+        } else if height.kernel * width.input <= SMALL_WINDOW_ROWS_PIXELS {
+            SMALL_IMAGE
+        } else {
+            DEFAULT
+        }
+    }
+
+    /// Boxes of at most `rows` rows.
+    pub fn grid(&self, dst: Image, rows: usize) -> Grid {
+        let rows = even_block(dst.height(), rows.min(SLIDING_BOX_ROWS), 1);
+        let columns = even_block(dst.width(), SLIDING_BOX_COLUMNS, 1);
+        Grid::per_image(dst.batch, dst.size, [1, rows, columns])
+    }
+}

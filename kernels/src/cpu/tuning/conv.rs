@@ -1,0 +1,104 @@
+//! Dense convolutions, direct and by Winograd.
+
+use crate::format::LINE;
+
+/// The most rows of the weights that a tile runs through before it stores: a 3x3 window of 128 channels.
+pub(crate) const CONV_KC: usize = 1152;
+
+/// The same for dot products, whose few columns leave the cache room for more.
+pub(crate) const NARROW_CONV_KC: usize = 16 * 1152;
+
+/// A group with few destination channels is dot products if its source channels fill a vector.
+pub(crate) const NARROW_CONV_MIN_CHANNELS: usize = 8;
+
+/// The most partial sums that a task keeps for an epilogue that tiles cannot do.
+pub(crate) const CONV_PARTIAL_SUMS: usize = 128 * 1024;
+
+/// The most pixels in a task that passes over them once.
+pub(crate) const CONV_BOX_PIXELS: usize = 1024;
+
+/// Boxes are not halved below this many pixels for each phase: four strips.
+pub(crate) const CONV_MIN_BOX_PIXELS: usize = 48;
+
+/// A box that several phases pass over has at least this many pixels for each, whatever the cache.
+pub(crate) const CONV_MIN_PHASE_PIXELS: usize = 192;
+
+/// The same for a box that several groups pass over.
+pub(crate) const GROUPED_CONV_MIN_PHASE_PIXELS: usize = 96;
+
+/// The most elements of the input that a task copies.
+pub(crate) const CONV_COPY_ELEMENTS: usize = 64 * 1024;
+
+/// The most channels of a group whose input is copied.
+pub(crate) const CONV_COPY_MAX_CHANNELS: usize = 4 * LINE;
+
+/// The most weights of a narrow type that are widened once for a call, and not in each tile.
+pub(crate) const CONV_WIDENED_WEIGHTS: usize = 128 * 1024;
+
+/// The same for dot products, which have few multiplications to hide the widening behind.
+pub(crate) const NARROW_CONV_WIDENED_WEIGHTS: usize = 1024 * 1024;
+
+/// From this many bytes of input, windows that overlap little are prefetched.
+pub(crate) const CONV_PREFETCH_BYTES: usize = 1 << 20;
+
+/// The most pixels that a weight gradient's tile runs through before it adds to the gradient.
+pub(crate) const GRADIENT_KC: usize = 192;
+
+/// The values that it copies from each window at a time: the least that is whole lines and whole strips.
+pub(crate) const WINDOW_CHUNK: usize = 48;
+
+/// The most rows of a weight gradient in a task.
+pub(crate) const GRADIENT_MC: usize = 24 * 48;
+
+/// The most columns.
+pub(crate) const GRADIENT_NC: usize = 16 * LINE;
+
+/// The fewest rows with which a block still multiplies at full speed.
+pub(crate) const GRADIENT_MIN_BLOCK_ROWS: usize = 96;
+
+/// A split has this many pixels, so that adding up the splits costs under 2%.
+pub(crate) const GRADIENT_SPLIT_PIXELS: usize = 1024;
+
+/// To make this many tasks, it may have a third of those.
+pub(crate) const GRADIENT_MIN_TASKS: usize = 12;
+
+/// Windows that are more elements apart than this crowd a few sets of the cache, and are copied.
+pub(crate) const GRADIENT_IN_PLACE_MAX_STEP: usize = 256;
+
+/// The tiles that Winograd transforms together.
+pub(crate) const WINOGRAD_TILES: usize = 48;
+
+/// The destination channels that it multiplies together.
+pub(crate) const WINOGRAD_NC: usize = 4 * LINE;
+
+/// The source channels whose filters it transforms together.
+pub(crate) const WINOGRAD_KC: usize = 128;
+
+/// More prepared filters than this many elements take longer to fetch than to make.
+pub(crate) const WINOGRAD_MAX_PREPARED: usize = 4 << 20;
+
+/// The most tiles that its weight gradient sums before the products go back from the points.
+pub(crate) const WINOGRAD_GRADIENT_KC: usize = 96;
+
+/// The source channels whose products it holds at all the points: whole strips.
+pub(crate) const WINOGRAD_GRADIENT_MC: usize = 24;
+
+/// The most source channels in a task.
+pub(crate) const WINOGRAD_GRADIENT_TASK_ROWS: usize = 512;
+
+/// The most destination channels.
+pub(crate) const WINOGRAD_GRADIENT_TASK_COLUMNS: usize = 1024;
+
+/// In multiply-adds of the direct algorithm, fitted to layers of 16 to 512 channels and 4 to 112 pixels.
+pub(crate) mod winograd_costs {
+    /// A multiply-add at a point.
+    pub const PRODUCT: f64 = 1.1;
+    /// Taking one filter to one point.
+    pub const FILTER: f64 = 5.0;
+    /// A direct multiply-add in a kernel with a K group.
+    pub const DIRECT_WITH_K_GROUP: f64 = 0.55;
+    /// One in a group of a line or two.
+    pub const DIRECT_WITH_SMALL_GROUPS: f64 = 1.6;
+    /// Winograd is less exact, so it must gain something.
+    pub const MAX_SHARE_OF_DIRECT: f64 = 0.9;
+}

@@ -1,0 +1,63 @@
+//! Depthwise convolutions, and small groups.
+
+/// Tensors of this many bytes are slow enough to arrive that prefetching them pays for its
+/// instructions. At 3.6 MB it costs depthwise layers up to 25%, and at 12 MB it doubles their speed.
+pub(crate) const PREFETCH_BYTES: usize = 4 << 20;
+
+/// Taller windows go to the packed kernels.
+pub(crate) const SLIDING_MAX_WINDOW_ROWS: usize = 9;
+
+/// The most rows of a box.
+pub(crate) const SLIDING_BOX_ROWS: usize = 16;
+
+/// Its most columns.
+pub(crate) const SLIDING_BOX_COLUMNS: usize = 64;
+
+/// The most channels in a task, which bounds its copy of the weights. Whole pixels stream best.
+pub(crate) const SLIDING_TASK_CHANNELS: usize = 1024;
+
+/// An epilogue that tiles cannot do gets this many channels at a time.
+pub(crate) const SLIDING_STAGED_CHANNELS: usize = 64;
+
+/// A split of a weight gradient has at least this many pixels, so that adding up the splits costs little.
+pub(crate) const SLIDING_SPLIT_PIXELS: usize = 192;
+
+/// A weight gradient's boxes are low enough that there are this many to make splits of.
+pub(crate) const SLIDING_GRADIENT_MIN_BOXES: usize = 8;
+
+/// A weight gradient of more elements than this has half the splits, which bounds their copies.
+pub(crate) const SMALL_DEPTHWISE_GRADIENT: usize = 4096;
+
+/// The channels that go through a box at a time, on processors that do not take whole pixels.
+pub(crate) mod sliding_walk_channels {
+    use crate::format::LINE;
+
+    /// Then the rows under a window fit the first-level cache.
+    pub const DEFAULT: usize = 4 * LINE;
+    /// If those rows have at most [`SMALL_WINDOW_ROWS_PIXELS`] pixels.
+    pub const SMALL_IMAGE: usize = 8 * LINE;
+    pub const SMALL_WINDOW_ROWS_PIXELS: usize = 48;
+    /// For a type narrower than f32, under a window of up to three rows.
+    pub const NARROW_TYPE: usize = 32 * LINE;
+    /// With a stride, an input of this many elements comes from memory, and is read front to back.
+    pub const FAR_ELEMENTS: usize = 2 << 20;
+}
+
+/// A patch has about this many lines, if the window allows: 24 KiB, within any first-level cache.
+pub(crate) const PATCH_LINES: usize = 384;
+
+/// It is at least this many times its window, which would otherwise be packed mostly in vain.
+pub(crate) const MIN_PATCH_WINDOWS: usize = 12;
+
+/// Groups that read or write more channels are faster as dense layers.
+pub(crate) const MAX_PATCH_PLANES: usize = 8;
+
+/// So are groups that read one channel and write more than this.
+pub(crate) const MAX_CHANNEL_MULTIPLIER: usize = 31;
+
+/// A task of a packed weight gradient takes lines whose sums have at most this many elements, or else
+/// one line.
+pub(crate) const PACKED_GRADIENT_TASK_SUMS: usize = 16 * 1024;
+
+/// Its splits have at least this many pixels.
+pub(crate) const PACKED_GRADIENT_SPLIT_PIXELS: usize = 256;

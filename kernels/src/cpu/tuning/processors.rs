@@ -1,0 +1,78 @@
+//! What differs between processors and instruction sets.
+
+use crate::cpu::processor::Processor;
+
+/// The tuning of one instruction set on one processor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    /// The size of one core's second-level cache.
+    pub l2_bytes: usize,
+    /// Whether kernels with a K group beat widening. Intel's `vdpbf16ps` does half the work of its f32
+    /// FMA.
+    pub groups_k: bool,
+    /// The most rows of an f32 product whose speed is that of reading B.
+    pub memory_bound_rows: usize,
+    /// How such a product reads an unpacked B.
+    pub memory_bound_streams: Streams,
+    /// How one with up to a strip of rows does.
+    pub few_rows_streams: Streams,
+    /// The most columns in a task of either: 256 vectors.
+    pub few_rows_nc: usize,
+    /// What taking one value of a Winograd tile to a point, or back, costs in multiply-adds. It was
+    /// fitted with [`winograd_costs`](super::winograd_costs).
+    pub winograd_tile_cost: f64,
+    /// Whether the sliding depthwise kernels take all of a pixel's channels before the next pixel's,
+    /// and prefetch both sides. That gains up to 70% on Zen 3 and 130% on Zen 4. On Zen 5, taking a
+    /// few lines at a time gains 50%.
+    pub slides_whole_pixels: bool,
+}
+
+/// Rows of a matrix that are read side by side.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Streams {
+    pub rows: usize,
+    /// How many bytes ahead each is prefetched.
+    pub prefetch_distance: usize,
+}
+
+impl Tuning {
+    /// The size of a block that is to stay in the second-level cache while other data streams past it.
+    #[inline]
+    pub fn block_bytes(&self) -> usize {
+        self.l2_bytes / 2
+    }
+}
+
+/// Vectors of 8 lanes, and no prefetching to count on.
+pub(crate) fn portable(processor: &Processor) -> Tuning {
+    Tuning {
+        l2_bytes: processor.l2_kib.unwrap_or(512).clamp(256, 2048) * 1024,
+        groups_k: false,
+        memory_bound_rows: 4,
+        memory_bound_streams: Streams { rows: 8, prefetch_distance: 0 },
+        few_rows_streams: Streams { rows: 16, prefetch_distance: 192 },
+        few_rows_nc: 2048,
+        winograd_tile_cost: 8.0,
+        slides_whole_pixels: false,
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn avx2(processor: &Processor) -> Tuning {
+    Tuning { slides_whole_pixels: true, ..portable(processor) }
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn avx512(processor: &Processor) -> Tuning {
+    use crate::cpu::processor::Microarchitecture::{Other, Zen5};
+    Tuning {
+        groups_k: processor.microarchitecture != Other || cfg!(feature = "always-pairs"),
+        memory_bound_rows: 1,
+        memory_bound_streams: Streams { rows: 32, prefetch_distance: 512 },
+        few_rows_streams: Streams { rows: 16, prefetch_distance: 1024 },
+        few_rows_nc: 4096,
+        winograd_tile_cost: 12.0,
+        slides_whole_pixels: processor.microarchitecture != Zen5,
+        ..portable(processor)
+    }
+}

@@ -1,0 +1,201 @@
+//! What happens to sums on their way to the output: scale, addend, post-ops, one rounding.
+//!
+//! Tiles apply the commonest epilogues in their registers. For the others they leave a block of
+//! f32 sums in the first-level cache, and `Sink::finish` takes it from there.
+
+use std::ops::Range;
+
+use crate::cpu::tuning;
+use crate::format::OutputRow;
+pub use crate::format::{Broadcast, Operand};
+pub use crate::micro::activation::Activation;
+use crate::micro::activation::Clip;
+use crate::micro::epilogue::{Combine, SumBlock};
+use crate::micro::map::Function;
+use crate::ranges::shifted;
+use crate::runtime::SharedOutput;
+use crate::{Cpu, LINE, Slice, SliceMut};
+
+/// One step of an epilogue.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PostOp {
+    /// Applies a function.
+    Activation(Activation),
+    /// Adds this multiple of what the output held before.
+    Sum(f32),
+    /// Adds the next operand.
+    Add,
+    /// Multiplies by the next operand.
+    Mul,
+}
+
+/// `ops(scale * sums + addend_scale * addend)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Epilogue<'a> {
+    /// The factor of the sums.
+    pub scale: f32,
+    /// A bias or other tensor to add, with its factor.
+    pub addend: Option<(Operand<'a>, f32)>,
+    /// The steps that follow.
+    pub ops: &'a [PostOp],
+    /// One for each [`PostOp::Add`] and [`PostOp::Mul`].
+    pub operands: &'a [Operand<'a>],
+    /// The index, among the operands' rows, of the output's first row.
+    pub first_row: usize,
+}
+
+/// `sums * scale + shift`, with a factor and an addend for each column.
+#[derive(Clone, Copy)]
+pub(crate) struct ColumnAffine<'a> {
+    pub scale: &'a [f32],
+    pub shift: &'a [f32],
+}
+
+/// Post-ops that a tile can apply in its registers.
+#[derive(Clone, Copy)]
+pub(crate) struct InRegisters {
+    pub clip: Option<Clip>,
+}
+
+impl InRegisters {
+    /// What does the same as `ops`, if registers are enough.
+    #[inline]
+    pub fn of(ops: &[PostOp]) -> Option<InRegisters> {
+        match *ops {
+            [] => Some(InRegisters { clip: None }),
+            [PostOp::Activation(Activation::Clip(low, high))] => {
+                Some(InRegisters { clip: Some(Clip { low, high }) })
+            }
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Epilogue<'a> {
+    /// Stores the sums as they are.
+    pub const NONE: Epilogue<'static> =
+        Epilogue { scale: 1.0, addend: None, ops: &[], operands: &[], first_row: 0 };
+
+    /// If the addend is a plain bias and the sums are not scaled, the bias and the rest.
+    pub(crate) fn split_bias(self) -> (Option<Slice<'a>>, Epilogue<'a>) {
+        match self.addend {
+            Some((Operand { data, broadcast: Broadcast { rows: [], column: 1 } }, 1.0))
+                if self.scale == 1.0 =>
+            {
+                (Some(data), Epilogue { addend: None, ..self })
+            }
+            _ => (None, self),
+        }
+    }
+
+    /// If it starts by scaling and shifting each column, as a normalization does, that and the rest.
+    pub(crate) fn split_affine(self) -> Option<(ColumnAffine<'a>, Epilogue<'a>)> {
+        let [PostOp::Mul, PostOp::Add, ops @ ..] = self.ops else { return None };
+        let [scale, shift, operands @ ..] = self.operands else { return None };
+        let affine = ColumnAffine { scale: scale.per_column()?, shift: shift.per_column()? };
+        self.has_only_ops().then_some((affine, Epilogue { ops, operands, ..self }))
+    }
+
+    /// What a tile must do in its registers, if that is all of the epilogue.
+    pub(crate) fn in_registers(&self) -> Option<InRegisters> {
+        InRegisters::of(self.ops).filter(|_| self.has_only_ops())
+    }
+
+    fn has_only_ops(&self) -> bool {
+        self.scale == 1.0 && self.addend.is_none()
+    }
+}
+
+/// An output with its epilogue.
+pub(crate) struct Sink<'a> {
+    pub cpu: Cpu,
+    pub output: SharedOutput<'a>,
+    pub epilogue: Epilogue<'a>,
+}
+
+impl<'a> Sink<'a> {
+    #[inline]
+    pub fn new(cpu: Cpu, output: SliceMut<'a>, epilogue: Epilogue<'a>) -> Self {
+        Sink { cpu, output: SharedOutput::new(output), epilogue }
+    }
+
+    /// Whether `len` f32 values, in rows of `pitch`, are aligned and too many to stay in cache.
+    #[inline]
+    pub fn can_stream(&self, pitch: usize, len: usize) -> bool {
+        self.output.address(0).addr().is_multiple_of(64)
+            && pitch.is_multiple_of(LINE)
+            && len >= tuning::STREAMING_BYTES / size_of::<f32>()
+    }
+
+    /// Runs the epilogue on `sums` and stores the result in `columns` of `rows`. The rows of `sums`
+    /// are as long as `columns` rounded up to whole lines.
+    ///
+    /// # Safety
+    /// Nothing else may access those elements of the output meanwhile.
+    pub unsafe fn finish(&self, sums: &mut [f32], rows: &[OutputRow], columns: Range<usize>) {
+        let sums = &mut sums[..rows.len() * columns.len().next_multiple_of(LINE)];
+        let mut block = SumBlock { sums, rows, first_column: columns.start, width: columns.len() };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !self.epilogue.has_only_ops() || !self.epilogue.ops.is_empty() {
+                self.transform(&mut block);
+            }
+            (self.cpu.typed_passes(self.output.dtype()).store)(&block, &self.output);
+        }
+    }
+
+    /// # Safety
+    /// As for [`finish`](Self::finish).
+    unsafe fn transform(&self, block: &mut SumBlock<'_>) {
+        let passes = self.cpu.f32_passes();
+        let columns = block.first_column..block.first_column + block.width;
+        let mut epilogue = self.epilogue;
+        if let Some((ColumnAffine { scale, shift }, rest)) = epilogue.split_affine() {
+            let fused = InRegisters::of(rest.ops);
+            let clip = fused.and_then(|fused| fused.clip);
+            (passes.scale_and_shift)(block, &scale[columns.clone()], &shift[columns.clone()], clip);
+            if fused.is_some() {
+                return;
+            }
+            epilogue = rest;
+        }
+        let Epilogue { scale, addend, ops, operands, first_row } = epilogue;
+        let combine = |block: &mut SumBlock<'_>, operand: &Operand<'_>, how: Combine| {
+            (self.cpu.typed_passes(operand.data.dtype()).combine)(block, operand, how, first_row)
+        };
+        if scale != 1.0 {
+            let factor = Operand { data: Slice::F32(&[scale]), broadcast: Broadcast::default() };
+            combine(block, &factor, Combine::Multiply);
+        }
+        if let Some((operand, factor)) = &addend {
+            combine(block, operand, Combine::Add(*factor));
+        }
+        let mut operands = operands.iter();
+        let mut next_operand = || operands.next().expect("an operand for each binary post-op");
+        for &op in ops {
+            match op {
+                PostOp::Activation(activation) => {
+                    let len = block.sums.len();
+                    let sums = block.sums.as_mut_ptr();
+                    // SAFETY: the sums are whole lines.
+                    unsafe {
+                        (passes.map)(&Function::Activation(activation), sums, sums, sums, len)
+                    };
+                }
+                PostOp::Add => combine(block, next_operand(), Combine::Add(1.0)),
+                PostOp::Mul => combine(block, next_operand(), Combine::Multiply),
+                PostOp::Sum(factor) => {
+                    let pitch = block.pitch();
+                    for (sums, row) in block.sums.chunks_exact_mut(pitch).zip(block.rows) {
+                        let own = shifted(&columns, row.offset);
+                        // SAFETY: the caller owns these elements.
+                        let before = unsafe { self.output.part(own) };
+                        let rows = &[OutputRow::default()];
+                        let mut row = SumBlock { sums, rows, first_column: 0, width: block.width };
+                        combine(&mut row, &Operand::bias(before.as_slice()), Combine::Add(factor));
+                    }
+                }
+            }
+        }
+    }
+}

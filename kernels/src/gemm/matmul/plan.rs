@@ -1,0 +1,178 @@
+//! The route of a product, and its block sizes.
+
+use crate::cpu::tuning;
+use crate::format::Strides;
+use crate::gemm::{BLayout, k_group};
+use crate::micro::gemm::STRIP;
+use crate::ranges::even_block;
+use crate::{Cpu, DataType, LINE, ScratchSize};
+
+/// An axis along which there are several products, with its stride in each operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchAxis {
+    /// The number of products.
+    pub count: usize,
+    /// The stride in A.
+    pub a: usize,
+    /// The stride in B.
+    pub b: usize,
+    /// The stride in C.
+    pub c: usize,
+}
+
+impl BatchAxis {
+    /// An axis that changes nothing.
+    pub const ONCE: BatchAxis = BatchAxis { count: 1, a: 0, b: 0, c: 0 };
+}
+
+/// `C = A B`, where A is `m` by `k` and B is `k` by `n`. The columns of C are adjacent.
+#[derive(Clone, Copy, Debug)]
+pub struct MatmulShape {
+    /// `[m, n, k]`.
+    pub size: [usize; 3],
+    /// The type of A and B.
+    pub dtype: DataType,
+    /// The layout of A.
+    pub a: Strides,
+    /// The layout of B.
+    pub b: BLayout,
+    /// The distance between the rows of C.
+    pub c_row: usize,
+    /// An axis of products that are added up into one C.
+    pub summed: BatchAxis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    /// Blocks of B are packed, unless they already are, and stay in the second-level cache.
+    Blocked,
+    /// B is read once, in place and in the order of its memory.
+    FewRows,
+    /// Both operands are read in place along K.
+    Dot,
+}
+
+impl Route {
+    #[inline]
+    fn choose(shape: &MatmulShape) -> Route {
+        let [m, n, k] = shape.size;
+        let is_thin = n <= tuning::DOT_MAX_COLUMNS || m <= tuning::DOT_MAX_ROWS;
+        match shape.b {
+            BLayout::Strided(Strides { row: 1, .. })
+                if shape.a.column == 1 && k >= tuning::DOT_MIN_K && is_thin =>
+            {
+                Route::Dot
+            }
+            BLayout::Strided(Strides { column: 1, .. })
+                if m <= STRIP && n >= tuning::FEW_ROWS_MIN_COLUMNS =>
+            {
+                Route::FewRows
+            }
+            BLayout::Panels { .. } if m <= STRIP => Route::FewRows,
+            _ => Route::Blocked,
+        }
+    }
+}
+
+/// A product with its route chosen. It is cheap to make, and allocates nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Matmul {
+    pub(super) cpu: Cpu,
+    pub(super) shape: MatmulShape,
+    pub(super) route: Route,
+    /// The K group of B, once it is packed.
+    pub(super) k_group: usize,
+    /// The length of a block of the sum.
+    pub(super) kc: usize,
+    /// The most columns in a task.
+    pub(super) nc: usize,
+    /// The parts of the sum that are tasks of their own.
+    pub(super) splits: usize,
+}
+
+impl Matmul {
+    /// Chooses the route. `is_alone` says that there are no batch axes.
+    #[inline]
+    pub fn new(cpu: Cpu, shape: MatmulShape, is_alone: bool) -> Matmul {
+        use tuning::{GEMM_KC, WIDEST_NR};
+        let [m, n, k] = shape.size;
+        let route = Route::choose(&shape);
+        let k_group = match shape.b {
+            BLayout::Panels { k_group } => k_group,
+            BLayout::Strided(_) if route == Route::Blocked => k_group(cpu, shape.dtype, k),
+            _ => 1,
+        };
+        let is_deep = is_alone
+            && shape.summed.count == 1
+            && k >= tuning::SPLIT_K_MIN_K
+            && m.saturating_mul(n) <= tuning::SPLIT_K_MAX_OUTPUT
+            && n <= tuning::SPLIT_K_MAX_COLUMNS;
+        let splits = if is_deep { (k / GEMM_KC).min(tuning::SPLIT_K_MAX_SPLITS) } else { 1 };
+        let kc =
+            if k <= GEMM_KC { k.max(1) } else { even_block(k.div_ceil(splits), GEMM_KC, LINE) };
+        let nc = match route {
+            Route::Blocked if n <= WIDEST_NR => WIDEST_NR,
+            Route::Blocked => {
+                let fitting = cpu.tuning().block_bytes() / (kc * size_of::<f32>());
+                fitting.clamp(WIDEST_NR, tuning::GEMM_MAX_NC) / WIDEST_NR * WIDEST_NR
+            }
+            Route::FewRows => cpu.tuning().few_rows_nc,
+            Route::Dot => tuning::DOT_NC,
+        };
+        Matmul { cpu, shape, route, k_group, kc, nc: nc.min(n.next_multiple_of(LINE)), splits }
+    }
+
+    /// The route's name in logs.
+    pub fn name(&self) -> &'static str {
+        match self.route {
+            Route::Blocked if self.splits > 1 => "gemm_deep",
+            Route::Blocked => "gemm",
+            Route::FewRows => "gemm_few_rows",
+            Route::Dot => "gemm_dot",
+        }
+    }
+
+    /// About how many cycles `products` of this shape take: 16 multiply-adds in each, on whole vectors.
+    #[inline]
+    pub(super) fn cycles(&self, products: usize) -> usize {
+        let [m, n, k] = self.shape.size;
+        let each = (m.max(4).saturating_mul(n.max(8)).saturating_mul(k.max(8))) / 16;
+        each.saturating_mul(self.shape.summed.count.max(1)).saturating_mul(products)
+    }
+
+    /// The rows of partial sums that a task has room for. If that is a strip, each strip is finished
+    /// before the next begins.
+    #[inline]
+    pub(super) fn partial_sum_rows(&self) -> usize {
+        let [m, _, k] = self.shape.size;
+        if k <= self.kc && self.shape.summed.count <= 1 || self.route == Route::Dot {
+            return STRIP;
+        }
+        (tuning::GEMM_PARTIAL_SUMS / self.nc.max(1)).max(STRIP).min(m)
+    }
+
+    /// Room for the partial sums, a strip of A, and a block of B.
+    #[inline]
+    pub(super) fn worker_scratch(&self) -> ScratchSize {
+        let packed_columns = if self.route == Route::Blocked { self.nc } else { LINE };
+        ScratchSize::default()
+            .and_each::<f32>(self.partial_sum_rows() * self.nc)
+            .and_each::<f32>(STRIP * self.kc)
+            .and_each::<f32>(packed_columns * self.kc)
+    }
+
+    /// The scratch that `products` of this shape need.
+    #[inline]
+    pub fn scratch(&self, products: usize) -> ScratchSize {
+        let [m, n, _] = self.shape.size;
+        if m == 0 || n == 0 || products == 0 {
+            return ScratchSize::default();
+        }
+        let split_sums =
+            if self.splits > 1 { self.splits * m * n.next_multiple_of(LINE) } else { 0 };
+        self.worker_scratch()
+            .for_cycles(self.cycles(products))
+            .and_shared::<f32>(n)
+            .and_shared::<f32>(split_sums)
+    }
+}

@@ -1,0 +1,297 @@
+//! What one task of a matmul does, on each route.
+
+use std::ops::Range;
+
+use super::plan::{Matmul, Route};
+use crate::cpu::tuning;
+use crate::format::{OutputRow, Strides, WeightFormat};
+use crate::gemm::pack::BBlock;
+use crate::gemm::{
+    AStrip, BLayout, BPanels, DotProduct, KBlock, Output, Prefetch, Product, Segments, StripRows,
+};
+use crate::micro::copy::{Loop, LoopNest};
+use crate::micro::gemm::{GemmKernel, RowTable, STRIP, Segment};
+use crate::ranges::blocks;
+use crate::{DataType, LINE, Scratch, Slice, SliceMut};
+
+/// A dot product's sum is cut here, so that rounding errors stay small however long it is.
+const DOT_KC: usize = 1 << 14;
+
+/// A block of one product's output.
+pub(super) struct Task<'a> {
+    pub matmul: &'a Matmul,
+    pub a: Slice<'a>,
+    pub b: Slice<'a>,
+    pub output: &'a Output<'a>,
+    /// The product's row 0.
+    pub first_row: OutputRow,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    /// The part of the sum to do.
+    pub k: Range<usize>,
+}
+
+/// A block of the sum, in one of the products that are added up.
+struct Term<'a> {
+    a: Slice<'a>,
+    b: Slice<'a>,
+    k: Range<usize>,
+    k_block: KBlock,
+}
+
+/// A term's block of B, for some of the task's columns.
+struct BSource<'a> {
+    panels: BPanels<'a>,
+    /// The distance between its rows.
+    step: usize,
+    columns: Range<usize>,
+    /// How many bytes ahead to prefetch it, if it comes from memory.
+    prefetch_distance: Option<usize>,
+}
+
+impl Task<'_> {
+    /// # Safety
+    /// As for each method below: nothing else may access the task's block of the output.
+    #[inline]
+    pub unsafe fn run(&self, mut scratch: Scratch<'_>) {
+        let matmul = self.matmul;
+        let sums = scratch.take::<f32>(matmul.partial_sum_rows() * matmul.nc);
+        let strip = scratch.take::<f32>(STRIP * matmul.kc);
+        // SAFETY: each call stays inside the task's block.
+        unsafe {
+            match (matmul.route, matmul.shape.b) {
+                (Route::Dot, BLayout::Strided(b)) => self.dot(b, sums),
+                (Route::FewRows, BLayout::Strided(b)) => {
+                    let whole_lines = self.columns.end - self.columns.len() % LINE;
+                    self.stream_rows(b, self.columns.start..whole_lines, sums, strip);
+                    self.pack_and_multiply(whole_lines..self.columns.end, sums, strip, scratch);
+                }
+                (Route::FewRows, BLayout::Panels { .. }) => self.stream_panels(sums, strip),
+                (_, BLayout::Panels { .. }) => self.for_each_term(matmul.kc, |term| {
+                    self.multiply(term, self.panels(term, self.columns.clone()), sums, strip)
+                }),
+                _ => self.pack_and_multiply(self.columns.clone(), sums, strip, scratch),
+            }
+        }
+    }
+
+    /// The kernel that reads B as it lies.
+    fn kernel_in_place(&self) -> &'static GemmKernel {
+        self.matmul.cpu.gemm(WeightFormat { dtype: self.b.dtype(), k_group: self.matmul.k_group })
+    }
+
+    /// Calls `visit` for each block of the sum. An empty sum has one empty block.
+    #[inline]
+    fn for_each_term(&self, kc: usize, mut visit: impl FnMut(&Term<'_>)) {
+        let summed = self.matmul.shape.summed;
+        if summed.count == 0 || self.k.is_empty() {
+            return visit(&Term { a: self.a, b: self.b, k: 0..0, k_block: KBlock::WHOLE });
+        }
+        for index in 0..summed.count {
+            let a = self.a.skip(index * summed.a);
+            let b = self.b.skip(index * summed.b);
+            for k in blocks(self.k.clone(), kc) {
+                let is_first = index == 0 && k.start == self.k.start;
+                let is_last = index + 1 == summed.count && k.end == self.k.end;
+                visit(&Term { a, b, k, k_block: KBlock { is_first, is_last } });
+            }
+        }
+    }
+
+    /// The term's block of a B that is packed already.
+    fn panels<'t>(&self, term: &Term<'t>, columns: Range<usize>) -> BSource<'t> {
+        let [_, _, k] = self.matmul.shape.size;
+        let panel_stride = k * LINE;
+        let data = term.b.skip(columns.start / LINE * panel_stride + term.k.start * LINE);
+        let panels = BPanels { data, panel_stride, k_group: self.matmul.k_group };
+        BSource { panels, step: LINE, columns, prefetch_distance: None }
+    }
+
+    #[inline]
+    unsafe fn pack_and_multiply(
+        &self,
+        columns: Range<usize>,
+        sums: &mut [f32],
+        strip: &mut [f32],
+        mut scratch: Scratch<'_>,
+    ) {
+        let Matmul { cpu, shape, k_group, kc, .. } = *self.matmul;
+        self.for_each_term(kc, |term| {
+            let block = BBlock {
+                data: term.b,
+                layout: shape.b,
+                rows: term.k.clone(),
+                columns: columns.clone(),
+            };
+            let panels = block.pack(cpu, k_group, scratch.reborrow());
+            let b = BSource { panels, step: LINE, columns: block.columns, prefetch_distance: None };
+            // SAFETY: the caller's promise.
+            unsafe { self.multiply(term, b, sums, strip) };
+        });
+    }
+
+    /// Reads a few rows of an unpacked B side by side, from one end of `columns` to the other.
+    unsafe fn stream_rows(
+        &self,
+        strides: Strides,
+        columns: Range<usize>,
+        sums: &mut [f32],
+        strip: &mut [f32],
+    ) {
+        let tuning = self.matmul.cpu.tuning();
+        // Widening is arithmetic too, so with narrow weights it bounds the product from two rows on.
+        let max_rows = if self.b.dtype() == DataType::F32 { tuning.memory_bound_rows } else { 1 };
+        let streams = match self.rows.len() <= max_rows {
+            true => tuning.memory_bound_streams,
+            false => tuning.few_rows_streams,
+        };
+        let nr = if self.rows.len() == 1 { self.kernel_in_place().lone_row_nr() } else { LINE };
+        let wide_tiles_end = columns.end - columns.len() % nr;
+        self.for_each_term(streams.rows, |term| {
+            for part in [columns.start..wide_tiles_end, wide_tiles_end..columns.end] {
+                let sums = &mut sums[part.start - columns.start..];
+                let data = term.b.skip(strides.at(term.k.start, part.start));
+                let b = BSource {
+                    panels: BPanels::ungrouped(data, LINE),
+                    step: strides.row,
+                    columns: part,
+                    prefetch_distance: Some(streams.prefetch_distance),
+                };
+                // SAFETY: the caller's promise.
+                unsafe { self.multiply(term, b, sums, strip) };
+            }
+        });
+    }
+
+    /// Reads each tile's panels of a packed B from one end of the sum to the other.
+    unsafe fn stream_panels(&self, sums: &mut [f32], strip: &mut [f32]) {
+        let kernel = self.kernel_in_place();
+        let kc = self.matmul.kc;
+        let nr = if self.rows.len() == 1 { kernel.lone_row_nr() } else { kernel.nr() };
+        // A second row of tiles finds the block in cache, so the two must fetch the next one whole.
+        let distance = match self.rows.len() > kernel.max_rows(kernel.main_vectors) {
+            true => kc * LINE * self.b.dtype().bytes(),
+            false => tuning::PANEL_PREFETCH_DISTANCE,
+        };
+        for columns in blocks(self.columns.clone(), nr) {
+            self.for_each_term(kc, |term| {
+                let b = self.panels(term, columns.clone());
+                let b = BSource { prefetch_distance: Some(distance), ..b };
+                // SAFETY: the caller's promise.
+                unsafe { self.multiply(term, b, sums, strip) };
+            });
+        }
+    }
+
+    #[inline]
+    fn output_rows(&self, rows: &Range<usize>) -> StripRows<'static> {
+        let pitch = self.matmul.shape.c_row;
+        let first = self.first_row.after(rows.start, pitch);
+        StripRows { first, table: RowTable::counting(rows.len()), pitch }
+    }
+
+    /// How each strip prefetches the next one's `k` elements of A.
+    fn prefetch_of_a(&self, k: usize, columns: usize) -> Prefetch {
+        let a = self.matmul.shape.a;
+        let size = self.a.dtype().bytes();
+        let pitch = a.row.wrapping_mul(size);
+        let min_bytes = match columns >= tuning::GEMM_WIDE_BLOCK_COLUMNS {
+            true => tuning::GEMM_WIDE_BLOCK_PREFETCH_BYTES,
+            false => tuning::GEMM_PREFETCH_BYTES,
+        };
+        if a.column != 1 || self.rows.len().saturating_mul(pitch) < min_bytes {
+            Prefetch::Nothing
+        } else if a.row == k {
+            Prefetch::Bytes(STRIP * pitch)
+        } else {
+            Prefetch::Rows { pitch, len: k * size }
+        }
+    }
+
+    /// Adds `term` to the columns of `b`, in all the task's rows. `strip` has room to copy one of A.
+    unsafe fn multiply(
+        &self,
+        term: &Term<'_>,
+        b: BSource<'_>,
+        sums: &mut [f32],
+        strip: &mut [f32],
+    ) {
+        let BSource { panels, step, columns, prefetch_distance } = b;
+        if columns.is_empty() {
+            return;
+        }
+        let cpu = self.matmul.cpu;
+        let kernel = cpu.gemm(panels.format());
+        let strides = self.matmul.shape.a;
+        let k = term.k.len();
+        let segment = Segment { a: 0, b: 0, len: k };
+        let segments = Segments::new(segment.as_list(), 1, step);
+        let width = columns.len();
+        let product = match prefetch_distance {
+            Some(distance)
+                if self.rows.len() == 1 && width.is_multiple_of(kernel.lone_row_nr()) =>
+            {
+                Product::for_lone_row(cpu, panels, segments, width, distance)
+            }
+            _ => {
+                let prefetch =
+                    prefetch_distance.map_or_else(|| self.prefetch_of_a(k, width), Prefetch::B);
+                Product::new(cpu, panels, segments, width, prefetch)
+            }
+        };
+        let reads_a_in_place = (strides.column == 1 || k <= 1) && term.a.dtype() == kernel.a;
+        let sums_pitch = match self.output.keeps_partial_sums(term.k_block) {
+            true => width.next_multiple_of(LINE),
+            false => 0,
+        };
+        for rows in blocks(self.rows.clone(), STRIP) {
+            let from = term.a.skip(strides.at(rows.start, term.k.start));
+            let a = if reads_a_in_place {
+                AStrip::even(from, rows.len(), strides.row)
+            } else {
+                let mut copy = SliceMut::reinterpret(strip, kernel.a);
+                let nest = LoopNest::matrix(
+                    Loop { count: rows.len(), from: strides.row, to: k },
+                    Loop { count: k, from: strides.column, to: 1 },
+                );
+                nest.copy(cpu, from, copy.reborrow());
+                AStrip::even(copy.into_slice(), rows.len(), k)
+            };
+            let next_strip = from.address(STRIP.wrapping_mul(strides.row));
+            let sums = &mut sums[(rows.start - self.rows.start) * sums_pitch..];
+            let rows = self.output_rows(&rows);
+            // SAFETY: the caller owns these rows and columns, and so the target for them.
+            unsafe {
+                self.output.add_k_block(rows, columns.clone(), term.k_block, sums, |target| {
+                    product.multiply(a, next_strip, target)
+                });
+            }
+        }
+    }
+
+    unsafe fn dot(&self, b_strides: Strides, sums: &mut [f32]) {
+        let a_pitch = self.matmul.shape.a.row;
+        let columns = &self.columns;
+        for rows in blocks(self.rows.clone(), STRIP) {
+            self.for_each_term(DOT_KC, |term| {
+                let segment = Segment { a: term.k.start, b: term.k.start, len: term.k.len() };
+                let b = term.b.skip(columns.start * b_strides.column);
+                let product = DotProduct::new(
+                    self.matmul.cpu,
+                    b,
+                    b_strides.column,
+                    columns.len(),
+                    segment.as_list(),
+                );
+                let a = AStrip::even(term.a.skip(rows.start * a_pitch), rows.len(), a_pitch);
+                let rows = self.output_rows(&rows);
+                // SAFETY: the caller owns these rows and columns, and so the target for them.
+                unsafe {
+                    self.output.add_k_block(rows, columns.clone(), term.k_block, sums, |target| {
+                        product.multiply(a, target)
+                    });
+                }
+            });
+        }
+    }
+}

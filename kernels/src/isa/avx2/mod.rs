@@ -1,0 +1,71 @@
+//! AVX2 with FMA: 16 registers of 8 lanes.
+
+mod convert;
+mod vector;
+
+use crate::cpu::{Features, tuning};
+use crate::format::Bits16;
+use crate::format::bf16::Bf16;
+use crate::micro::copy::{Converters, Mover};
+use crate::micro::depthwise::{correlation_tiles, sliding_tiles};
+use crate::micro::gemm::{Widening, dot_kernel, gemm_kernel};
+use crate::micro::{F32Passes, Microkernels, TypedKernels, TypedPasses};
+use vector::Avx2;
+
+pub(super) const F32_CONVERTERS: Converters = Converters::new::<Avx2, f32>();
+pub(super) const BF16_CONVERTERS: Converters = Converters::new::<Avx2, Bf16>();
+pub(super) const MOVERS: &[Mover] = &[Mover::new::<Avx2, f32>(), Mover::new::<Avx2, Bits16>()];
+
+const F32: TypedKernels = TypedKernels {
+    gemm: &[gemm_kernel! {
+        Avx2, Widening<f32>, main_vectors: 2;
+        Strided:          [1 2 3 4 5 6] x 1, [1 2 3 4 5 6] x 2, [1 2 3 4] x 3, [1] x 8;
+        Unit:             [6] x 2, [4] x 3;
+        UnitPrefetching:  [6] x 1, [6] x 2, [4] x 3;
+        AdjacentRows:     [6] x 1, [6] x 2, [4] x 3;
+        Panels:           [6] x 2;
+    }],
+    dot: dot_kernel!(Avx2, f32; [1 2 4] x 1, [1 2 4] x 2, [1 2 4] x 3),
+    sliding: sliding_tiles! {
+        Avx2, f32, Data;
+        1 / 1: [7 4 2], 2 / 1: [7 4 2], 3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4 2],
+        3 / 2: [7 4 2], 5 / 2: [7 4 2], 2 / 2: [4], 4 / 1: [4], 4 / 2: [4]
+    },
+    sliding_gradient: sliding_tiles! {
+        Avx2, f32, Gradient;
+        3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4 2], 3 / 2: [7 4 2], 5 / 2: [7 4 2],
+        1 / 1: [4], 2 / 1: [4], 2 / 2: [4], 4 / 1: [4], 4 / 2: [4]
+    },
+    converters: F32_CONVERTERS,
+    passes: TypedPasses::new::<Avx2, f32>(),
+};
+
+const BF16: TypedKernels = TypedKernels {
+    // Widening takes the last of the 16 registers, so with prefetching a tile would spill.
+    gemm: &[gemm_kernel! {
+        Avx2, Widening<Bf16>, main_vectors: 2;
+        Strided:  [1 2 4 6] x 1, [1 2 4 6] x 2, [1 2 4] x 3, [1] x 8;
+        Unit:     [6] x 1, [6] x 2, [4] x 3;
+    }],
+    dot: dot_kernel!(Avx2, Bf16; [1 4] x 1, [1 4] x 2, [1 2 4] x 3),
+    sliding: sliding_tiles! {
+        Avx2, Bf16, Data;
+        1 / 1: [7 4], 2 / 1: [7 4], 3 / 1: [7 4], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4],
+        5 / 2: [4], 4 / 1: [4]
+    },
+    sliding_gradient: sliding_tiles! {
+        Avx2, Bf16, Gradient;
+        3 / 1: [7 4], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [4], 4 / 1: [4]
+    },
+    converters: BF16_CONVERTERS,
+    passes: TypedPasses::new::<Avx2, Bf16>(),
+};
+
+pub(super) static TABLE: Microkernels = Microkernels {
+    requires: Features::AVX2,
+    tuning: tuning::avx2,
+    types: [F32, BF16],
+    correlation: correlation_tiles!(Avx2; 1 2 3 4 5 6 7),
+    movers: MOVERS,
+    passes: F32Passes::new::<Avx2>(),
+};

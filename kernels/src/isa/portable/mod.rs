@@ -1,0 +1,62 @@
+//! Plain Rust on arrays of 8 lanes, for any processor.
+
+mod vector;
+
+use crate::cpu::Features;
+use crate::format::Bits16;
+use crate::format::bf16::Bf16;
+use crate::micro::Microkernels;
+use crate::micro::copy::{Converters, Mover};
+
+#[cfg(not(all(feature = "wide-portable", target_arch = "x86_64")))]
+pub(super) static TABLE: Microkernels = {
+    use crate::micro::depthwise::{correlation_tiles, sliding_tiles};
+    use crate::micro::gemm::{Widening, dot_kernel, gemm_kernel};
+    use crate::micro::{F32Passes, TypedKernels, TypedPasses};
+    type S = vector::Portable<8>;
+
+    // These tiles take the compiler longest, so there are few. Windows that have no sliding tile go
+    // to the packed depthwise kernel.
+    const F32: TypedKernels = TypedKernels {
+        gemm: &[gemm_kernel! {
+            S, Widening<f32>, main_vectors: 2;
+            Strided: [1 2 4] x 1, [1 2 4] x 2, [1] x 8;
+        }],
+        dot: dot_kernel!(S, f32; [1 4] x 1, [1 4] x 2),
+        sliding: sliding_tiles!(S, f32, Data; 1 / 1: [4], 2 / 1: [4], 3 / 1: [4], 3 / 2: [4]),
+        sliding_gradient: sliding_tiles!(S, f32, Gradient; 3 / 1: [4], 3 / 2: [4]),
+        converters: Converters::new::<S, f32>(),
+        passes: TypedPasses::new::<S, f32>(),
+    };
+    const BF16: TypedKernels = TypedKernels {
+        gemm: &[gemm_kernel! {
+            S, Widening<Bf16>, main_vectors: 2;
+            Strided: [1 2 4] x 1, [1 2 4] x 2;
+        }],
+        dot: dot_kernel!(S, Bf16; [1 4] x 1, [1] x 2),
+        sliding: &[],
+        sliding_gradient: &[],
+        converters: Converters::new::<S, Bf16>(),
+        passes: TypedPasses::new::<S, Bf16>(),
+    };
+    Microkernels {
+        requires: Features::NONE,
+        tuning: crate::cpu::tuning::portable,
+        types: [F32, BF16],
+        correlation: correlation_tiles!(S; 1 2 3 4),
+        movers: &[Mover::new::<S, f32>(), Mover::new::<S, Bits16>()],
+        passes: F32Passes::new::<S>(),
+    }
+};
+
+/// For tests: AVX-512's tiles and tuning, natively on a processor that lacks it.
+#[cfg(all(feature = "wide-portable", target_arch = "x86_64"))]
+pub(super) static TABLE: Microkernels = {
+    type S = vector::Portable<16>;
+    let mut table = super::avx512::table::<S>();
+    table.requires = Features::NONE;
+    table.types[0].converters = Converters::new::<S, f32>();
+    table.types[1].converters = Converters::new::<S, Bf16>();
+    table.movers = const { &[Mover::new::<S, f32>(), Mover::new::<S, Bits16>()] };
+    table
+};

@@ -1,0 +1,204 @@
+//! Arrays for vectors, which the compiler maps to whatever the target has.
+//!
+//! Lanes are written out, and inlining is only hinted, so that each operation is simplified once,
+//! and not again in every kernel. That saves a tenth of the crate's build time.
+
+use crate::format::{LINE, Narrow, Scalar};
+use crate::simd::{Access, Backend, Simd, Transpose, Vector};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable<const N: usize>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Lanes<const N: usize>([f32; N]);
+
+/// A vector whose lane `$lane` is `$value`.
+macro_rules! lanes {
+    ($lane:ident => $value:expr) => {
+        lanes!(@ $lane, $value, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    (@ $lane:ident, $value:expr, $($index:literal)*) => {{
+        let mut lanes = [0.0; N];
+        $(if const { $index < N } {
+            let $lane: usize = const { $index % N };
+            lanes[$lane] = $value;
+        })*
+        Lanes(lanes)
+    }};
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident $method:ident),*) => {$(
+        impl<const N: usize> std::ops::$trait for Lanes<N> {
+            type Output = Self;
+
+            #[inline]
+            fn $method(self, other: Self) -> Self {
+                lanes!(i => self.0[i].$method(other.0[i]))
+            }
+        }
+    )*};
+}
+arithmetic!(Add add, Sub sub, Mul mul, Div div);
+
+impl<const N: usize> Vector for Lanes<N> {
+    #[inline]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // Without the instruction, `f32::mul_add` is a slow library call.
+        if cfg!(any(target_feature = "fma", target_arch = "aarch64")) {
+            lanes!(i => self.0[i].mul_add(factor.0[i], addend.0[i]))
+        } else {
+            self * factor + addend
+        }
+    }
+
+    #[inline]
+    fn at_least(self, floor: Self) -> Self {
+        self.if_less(floor, floor, self)
+    }
+
+    #[inline]
+    fn at_most(self, ceiling: Self) -> Self {
+        ceiling.if_less(self, ceiling, self)
+    }
+
+    #[inline]
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanes!(i => if self.0[i] < other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline]
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanes!(i => if self.0[i] == other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline]
+    fn sqrt(self) -> Self {
+        lanes!(i => self.0[i].sqrt())
+    }
+
+    #[inline]
+    fn split_exponent(self) -> (Self, Self) {
+        let mantissa = lanes!(i => f32::from_bits(self.0[i].to_bits() & 0x007f_ffff | 0x3f80_0000));
+        (mantissa, lanes!(i => ((self.0[i].to_bits() >> 23) as i32 - 127) as f32))
+    }
+
+    #[inline]
+    fn low_bits_to_exponent(self) -> Self {
+        lanes!(i => f32::from_bits(self.0[i].to_bits() << 23))
+    }
+
+    #[inline]
+    fn sum(self) -> f32 {
+        self.0.iter().sum()
+    }
+}
+
+impl<const N: usize> Portable<N> {
+    /// Not inlined: tails are rare, and their loops would bloat every kernel.
+    #[inline(never)]
+    fn load_tail<T: Scalar>(from: &[T]) -> Lanes<N> {
+        lanes!(i => from.get(i).map_or(0.0, |value| value.to_f32()))
+    }
+
+    #[inline(never)]
+    fn store_tail<T: Scalar>(to: &mut [T], value: Lanes<N>) {
+        to.iter_mut().zip(value.0).for_each(|(to, lane)| *to = T::from_f32(lane));
+    }
+}
+
+impl<const N: usize> Simd for Portable<N> {
+    type V = Lanes<N>;
+    const LANES: usize = N;
+
+    #[inline]
+    unsafe fn assume() -> Self {
+        Portable
+    }
+
+    #[inline(never)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline]
+    fn splat(self, value: f32) -> Lanes<N> {
+        Lanes([value; N])
+    }
+
+    #[inline]
+    unsafe fn load_f32(self, from: *const f32) -> Lanes<N> {
+        // SAFETY: the caller grants `N` elements.
+        Lanes(unsafe { from.cast::<[f32; N]>().read_unaligned() })
+    }
+
+    #[inline]
+    unsafe fn load_f32_partial(self, from: *const f32, count: usize) -> Lanes<N> {
+        // SAFETY: the caller grants `count` elements.
+        Self::load_tail(unsafe { std::slice::from_raw_parts(from, count) })
+    }
+
+    #[inline]
+    unsafe fn store_f32(self, to: *mut f32, value: Lanes<N>) {
+        // SAFETY: the caller grants `N` elements.
+        unsafe { to.cast::<[f32; N]>().write(value.0) }
+    }
+
+    #[inline]
+    unsafe fn store_f32_partial(self, to: *mut f32, count: usize, value: Lanes<N>) {
+        // SAFETY: the caller grants `count` elements.
+        Self::store_tail(unsafe { std::slice::from_raw_parts_mut(to, count) }, value);
+    }
+}
+
+/// The converters: every type's own, lane by lane.
+impl<const N: usize, T: Narrow> Access<Portable<N>> for T {
+    #[inline]
+    unsafe fn load(_: Portable<N>, from: *const T) -> Lanes<N> {
+        // SAFETY: the caller grants `N` elements.
+        let elements = unsafe { from.cast::<[T; N]>().read() };
+        lanes!(i => elements[i].to_f32())
+    }
+
+    #[inline]
+    unsafe fn load_partial(_: Portable<N>, from: *const T, count: usize) -> Lanes<N> {
+        // SAFETY: the caller grants `count` elements.
+        Portable::load_tail(unsafe { std::slice::from_raw_parts(from, count) })
+    }
+
+    #[inline]
+    unsafe fn store(_: Portable<N>, to: *mut T, value: Lanes<N>) {
+        // SAFETY: the caller grants `N` elements.
+        unsafe { to.cast::<[T; N]>().write(value.0.map(T::from_f32)) }
+    }
+
+    #[inline]
+    unsafe fn store_partial(_: Portable<N>, to: *mut T, count: usize, value: Lanes<N>) {
+        // SAFETY: the caller grants `count` elements.
+        Portable::store_tail(unsafe { std::slice::from_raw_parts_mut(to, count) }, value);
+    }
+}
+
+impl<const N: usize> Backend for Portable<N> {
+    type Line = Portable<LINE>;
+
+    #[inline]
+    fn line(self) -> Self::Line {
+        Portable
+    }
+
+    #[inline]
+    fn permute(self, value: Lanes<N>, lanes: &[u32]) -> Lanes<N> {
+        lanes!(i => value.0[lanes[i] as usize % N])
+    }
+}
+
+impl<const N: usize> Transpose for Portable<N> {
+    #[inline]
+    fn transpose(self, rows: &mut [Lanes<N>; LINE]) {
+        let before = *rows;
+        for (column, row) in rows.iter_mut().enumerate().take(N) {
+            *row = lanes!(i => before[i].0[column]);
+        }
+    }
+}

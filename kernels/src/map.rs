@@ -1,0 +1,210 @@
+//! Element-wise functions of one or two tensors with any strides.
+//!
+//! Work goes a block at a time. An operand that is not adjacent f32 over the block passes through a
+//! buffer in the first-level cache, so each function is compiled once.
+
+use crate::cpu::tuning::{MAP_BLOCK_ELEMENTS, MAP_TASK_BLOCKS};
+use crate::micro::copy::{Loop, LoopNest};
+pub use crate::micro::map::Function;
+use crate::ranges::{block, even_block, reach};
+use crate::runtime::SharedOutput;
+use crate::{Cpu, DataType, LINE, Resources, Slice, SliceMut};
+
+/// One axis of a map.
+#[derive(Clone, Copy, Debug)]
+pub struct MapAxis {
+    /// Its size.
+    pub count: usize,
+    /// Its stride in each operand: `x`, `y` and the output.
+    pub strides: [usize; 3],
+}
+
+/// The output's place among the operands.
+const OUTPUT: usize = 2;
+
+/// A function over a loop nest.
+#[derive(Clone, Debug)]
+pub struct Map {
+    function: Function,
+    /// At least the columns and the rows, innermost first.
+    axes: Vec<MapAxis>,
+    block_columns: usize,
+    block_rows: usize,
+}
+
+/// Some rows and columns of a map.
+struct MapBlock {
+    /// Where it starts in each operand.
+    starts: [usize; 3],
+    rows: usize,
+    columns: usize,
+}
+
+/// One for each input.
+#[repr(align(64))]
+struct Buffers([[f32; MAP_BLOCK_ELEMENTS]; 2]);
+
+impl Map {
+    /// `None` if two elements of the output might be one.
+    pub fn new(function: Function, mut axes: Vec<MapAxis>) -> Option<Map> {
+        const ONCE: MapAxis = MapAxis { count: 1, strides: [1; 3] };
+        if axes.iter().any(|axis| axis.count == 0) {
+            axes = vec![MapAxis { count: 0, ..ONCE }];
+        }
+        axes.retain(|axis| axis.count != 1);
+        axes.sort_unstable_by_key(|axis| axis.strides[OUTPUT]);
+        let mut covered = 1;
+        for axis in &axes {
+            let end = reach(axis.count, axis.strides[OUTPUT], covered);
+            if axis.strides[OUTPUT] < covered || end == usize::MAX {
+                return None;
+            }
+            covered = end;
+        }
+        axes.dedup_by(|outer, inner| {
+            let continues =
+                inner.strides.map(|stride| stride.saturating_mul(inner.count)) == outer.strides;
+            inner.count *= if continues { outer.count } else { 1 };
+            continues
+        });
+        axes.resize(axes.len().max(2), ONCE);
+        // An input that runs across the columns is transposed in squares, which need its axis as rows.
+        let across = (0..OUTPUT)
+            .filter(|&input| axes[0].strides[input] > 1)
+            .find_map(|input| axes.iter().position(|axis| axis.strides[input] == 1));
+        axes.swap(1, across.unwrap_or(1));
+        let max_columns = MAP_BLOCK_ELEMENTS / if across.is_some() { LINE } else { 1 };
+        let block_columns = even_block(axes[0].count, max_columns, LINE).min(axes[0].count.max(1));
+        let block_rows = (MAP_BLOCK_ELEMENTS / block_columns).min(axes[1].count);
+        Some(Map { function, axes, block_columns, block_rows })
+    }
+
+    /// Each axis, with how much of it a block has.
+    fn blocked_axes(&self) -> impl Iterator<Item = (&MapAxis, usize)> {
+        self.axes.iter().enumerate().map(|(index, axis)| match index {
+            0 => (axis, self.block_columns),
+            1 => (axis, self.block_rows),
+            _ => (axis, 1),
+        })
+    }
+
+    fn block(&self, mut index: usize) -> MapBlock {
+        let mut own = MapBlock { starts: [0; 3], rows: 1, columns: 1 };
+        for (place, (axis, size)) in self.blocked_axes().enumerate() {
+            let parts = axis.count.div_ceil(size);
+            let part = block(axis.count, size, index % parts);
+            index /= parts;
+            for (start, stride) in own.starts.iter_mut().zip(axis.strides) {
+                *start += part.start * stride;
+            }
+            match place {
+                0 => own.columns = part.len(),
+                1 => own.rows = part.len(),
+                _ => {}
+            }
+        }
+        own
+    }
+
+    /// Computes `to`. An input that is `None` is what `to` held, and a function of `x` alone has no `y`.
+    pub fn run(
+        &self,
+        cpu: Cpu,
+        inputs: &[Option<Slice<'_>>],
+        to: SliceMut<'_>,
+        resources: &mut Resources<'_>,
+    ) {
+        let blocks: usize =
+            self.blocked_axes().map(|(axis, size)| axis.count.div_ceil(size)).product();
+        let to = SharedOutput::new(to);
+        let elements = blocks.saturating_mul(self.block_rows * self.block_columns);
+        let workers = resources.workers_for(elements / 2);
+        resources.share(workers, blocks.div_ceil(MAP_TASK_BLOCKS), 0, &|tasks, _| {
+            let mut buffers = Buffers([[0.0; MAP_BLOCK_ELEMENTS]; 2]);
+            for task in tasks {
+                for index in block(blocks, MAP_TASK_BLOCKS, task) {
+                    // SAFETY: each block is in one task, and `new` checked that blocks do not overlap.
+                    unsafe { self.run_block(cpu, inputs, &to, &self.block(index), &mut buffers) };
+                }
+            }
+        });
+    }
+
+    /// # Safety
+    /// Nothing else may access the block of the output.
+    unsafe fn run_block(
+        &self,
+        cpu: Cpu,
+        inputs: &[Option<Slice<'_>>],
+        to: &SharedOutput<'_>,
+        &MapBlock { starts, rows, columns }: &MapBlock,
+        buffers: &mut Buffers,
+    ) {
+        let len = rows * columns;
+        let column_strides = self.axes[0].strides;
+        let row_strides = self.axes[1].strides;
+        let is_adjacent = |operand: usize| {
+            (columns == 1 || column_strides[operand] == 1)
+                && (rows == 1 || row_strides[operand] == columns)
+        };
+        let into_buffer = |operand: usize| {
+            LoopNest::matrix(
+                Loop { count: rows, from: row_strides[operand], to: columns },
+                Loop { count: columns, from: column_strides[operand], to: 1 },
+            )
+        };
+        let direct_output = (to.dtype() == DataType::F32 && is_adjacent(OUTPUT))
+            .then(|| to.pointer::<f32>(starts[OUTPUT]..starts[OUTPUT] + len));
+        let mut in_place = [None; 2];
+        for (operand, (input, buffer)) in inputs.iter().zip(&mut buffers.0).enumerate() {
+            match (input.map(|data| data.skip(starts[operand])), direct_output) {
+                (Some(Slice::F32(data)), _) if is_adjacent(operand) => {
+                    in_place[operand] = Some(data[..len].as_ptr())
+                }
+                (Some(data), _) => into_buffer(operand).copy(cpu, data, SliceMut::F32(buffer)),
+                (None, Some(output)) => in_place[operand] = Some(output.cast_const()),
+                // SAFETY: the caller's promise.
+                (None, None) => unsafe {
+                    into_buffer(OUTPUT).copy_from_shared(cpu, to, starts[OUTPUT], buffer)
+                },
+            }
+        }
+        let [x_buffer, y_buffer] = buffers.0.each_mut().map(|buffer| buffer.as_mut_ptr());
+        let x = in_place[0].unwrap_or(x_buffer);
+        let y = if inputs.len() > 1 { in_place[1].unwrap_or(y_buffer) } else { x };
+        // SAFETY: each pointer is to `len` values that were checked, or to a buffer, which holds any
+        // block. The output's are the caller's.
+        unsafe {
+            self.apply(cpu, x, y, direct_output.unwrap_or(x_buffer), len);
+            if direct_output.is_none() {
+                let from_buffer = LoopNest::matrix(
+                    Loop { count: rows, from: columns, to: row_strides[OUTPUT] },
+                    Loop { count: columns, from: 1, to: column_strides[OUTPUT] },
+                );
+                from_buffer.copy_to_shared(cpu, Slice::F32(&buffers.0[0]), to, starts[OUTPUT]);
+            }
+        }
+    }
+
+    /// The microkernel takes whole lines, so the rest goes through a line on the stack.
+    ///
+    /// # Safety
+    /// Each pointer must be valid for `len` values. `to` may be equal to an input.
+    unsafe fn apply(&self, cpu: Cpu, x: *const f32, y: *const f32, to: *mut f32, len: usize) {
+        let kernel = cpu.f32_passes().map;
+        let whole = len / LINE * LINE;
+        let rest = len % LINE;
+        // SAFETY: the whole lines and the rest add up to `len`.
+        unsafe {
+            kernel(&self.function, x, y, to, whole);
+            if rest > 0 {
+                let mut lines = [[0.0; LINE]; 2];
+                let [last_x, last_y] = lines.each_mut().map(|line| line.as_mut_ptr());
+                last_x.copy_from_nonoverlapping(x.add(whole), rest);
+                last_y.copy_from_nonoverlapping(y.add(whole), rest);
+                kernel(&self.function, last_x, last_y, last_x, LINE);
+                to.add(whole).copy_from_nonoverlapping(last_x, rest);
+            }
+        }
+    }
+}

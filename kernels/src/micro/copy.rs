@@ -1,0 +1,257 @@
+//! The three innermost loops of a strided copy.
+
+use crate::cpu::hints::prefetch;
+use crate::cpu::tuning;
+use crate::format::{LINE, Scalar};
+use crate::ranges::reach;
+use crate::simd::{Access, Backend, Movable, Transpose, entry};
+
+/// One loop of a copy: how often it runs, and how far each turn moves on either side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loop {
+    /// The number of turns.
+    pub count: usize,
+    /// The stride in the source.
+    pub from: usize,
+    /// The stride in the destination.
+    pub to: usize,
+}
+
+impl Loop {
+    pub(crate) const ONCE: Loop = Loop::adjacent(1);
+
+    pub(crate) const fn adjacent(count: usize) -> Loop {
+        Loop { count, from: 1, to: 1 }
+    }
+}
+
+/// Layers of rows of columns. It is fast when the columns are adjacent in the destination, and
+/// in the source either they are too, or the rows are, or the columns are all one element.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LoopNest {
+    pub layers: Loop,
+    pub rows: Loop,
+    pub columns: Loop,
+}
+
+impl LoopNest {
+    /// One layer.
+    #[inline]
+    pub fn matrix(rows: Loop, columns: Loop) -> LoopNest {
+        LoopNest { layers: Loop::ONCE, rows, columns }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.layers.count == 0 || self.rows.count == 0 || self.columns.count == 0
+    }
+
+    #[inline]
+    fn reach_by(&self, stride: impl Fn(Loop) -> usize) -> usize {
+        let row = reach(self.columns.count, stride(self.columns), 1);
+        let layer = reach(self.rows.count, stride(self.rows), row);
+        reach(self.layers.count, stride(self.layers), layer)
+    }
+
+    #[inline]
+    pub fn source_reach(&self) -> usize {
+        self.reach_by(|turns| turns.from)
+    }
+
+    #[inline]
+    pub fn destination_reach(&self) -> usize {
+        self.reach_by(|turns| turns.to)
+    }
+}
+
+/// Copies every element of a nest that is not empty, and touches no other. Both pointers must be
+/// valid for those elements, in the kernel's types.
+pub(crate) type CopyFn = unsafe fn(&LoopNest, from: *const u8, to: *mut u8);
+
+const fn kernel<S: Transpose, F: Movable<S>, T: Movable<S>>() -> CopyFn {
+    entry!(S, copy::<S, F, T>, nest, from, to)
+}
+
+/// The copies between one type and f32.
+pub(crate) struct Converters {
+    pub to_f32: CopyFn,
+    pub from_f32: CopyFn,
+}
+
+impl Converters {
+    pub const fn new<S: Transpose, T: Movable<S>>() -> Converters {
+        Converters { to_f32: kernel::<S, T, f32>(), from_f32: kernel::<S, f32, T>() }
+    }
+}
+
+/// The copy that keeps the bits of any type of one size.
+pub(crate) struct Mover {
+    pub bytes: usize,
+    pub copy: CopyFn,
+}
+
+impl Mover {
+    pub const fn new<S: Transpose, T: Movable<S>>() -> Mover {
+        Mover { bytes: size_of::<T>(), copy: kernel::<S, T, T>() }
+    }
+}
+
+/// # Safety
+/// As for each function below: see [`CopyFn`].
+#[inline(always)]
+unsafe fn copy<S: Transpose, F: Movable<S>, T: Movable<S>>(
+    simd: S,
+    nest: &LoopNest,
+    from: *const u8,
+    to: *mut u8,
+) {
+    let nest = *nest;
+    let LoopNest { layers, rows, columns } = nest;
+    for layer in 0..layers.count {
+        // SAFETY: each layer is part of the nest.
+        unsafe {
+            let from = from.cast::<F>().add(layer * layers.from);
+            let to = to.cast::<T>().add(layer * layers.to);
+            match (columns.to, columns.from, rows.from) {
+                (1, 1, _) => copy_rows(simd, nest, from, to),
+                (1, 0, _) => fill_rows::<S, F, T>(nest, from, to),
+                (1, _, 1) => transpose(simd, nest, from, to),
+                _ => copy_singly(&nest, from, to),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn copy_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
+    simd: S,
+    LoopNest { rows, columns, .. }: LoopNest,
+    from: *const F,
+    to: *mut T,
+) {
+    let line = simd.line();
+    let lines = columns.count / LINE;
+    let rest = columns.count % LINE;
+    for row in 0..rows.count {
+        // SAFETY: the lines and the rest add up to one row of the nest.
+        unsafe {
+            let from = from.add(row * rows.from);
+            let to = to.add(row * rows.to);
+            for index in 0..lines {
+                T::store(line, to.add(index * LINE), F::load(line, from.add(index * LINE)));
+            }
+            if rest > 0 {
+                let tail = F::load_partial(line, from.add(lines * LINE), rest);
+                T::store_partial(line, to.add(lines * LINE), rest, tail);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn fill_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
+    LoopNest { rows, columns, .. }: LoopNest,
+    from: *const F,
+    to: *mut T,
+) {
+    for row in 0..rows.count {
+        // SAFETY: one element on one side, and one row of the nest on the other.
+        unsafe {
+            let value = T::from_f32(from.add(row * rows.from).read().to_f32());
+            std::slice::from_raw_parts_mut(to.add(row * rows.to), columns.count).fill(value);
+        }
+    }
+}
+
+/// It needs no vectors, so all instruction sets share it.
+#[inline(never)]
+unsafe fn copy_singly<F: Scalar, T: Scalar>(
+    &LoopNest { rows, columns, .. }: &LoopNest,
+    from: *const F,
+    to: *mut T,
+) {
+    for row in 0..rows.count {
+        for column in 0..columns.count {
+            // SAFETY: an element of the nest.
+            unsafe {
+                let value = from.add(row * rows.from + column * columns.from).read().to_f32();
+                to.add(row * rows.to + column * columns.to).write(T::from_f32(value));
+            }
+        }
+    }
+}
+
+/// Goes by bands a cache line high, so that both sides use each line while they have it.
+#[inline(always)]
+unsafe fn transpose<S: Transpose, F: Access<S>, T: Access<S>>(
+    simd: S,
+    nest: LoopNest,
+    from: *const F,
+    to: *mut T,
+) {
+    let LoopNest { layers, rows, columns } = nest;
+    let height = rows.count.min(S::LANES);
+    let width = columns.count.min(S::LANES);
+    // The hardware cannot foresee strided lines, so those of a later layer or band are fetched.
+    let is_small = layers.count > 1 && rows.count * columns.count <= tuning::SMALL_TRANSPOSE;
+    let from_ahead =
+        from.wrapping_add(if is_small { layers.from.wrapping_mul(2) } else { 4 * LINE });
+    let to_ahead =
+        to.wrapping_add(if is_small { layers.to } else { rows.to * LINE }.wrapping_mul(2));
+    let mut band = 0;
+    while band < rows.count {
+        let mut column = 0;
+        while column < columns.count {
+            for index in 0..S::LANES {
+                let source_line = (column + index).wrapping_mul(columns.from).wrapping_add(band);
+                prefetch(from_ahead.wrapping_add(source_line));
+                let row = band + column % LINE + index;
+                prefetch(
+                    to_ahead
+                        .wrapping_add(row.wrapping_mul(rows.to))
+                        .wrapping_add(column / LINE * LINE),
+                );
+            }
+            let mut row = band;
+            while row < rows.count.min(band + LINE) {
+                // The last square overlaps its neighbour instead of being partial.
+                let top = row.min(rows.count - height);
+                let left = column.min(columns.count - width);
+                // SAFETY: `height` rows and `width` columns from here are inside the nest.
+                unsafe {
+                    let from = from.add(top + left * columns.from);
+                    let to = to.add(top * rows.to + left);
+                    match height == S::LANES && width == S::LANES {
+                        true => square(simd, nest, from, to, S::LANES, S::LANES),
+                        false => square(simd, nest, from, to, height, width),
+                    }
+                }
+                row += S::LANES;
+            }
+            column += S::LANES;
+        }
+        band += LINE;
+    }
+}
+
+#[inline(always)]
+unsafe fn square<S: Transpose, F: Access<S>, T: Access<S>>(
+    simd: S,
+    LoopNest { rows, columns, .. }: LoopNest,
+    from: *const F,
+    to: *mut T,
+    height: usize,
+    width: usize,
+) {
+    let mut square = [simd.zero(); LINE];
+    // SAFETY: the caller grants `height` rows and `width` columns.
+    unsafe {
+        for column in 0..width {
+            square[column] = F::load_up_to(simd, from.add(column * columns.from), height);
+        }
+        simd.transpose(&mut square);
+        for row in 0..height {
+            T::store_up_to(simd, to.add(row * rows.to), width, square[row]);
+        }
+    }
+}

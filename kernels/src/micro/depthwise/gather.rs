@@ -1,0 +1,176 @@
+//! Copies a line of channels from each of some pixels into a dense f32 patch.
+
+use crate::cpu::tuning::MAX_PATCH_PLANES;
+use crate::format::{LINE, Slice};
+use crate::ranges::reach;
+use crate::runtime::Plain;
+use crate::simd::{Access, Backend, Simd, Stored, Vector, entry};
+
+/// Pixels of one row that go to adjacent lines.
+#[derive(Clone, Copy)]
+pub(crate) struct PixelRun {
+    /// Where the first pixel is in the source.
+    pub from: usize,
+    /// Where its line is in the patch.
+    pub to: usize,
+    pub count: usize,
+}
+
+// SAFETY: three integers.
+unsafe impl Plain for PixelRun {}
+
+/// The copies that fill a patch.
+#[derive(Clone, Copy)]
+pub(crate) struct Gather<'a> {
+    pub runs: &'a [PixelRun],
+    /// The distance between the pixels of a run.
+    pub pitch: usize,
+    /// The distance between the patch's planes.
+    pub plane_pitch: usize,
+}
+
+pub(crate) struct Kernels {
+    /// Copies the first `lanes` channels of each pixel as they are, and zeroes the other lanes.
+    pub adjacent: fn(&Gather<'_>, from: Slice<'_>, lanes: usize, to: &mut [f32]),
+    /// Gives lane `l` of plane `j` channel `sources[l] + j`. The sources never decrease.
+    pub spread: SpreadFn,
+}
+
+type SpreadFn =
+    fn(&Gather<'_>, from: Slice<'_>, sources: &[usize; LINE], planes: usize, to: &mut [f32]);
+
+impl Kernels {
+    pub const fn new<S: Backend, T: Stored<S>>() -> Kernels {
+        Kernels {
+            adjacent: entry!(S, adjacent::<S, T>, gather, from, lanes, to),
+            spread: entry!(S, spread::<S, T>, gather, from, sources, planes, to),
+        }
+    }
+}
+
+#[inline(always)]
+fn adjacent<S: Backend, T: Stored<S>>(
+    simd: S,
+    &Gather { runs, pitch, .. }: &Gather<'_>,
+    from: Slice<'_>,
+    lanes: usize,
+    to: &mut [f32],
+) {
+    let line = simd.line();
+    let from = T::of(from);
+    for run in runs {
+        let from = from[run.from..][..reach(run.count, pitch, lanes)].as_ptr();
+        let to = to[run.to..][..run.count.saturating_mul(LINE)].as_mut_ptr();
+        // SAFETY: `from` was cut to `lanes` of each pixel, and `to` to a line for each.
+        unsafe {
+            if lanes >= LINE {
+                for pixel in 0..run.count {
+                    line.store_f32(to.add(pixel * LINE), T::load(line, from.add(pixel * pitch)));
+                }
+            } else {
+                for pixel in 0..run.count {
+                    let value = T::load_partial(line, from.add(pixel * pitch), lanes);
+                    line.store_f32(to.add(pixel * LINE), value);
+                }
+            }
+        }
+    }
+}
+
+/// Where each lane of one plane comes from.
+#[derive(Clone, Copy)]
+struct Shuffle {
+    /// Which of the vectors that follow the first source has it.
+    vectors: [f32; LINE],
+    /// Its lane there.
+    lanes: [u32; LINE],
+}
+
+#[inline(never)]
+fn shuffles(sources: &[usize], planes: usize) -> [Shuffle; MAX_PATCH_PLANES] {
+    let shift = sources.len().ilog2();
+    let mut shuffles = [Shuffle { vectors: [0.0; LINE], lanes: [0; LINE] }; MAX_PATCH_PLANES];
+    for (plane, shuffle) in shuffles[..planes].iter_mut().enumerate() {
+        for (lane, source) in sources.iter().enumerate() {
+            let distance = (source - sources[0] + plane) as u32;
+            shuffle.vectors[lane] = (distance >> shift) as f32;
+            shuffle.lanes[lane] = distance & ((1 << shift) - 1);
+        }
+    }
+    shuffles
+}
+
+#[inline(always)]
+fn spread<S: Backend, T: Stored<S>>(
+    simd: S,
+    gather: &Gather<'_>,
+    from: Slice<'_>,
+    sources: &[usize; LINE],
+    planes: usize,
+    to: &mut [f32],
+) {
+    let Gather { runs, pitch, plane_pitch } = *gather;
+    for (vector, sources) in sources.chunks_exact(S::LANES).enumerate() {
+        let from = &T::of(from)[sources[0]..];
+        let source_vectors = (sources[S::LANES - 1] + planes - sources[0]).div_ceil(S::LANES);
+        let shuffles = shuffles(sources, planes);
+        for run in runs {
+            let from = &from[run.from..];
+            let len = reach(planes, plane_pitch, reach(run.count, LINE, S::LANES));
+            let to = to[run.to + vector * S::LANES..][..len].as_mut_ptr();
+            if source_vectors == 1 && reach(run.count, pitch, S::LANES) <= from.len() {
+                // SAFETY: there is a vector at each pixel, and `to` is as below.
+                unsafe {
+                    let from = from.as_ptr();
+                    match planes {
+                        1 => from_one_vector(simd, gather, from, run.count, &shuffles[..1], to),
+                        2 => from_one_vector(simd, gather, from, run.count, &shuffles[..2], to),
+                        4 => from_one_vector(simd, gather, from, run.count, &shuffles[..4], to),
+                        8 => from_one_vector(simd, gather, from, run.count, &shuffles[..8], to),
+                        _ => {
+                            from_one_vector(simd, gather, from, run.count, &shuffles[..planes], to)
+                        }
+                    }
+                }
+                continue;
+            }
+            for pixel in 0..run.count {
+                let from = &from[pixel * pitch..];
+                let first = T::read(simd, from);
+                for (plane, shuffle) in shuffles[..planes].iter().enumerate() {
+                    let mut value = simd.permute(first, &shuffle.lanes);
+                    for index in 1..source_vectors {
+                        let later =
+                            simd.permute(T::read(simd, &from[index * S::LANES..]), &shuffle.lanes);
+                        let owners = f32::read(simd, &shuffle.vectors);
+                        value = owners.if_less(simd.splat(index as f32), value, later);
+                    }
+                    // SAFETY: `to` was cut to a vector for each pixel of each plane.
+                    unsafe { simd.store_f32(to.add(plane * plane_pitch + pixel * LINE), value) };
+                }
+            }
+        }
+    }
+}
+
+/// The common case of [`spread`]. It unrolls where the number of `shuffles` is a constant.
+#[inline(always)]
+unsafe fn from_one_vector<S: Backend, T: Access<S>>(
+    simd: S,
+    &Gather { pitch, plane_pitch, .. }: &Gather<'_>,
+    from: *const T,
+    pixels: usize,
+    shuffles: &[Shuffle],
+    to: *mut f32,
+) {
+    for pixel in 0..pixels {
+        // SAFETY: the caller grants a vector at each pixel, on both sides and in every plane.
+        unsafe {
+            let source = T::load(simd, from.add(pixel * pitch));
+            for plane in 0..shuffles.len() {
+                let value = simd.permute(source, &shuffles[plane].lanes);
+                simd.store_f32(to.add(plane * plane_pitch + pixel * LINE), value);
+            }
+        }
+    }
+}

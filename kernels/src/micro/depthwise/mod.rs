@@ -1,0 +1,10 @@
+//! The microkernels of depthwise convolutions. Their vectors run across a line of channels.
+
+mod correlate;
+pub(crate) mod gather;
+mod sliding;
+
+pub(crate) use correlate::correlation_tiles;
+pub use correlate::{CorrelationRows, CorrelationTarget, CorrelationTile, PatchPrefetch, SumRow};
+pub(crate) use sliding::sliding_tiles;
+pub use sliding::{LinePrefetch, Places, SlidingRun, SlidingTile, Store, Window, padded_columns};

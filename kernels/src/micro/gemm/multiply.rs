@@ -1,0 +1,58 @@
+//! The ways in which a tile can multiply.
+
+use std::marker::PhantomData;
+
+use super::pack::Interleave;
+use crate::format::Element;
+use crate::simd::{Access, Simd, Vector};
+
+/// The operand types of a GEMM kernel, and the instruction that multiplies them.
+pub(crate) trait Multiply<S: Simd> {
+    type A: Element;
+    type B: Element;
+    /// The neighbours along K that share a lane, and that one step takes.
+    const K_GROUP: usize;
+    /// How operands are grouped so, unless a group is one element.
+    const INTERLEAVE: Option<Interleave>;
+
+    /// One group of A, in every lane.
+    unsafe fn broadcast(simd: S, a: *const Self::A) -> S::V;
+    /// A group of B in each lane.
+    unsafe fn load(simd: S, b: *const Self::B) -> S::V;
+    fn multiply_add(simd: S, a: S::V, b: S::V, sum: S::V) -> S::V;
+    /// The f32 values that an ungrouped `panel` would have from element `at` on, which starts a vector.
+    unsafe fn load_ungrouped(simd: S, panel: *const Self::B, at: usize) -> S::V;
+}
+
+/// An FMA of f32 from A and `T` from B, which becomes f32 in the registers.
+pub(crate) struct Widening<T>(PhantomData<T>);
+
+impl<S: Simd, T: Element + Access<S>> Multiply<S> for Widening<T> {
+    type A = f32;
+    type B = T;
+    const K_GROUP: usize = 1;
+    const INTERLEAVE: Option<Interleave> = None;
+
+    #[inline(always)]
+    unsafe fn broadcast(simd: S, a: *const f32) -> S::V {
+        // SAFETY: the caller grants one element.
+        simd.splat(unsafe { *a })
+    }
+
+    #[inline(always)]
+    unsafe fn load(simd: S, b: *const T) -> S::V {
+        // SAFETY: the caller grants a vector.
+        unsafe { T::load(simd, b) }
+    }
+
+    #[inline(always)]
+    fn multiply_add(_: S, a: S::V, b: S::V, sum: S::V) -> S::V {
+        a.mul_add(b, sum)
+    }
+
+    #[inline(always)]
+    unsafe fn load_ungrouped(simd: S, panel: *const T, at: usize) -> S::V {
+        // SAFETY: the caller grants the panel.
+        unsafe { T::load(simd, panel.add(at)) }
+    }
+}

@@ -1,0 +1,234 @@
+//! The batch-reduce microkernel.
+//!
+//! ```text
+//! for each tile of NR columns:                 NR = VECTORS * lanes
+//!     accumulators[MR][NR] = 0
+//!     for each segment, for each k in it:
+//!         load NR values of B; broadcast MR values of A; MR * VECTORS multiply-adds
+//!     finish the accumulators in their registers, and store them
+//! ```
+
+use super::multiply::Multiply;
+use super::rows::RowPointers;
+use super::segment::Segment;
+use super::target::{Target, TileTarget};
+use crate::cpu::hints::{keep_order, prefetch};
+use crate::format::LINE;
+use crate::simd::Simd;
+
+/// A row of tiles, which is what one call computes. For each of MR rows `i` and each column `j`:
+///
+/// ```text
+/// sum = Σ_segments Σ_k a[i][segment.a + k * a_step] * b[segment.b + k * b_step + place(j)]
+/// place(j) = j / 16 * panel_stride + j % 16
+/// ```
+///
+/// With a K group, `k` goes by whole groups, whose elements are adjacent in both operands, and
+/// `j % 16` counts groups.
+///
+/// B is read in whole vectors, so it must be valid up to the end of the last tile's last vector. That
+/// vector must have at least one column. The target is touched only at the given columns.
+pub struct TileRow<'a> {
+    /// The rows of A, with their pitch in bytes.
+    pub a: RowPointers<'a, u8>,
+    /// The elements from one step along K to the next, in A.
+    pub a_step: usize,
+    /// Column 0 of B.
+    pub b: *const u8,
+    /// The elements from one step along K to the next, in B.
+    pub b_step: usize,
+    /// The elements from one panel of B to the next.
+    pub panel_stride: usize,
+    /// The runs of K to sum over.
+    pub segments: &'a [Segment],
+    /// The first of the strip's rows that these tiles have.
+    pub first_row: usize,
+    /// The first column. Each tile must start a panel.
+    pub first_column: usize,
+    /// The column after the last.
+    pub end_column: usize,
+    /// What to prefetch. Any addresses will do.
+    pub prefetch: PrefetchPace,
+    /// Where the sums go.
+    pub target: &'a Target<'a>,
+}
+
+/// Memory to prefetch, a little with every step, so that no burst of misses stalls the arithmetic.
+#[derive(Clone, Copy)]
+pub struct PrefetchPace {
+    /// Where the first tile's share starts.
+    pub start: *const u8,
+    /// The bytes from one tile's share to the next.
+    pub per_tile: usize,
+    /// The bytes that each step along K moves on.
+    pub per_step: usize,
+    /// The tiles that have a share.
+    pub tiles: usize,
+}
+
+/// What a tile assumes of a [`TileRow`]. With steps that are known, it unrolls its loop, and its
+/// addresses are constant displacements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addressing {
+    /// Nothing. Each step prefetches a line for every panel that it reads, and those lines are as far
+    /// apart as the panels, so this tile can fetch the weights that it will need itself.
+    Strided,
+    /// `a_step` is 1, and `b_step` is 16. It does not prefetch.
+    Unit,
+    /// The same steps, with prefetching.
+    UnitPrefetching,
+    /// The rows of A are adjacent, so one pointer serves them all, and `b_step` is 16. It prefetches.
+    AdjacentRows,
+    /// Both operands are panels: both steps are 16. It does not prefetch.
+    Panels,
+}
+
+impl Addressing {
+    /// Every mode, in the order of its number.
+    pub const ALL: [Addressing; 5] = [
+        Addressing::Strided,
+        Addressing::Unit,
+        Addressing::UnitPrefetching,
+        Addressing::AdjacentRows,
+        Addressing::Panels,
+    ];
+}
+
+/// The steps along K between two looks at the loop's counter, where the steps are known.
+const UNROLL: usize = 4;
+
+/// See [`TileRow`]. `MODE` is the number of an [`Addressing`].
+#[inline(always)]
+pub(super) unsafe fn multiply<
+    S: Simd,
+    M: Multiply<S>,
+    const MODE: usize,
+    const MR: usize,
+    const VECTORS: usize,
+>(
+    simd: S,
+    row: &TileRow<'_>,
+) {
+    use Addressing::*;
+    let a_step = M::K_GROUP
+        * match const { Addressing::ALL[MODE] } {
+            Unit | UnitPrefetching => 1,
+            Panels => LINE,
+            Strided | AdjacentRows => row.a_step,
+        };
+    let is_strided = MODE == Strided as usize;
+    let b_step = M::K_GROUP * if is_strided { row.b_step } else { LINE };
+    let a_rows = row.a.get::<MR>(row.first_row);
+    let target = TileTarget::<MR>::new(row.target, row.first_row);
+    let mut column = row.first_column;
+    let mut tile = 0;
+    while column < row.end_column {
+        let panel = row.b.cast::<M::B>().wrapping_add(column / LINE * row.panel_stride);
+        // A tile with no share prefetches what it is about to read anyway, which spares it a branch.
+        let mut ahead = panel;
+        let mut ahead_step = 0;
+        if tile < row.prefetch.tiles {
+            ahead = row.prefetch.start.wrapping_add(tile * row.prefetch.per_tile).cast();
+            ahead_step = row.prefetch.per_step;
+        }
+        target.prefetch(column / LINE, VECTORS * S::LANES);
+        let mut sums = [[simd.zero(); VECTORS]; MR];
+        for segment in row.segments {
+            let mut a_offset = segment.a;
+            let mut b = panel.wrapping_add(segment.b);
+            let mut steps = segment.len / M::K_GROUP;
+            if const { MODE != Strided as usize } {
+                while steps >= UNROLL {
+                    if MODE == UnitPrefetching as usize || MODE == AdjacentRows as usize {
+                        prefetch(ahead);
+                        prefetch(ahead.wrapping_byte_add(64));
+                        ahead = ahead.wrapping_byte_add(UNROLL * ahead_step);
+                    }
+                    for _ in 0..UNROLL {
+                        // SAFETY: the caller grants both operands over every segment.
+                        unsafe {
+                            step::<S, M, MODE, MR, VECTORS>(
+                                simd,
+                                &mut sums,
+                                &a_rows,
+                                a_offset,
+                                b,
+                                row.panel_stride,
+                            );
+                        }
+                        a_offset = a_offset.wrapping_add(a_step);
+                        b = b.wrapping_add(b_step);
+                    }
+                    steps -= UNROLL;
+                }
+            }
+            while steps > 0 {
+                // SAFETY: as above.
+                unsafe {
+                    step::<S, M, MODE, MR, VECTORS>(
+                        simd,
+                        &mut sums,
+                        &a_rows,
+                        a_offset,
+                        b,
+                        row.panel_stride,
+                    );
+                }
+                if is_strided {
+                    for line in 0..(VECTORS * S::LANES).div_ceil(LINE) {
+                        prefetch(ahead.wrapping_add(line * row.panel_stride));
+                    }
+                    ahead = ahead.wrapping_byte_add(ahead_step);
+                }
+                a_offset = a_offset.wrapping_add(a_step);
+                b = b.wrapping_add(b_step);
+                steps -= 1;
+            }
+        }
+        // Outputs that are large enough to stream come from the tall tiles with unit steps.
+        let can_stream = MODE == Unit as usize || MODE == UnitPrefetching as usize;
+        // SAFETY: the caller grants the target's rows at these columns.
+        unsafe { target.store(simd, sums, column / LINE, row.end_column - column, can_stream) };
+        column += VECTORS * S::LANES;
+        tile += 1;
+    }
+}
+
+/// Adds the outer product of one step along K to `sums`.
+#[inline(always)]
+unsafe fn step<
+    S: Simd,
+    M: Multiply<S>,
+    const MODE: usize,
+    const MR: usize,
+    const VECTORS: usize,
+>(
+    simd: S,
+    sums: &mut [[S::V; VECTORS]; MR],
+    a_rows: &[*mut u8; MR],
+    a_offset: usize,
+    b: *const M::B,
+    panel_stride: usize,
+) {
+    let mut b_values = [simd.zero(); VECTORS];
+    // SAFETY: the caller grants this step of both operands.
+    unsafe {
+        for v in 0..VECTORS {
+            let column = v * S::LANES;
+            let offset = column / LINE * panel_stride + column % LINE * M::K_GROUP;
+            b_values[v] = M::load(simd, b.add(offset));
+        }
+        for i in 0..MR {
+            let a = if const { MODE == Addressing::AdjacentRows as usize } {
+                a_rows[0].cast::<M::A>().add(a_offset + i * M::K_GROUP)
+            } else {
+                a_rows[i].cast::<M::A>().add(a_offset)
+            };
+            let a_value = M::broadcast(simd, a);
+            for v in 0..VECTORS {
+                sums[i][v] = M::multiply_add(simd, a_value, b_values[v], sums[i][v]);
+            }
+            keep_order();
+        }
+    }
+}

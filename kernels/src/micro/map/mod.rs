@@ -1,0 +1,160 @@
+//! Element-wise functions of one or two arrays.
+
+mod power;
+
+use super::activation::{self, Activation, Clip};
+use super::math;
+use crate::format::LINE;
+use crate::simd::{Simd, Vector};
+use power::Power;
+
+/// A function of `x`, and for some of `y`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    /// An activation of `x`.
+    Activation(Activation),
+    /// The gradient of an activation's input `x`, where `y` is that of its result.
+    ActivationGradient(Activation),
+    /// `x` times the first, plus the second.
+    Affine(f32, f32),
+    /// `|x|`.
+    Abs,
+    /// `y` times the sign of `x`.
+    AbsGradient,
+    /// `e^x`.
+    Exp,
+    /// `y e^x`.
+    ExpGradient,
+    /// The natural logarithm of `x`.
+    Ln,
+    /// `y / x`.
+    LnGradient,
+    /// The square root of `x`.
+    Sqrt,
+    /// `y / (2 sqrt(x))`.
+    SqrtGradient,
+    /// `x` to this power.
+    Power(f32),
+    /// `y` times the first, times `x` to the power of the second. That is wide enough for an f32
+    /// exponent less 1.
+    ScaledPower(f32, f64),
+    /// `x + y`.
+    Add,
+    /// `x - y`.
+    Sub,
+    /// `x y`.
+    Mul,
+    /// `x y`, but zero where `x` is, whatever `y` is.
+    Masked,
+    /// `x / y`.
+    Div,
+    /// The larger.
+    Max,
+    /// The smaller.
+    Min,
+    /// The first if `x < y`, the second if they are equal, and else the third.
+    Compare([f32; 3]),
+}
+
+/// `to[i] = function(x[i], y[i])` for `len` elements, which are whole [`LINE`]s.
+///
+/// All three pointers must be valid for `len` values, even if the function has no `y`. `to` may be
+/// equal to an input.
+pub(crate) type MapFn =
+    unsafe fn(function: &Function, x: *const f32, y: *const f32, to: *mut f32, len: usize);
+
+pub(super) const fn kernel<S: Simd>() -> MapFn {
+    // SAFETY: the same contract, and a table is used only where its instructions can run.
+    |function, x, y, to, len| unsafe { apply(S::assume(), function, x, y, to, len) }
+}
+
+/// See [`MapFn`]. It is a call even from other microkernels, so each function is compiled once.
+#[inline(never)]
+pub(super) unsafe fn apply<S: Simd>(
+    simd: S,
+    function: &Function,
+    x: *const f32,
+    y: *const f32,
+    to: *mut f32,
+    len: usize,
+) {
+    debug_assert!(len.is_multiple_of(LINE));
+    // Each function enters on its own: unoptimized, one frame for all would overflow the stack.
+    macro_rules! each {
+        (|$x:pat_param, $y:pat_param| $value:expr) => {
+            simd.enter(
+                #[inline(always)]
+                move || {
+                    let mut at = 0;
+                    while at < len {
+                        // SAFETY: `len` is whole vectors, and the caller grants them.
+                        unsafe {
+                            let $x = simd.load_f32(x.add(at));
+                            let $y = simd.load_f32(y.add(at));
+                            simd.store_f32(to.add(at), $value);
+                        }
+                        at += S::LANES;
+                    }
+                },
+            )
+        };
+    }
+    match *function {
+        Function::Activation(function) => match function {
+            Activation::Clip(low, high) => each!(|x, _| Clip { low, high }.apply(simd, x)),
+            Activation::LeakyRelu(slope) => {
+                each!(|x, _| x.if_less(simd.zero(), x * simd.splat(slope), x))
+            }
+            Activation::GeluErf => each!(|x, _| activation::gelu_erf(simd, x)),
+            Activation::GeluTanh => each!(|x, _| activation::gelu_tanh(simd, x)),
+            Activation::Silu => each!(|x, _| x * math::sigmoid(simd, x)),
+            Activation::HardSwish => each!(|x, _| activation::hard_swish(simd, x)),
+            Activation::Sigmoid => each!(|x, _| math::sigmoid(simd, x)),
+            Activation::Tanh => each!(|x, _| math::tanh(simd, x)),
+        },
+        Function::ActivationGradient(function) => match function {
+            Activation::Clip(low, high) => each!(|x, y| Clip { low, high }.gradient(simd, x, y)),
+            Activation::LeakyRelu(slope) => {
+                each!(|x, y| simd.zero().if_less(x, y, y * simd.splat(slope)))
+            }
+            Activation::GeluErf => each!(|x, y| activation::gelu_erf_gradient(simd, x, y)),
+            Activation::GeluTanh => each!(|x, y| activation::gelu_tanh_gradient(simd, x, y)),
+            Activation::Silu => each!(|x, y| activation::silu_gradient(simd, x, y)),
+            Activation::HardSwish => each!(|x, y| activation::hard_swish_gradient(simd, x, y)),
+            Activation::Sigmoid => each!(|x, y| activation::sigmoid_gradient(simd, x, y)),
+            Activation::Tanh => each!(|x, y| activation::tanh_gradient(simd, x, y)),
+        },
+        Function::Affine(scale, shift) => {
+            each!(|x, _| x.mul_add(simd.splat(scale), simd.splat(shift)))
+        }
+        Function::Abs => each!(|x, _| math::abs(simd, x)),
+        Function::AbsGradient => each!(|x, y| {
+            let zero = simd.zero();
+            zero.if_less(x, y, x.if_less(zero, zero - y, zero))
+        }),
+        Function::Exp => each!(|x, _| math::exp(simd, x)),
+        Function::ExpGradient => each!(|x, y| y * math::exp(simd, x)),
+        Function::Ln => each!(|x, _| math::ln(simd, x)),
+        Function::LnGradient => each!(|x, y| y / x),
+        Function::Sqrt => each!(|x, _| x.sqrt()),
+        Function::SqrtGradient => each!(|x, y| y / (x.sqrt() * simd.splat(2.0))),
+        Function::Power(exponent) => match Power::new(exponent.into()) {
+            Power::Squaring(power) => each!(|x, _| power.of(simd, x)),
+            Power::Exponential(power) => each!(|x, _| power.of(simd, x)),
+        },
+        Function::ScaledPower(scale, exponent) => match Power::new(exponent) {
+            Power::Squaring(power) => each!(|x, y| y * (simd.splat(scale) * power.of(simd, x))),
+            Power::Exponential(power) => each!(|x, y| y * (simd.splat(scale) * power.of(simd, x))),
+        },
+        Function::Add => each!(|x, y| x + y),
+        Function::Sub => each!(|x, y| x - y),
+        Function::Mul => each!(|x, y| x * y),
+        Function::Masked => each!(|x, y| x.if_equal(simd.zero(), x, x * y)),
+        Function::Div => each!(|x, y| x / y),
+        Function::Max => each!(|x, y| math::max(x, y)),
+        Function::Min => each!(|x, y| math::min(x, y)),
+        Function::Compare([less, equal, more]) => each!(|x, y| {
+            x.if_less(y, simd.splat(less), x.if_equal(y, simd.splat(equal), simd.splat(more)))
+        }),
+    }
+}

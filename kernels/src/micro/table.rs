@@ -1,0 +1,92 @@
+//! The table that an instruction set fills in, and that drivers call through.
+
+use super::copy::{Converters, Mover};
+use super::depthwise::{CorrelationTile, SlidingTile, gather};
+use super::gemm::{DotKernel, GemmKernel, pack};
+use super::{epilogue, map, norm, optimizer, pool, reduce, softmax, windows, winograd};
+use crate::cpu::tuning::Tuning;
+use crate::cpu::{Features, Processor};
+use crate::format::DataType;
+use crate::simd::{Backend, Stored};
+
+/// All the microkernels of one instruction set.
+pub struct Microkernels {
+    /// What the processor must have.
+    pub requires: Features,
+    pub(crate) tuning: fn(&Processor) -> Tuning,
+    /// The kernels that read each type, in the order of [`DataType::ALL`].
+    pub types: [TypedKernels; DataType::ALL.len()],
+    /// The tiles of the packed depthwise passes, with 1, 2, 3 and more accumulators.
+    pub correlation: &'static [CorrelationTile],
+    /// Copies that keep the bits, one for each size of element.
+    pub(crate) movers: &'static [Mover],
+    pub(crate) passes: F32Passes,
+}
+
+/// The microkernels that read one data type.
+pub struct TypedKernels {
+    /// One for each format of weights of this type. The first has a K group of 1.
+    pub gemm: &'static [GemmKernel],
+    /// For products with few columns.
+    pub dot: DotKernel,
+    /// The sliding depthwise tiles of the forward and backward-data passes.
+    pub sliding: &'static [SlidingTile],
+    /// Those of the weight gradient.
+    pub sliding_gradient: &'static [SlidingTile],
+    pub(crate) converters: Converters,
+    pub(crate) passes: TypedPasses,
+}
+
+/// The microkernels that have no tile to choose, and that work on f32 alone.
+pub(crate) struct F32Passes {
+    pub map: map::MapFn,
+    pub scale_and_shift: epilogue::ScaleAndShiftFn,
+    pub winograd_outputs: winograd::OutputsFn,
+    pub winograd_tap_gradients: winograd::TapGradientsFn,
+    pub optimizer: optimizer::Kernels,
+}
+
+impl F32Passes {
+    pub const fn new<S: Backend>() -> F32Passes {
+        F32Passes {
+            map: map::kernel::<S>(),
+            scale_and_shift: epilogue::scale_and_shift_kernel::<S>(),
+            winograd_outputs: winograd::outputs_kernel::<S>(),
+            winograd_tap_gradients: winograd::tap_gradients_kernel::<S>(),
+            optimizer: optimizer::Kernels::new::<S>(),
+        }
+    }
+}
+
+/// The microkernels that have no tile to choose, and that a type's converters are enough for.
+pub(crate) struct TypedPasses {
+    pub pack: pack::Kernels,
+    pub copy_windows: windows::CopyWindowsFn,
+    pub gather: gather::Kernels,
+    pub winograd: winograd::TileKernels,
+    pub combine: epilogue::CombineFn,
+    pub store: epilogue::StoreFn,
+    pub fold_rows: reduce::FoldRowsFn,
+    pub channel_norm: norm::channels::Kernels,
+    pub layer_norm: norm::layer::Kernels,
+    pub pool: pool::Kernels,
+    pub softmax: softmax::Kernels,
+}
+
+impl TypedPasses {
+    pub const fn new<S: Backend, T: Stored<S>>() -> TypedPasses {
+        TypedPasses {
+            pack: pack::Kernels::new::<S, T>(),
+            copy_windows: windows::kernel::<S, T>(),
+            gather: gather::Kernels::new::<S, T>(),
+            winograd: winograd::TileKernels::new::<S, T>(),
+            combine: epilogue::combine_kernel::<S, T>(),
+            store: epilogue::store_kernel::<S, T>(),
+            fold_rows: reduce::kernel::<S, T>(),
+            channel_norm: norm::channels::Kernels::new::<S, T>(),
+            layer_norm: norm::layer::Kernels::new::<S, T>(),
+            pool: pool::Kernels::new::<S, T>(),
+            softmax: softmax::Kernels::new::<S, T>(),
+        }
+    }
+}

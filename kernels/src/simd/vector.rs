@@ -1,0 +1,26 @@
+//! Arithmetic on vectors.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+/// f32 lanes in a register. A value exists only where its instructions can run.
+pub(crate) trait Vector:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    /// `self * factor + addend`, fused where the hardware can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The larger of `self` and `floor`. A NaN in `self` stays.
+    fn at_least(self, floor: Self) -> Self;
+    /// The smaller of `self` and `ceiling`. A NaN in `self` stays.
+    fn at_most(self, ceiling: Self) -> Self;
+    /// `then` where `self < other`, else `otherwise`.
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
+    /// `then` where `self == other`, else `otherwise`.
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// For a positive normal number, its mantissa, from 1 to 2, and its exponent.
+    fn split_exponent(self) -> (Self, Self);
+    /// The bits shifted left by 23, which moves the lowest ones into the exponent.
+    fn low_bits_to_exponent(self) -> Self;
+    /// The sum of the lanes, in a fixed order.
+    fn sum(self) -> f32;
+}
