@@ -1,8 +1,10 @@
-//! Convolution and deconvolution.
+//! Convolution and deconvolution. Tensors are turned channels-last, so that the innermost loop is long.
+
+use std::ops::Range;
 
 use anydnn_kernels::conv::Axis;
 
-use super::tensor::{check_len, zeros};
+use super::tensor::{add_scaled, check_len, dot, transposed, zeros};
 use crate::error::{Result, ensure};
 use crate::primitive::{Conv, ConvShape};
 
@@ -25,45 +27,91 @@ fn links(axis: Axis, tap: usize, transposed: bool) -> impl Iterator<Item = Link>
     })
 }
 
-/// Every item of `outer` with every item of `inner`.
-fn pairs<A: Copy, B>(
-    outer: impl Iterator<Item = A>,
-    inner: impl Iterator<Item = B> + Clone,
-) -> impl Iterator<Item = (A, B)> {
-    outer.flat_map(move |a| inner.clone().map(move |b| (a, b)))
+/// Where the channels of one group meet, in channels-last tensors.
+struct Meeting {
+    /// The group's channels in a pixel of the source.
+    src: Range<usize>,
+    /// Their weights for one tap and one destination channel.
+    weights: Range<usize>,
+    /// That channel in a pixel of the destination.
+    dst: usize,
 }
 
-/// Calls `visit` with the positions in the source, the weights and the destination of each product.
-fn for_each_product(shape: &ConvShape, mut visit: impl FnMut(usize, usize, usize)) {
+/// Calls `visit` for each tap, each pair of pixels that it joins, and each destination channel.
+fn for_each_meeting(shape: &ConvShape, mut visit: impl FnMut(Meeting)) {
     let axes = shape.geometry.axes;
-    let [depth_taps, height_taps, width_taps] = axes
-        .map(|axis| Vec::from_iter((0..axis.kernel).map(|tap| links(axis, tap, shape.transposed))));
-    let src = axes.map(|axis| if shape.transposed { axis.output } else { axis.input });
-    let dst = axes.map(|axis| if shape.transposed { axis.input } else { axis.output });
+    let src_size = axes.map(|axis| if shape.transposed { axis.output } else { axis.input });
+    let dst_size = axes.map(|axis| if shape.transposed { axis.input } else { axis.output });
     let weights = shape.weights_dims(true);
     let groups = weights[0];
     let dst_per_group = weights[1];
     let src_per_group = weights[2];
-    for image in 0..shape.geometry.batch {
-        let mut weight = 0;
-        for (dst_channel, src_in_group) in pairs(0..groups * dst_per_group, 0..src_per_group) {
-            let group = dst_channel / dst_per_group;
-            let src_plane = (image * groups + group) * src_per_group + src_in_group;
-            let dst_plane = image * groups * dst_per_group + dst_channel;
-            for (depths, heights) in pairs(depth_taps.iter(), height_taps.iter()) {
-                for widths in &width_taps {
-                    for (d, h) in pairs(depths.clone(), heights.clone()) {
-                        let src_row = ((src_plane * src[0] + d.src) * src[1] + h.src) * src[2];
-                        let dst_row = ((dst_plane * dst[0] + d.dst) * dst[1] + h.dst) * dst[2];
-                        widths
-                            .clone()
-                            .for_each(|w| visit(src_row + w.src, weight, dst_row + w.dst));
-                    }
-                    weight += 1;
-                }
+    let dst_channels = groups * dst_per_group;
+    let taps: usize = weights[3..].iter().product();
+    for tap in 0..taps {
+        let [depth, height, width] = axes;
+        let depths = links(depth, tap / width.kernel / height.kernel, shape.transposed);
+        let heights = links(height, tap / width.kernel % height.kernel, shape.transposed);
+        let widths = links(width, tap % width.kernel, shape.transposed);
+        for ((image, d), (h, w)) in
+            pairs(pairs(0..shape.geometry.batch, depths), pairs(heights, widths))
+        {
+            let src_pixel =
+                ((image * src_size[0] + d.src) * src_size[1] + h.src) * src_size[2] + w.src;
+            let dst_pixel =
+                ((image * dst_size[0] + d.dst) * dst_size[1] + h.dst) * dst_size[2] + w.dst;
+            let mut channel = 0;
+            while channel < dst_channels {
+                let src = (src_pixel * groups + channel / dst_per_group) * src_per_group;
+                let weights = (channel * taps + tap) * src_per_group;
+                visit(Meeting {
+                    src: src..src + src_per_group,
+                    weights: weights..weights + src_per_group,
+                    dst: dst_pixel * dst_channels + channel,
+                });
+                channel += 1;
             }
         }
     }
+}
+
+/// Every item of `outer` with every item of `inner`.
+fn pairs<A: Copy, B>(
+    outer: impl Iterator<Item = A> + Clone,
+    inner: impl Iterator<Item = B> + Clone,
+) -> impl Iterator<Item = (A, B)> + Clone {
+    outer.flat_map(move |a| inner.clone().map(move |b| (a, b)))
+}
+
+/// A tensor as matrices of channels by positions.
+#[derive(Clone, Copy)]
+struct Planes {
+    channels: usize,
+    positions: usize,
+}
+
+impl Planes {
+    fn new(dims: &[usize], channel_axis: usize) -> Planes {
+        let positions =
+            dims[channel_axis + 1..].iter().fold(1usize, |all, &size| all.saturating_mul(size));
+        Planes { channels: dims[channel_axis], positions }
+    }
+
+    fn channels_first(self, values: &[f64]) -> Result<Vec<f64>> {
+        transposed(values, self.positions, self.channels)
+    }
+}
+
+/// Checks a tensor's length, and moves its `channel_axis` to the end.
+fn channels_last(
+    name: &'static str,
+    values: &[f32],
+    dims: &[usize],
+    channel_axis: usize,
+) -> Result<Vec<f64>> {
+    check_len(name, values, dims)?;
+    let Planes { channels, positions } = Planes::new(dims, channel_axis);
+    transposed(values, channels, positions)
 }
 
 /// The destination of `conv`.
@@ -75,40 +123,39 @@ pub fn conv_forward(
 ) -> Result<Vec<f64>> {
     let shape = conv.shape()?;
     let dims = shape.dst_dims();
-    check_len("src", src, &shape.src_dims())?;
-    check_len("weights", weights, &shape.weights_dims(true))?;
+    let src = channels_last("src", src, &shape.src_dims(), 1)?;
+    let weights = channels_last("weights", weights, &shape.weights_dims(true), 2)?;
     let mut dst = zeros(&dims)?;
     if let Some(bias) = bias {
         check_len("bias", bias, &dims[1..2])?;
-        let planes = dst.chunks_mut(dims[2..].iter().product());
-        planes.zip(bias.iter().cycle()).for_each(|(plane, &bias)| plane.fill(bias.into()));
+        dst.iter_mut().zip(bias.iter().cycle()).for_each(|(sum, &bias)| *sum = bias.into());
     }
-    for_each_product(&shape, |x, w, y| dst[y] += f64::from(src[x]) * f64::from(weights[w]));
-    Ok(dst)
+    for_each_meeting(&shape, |at| dst[at.dst] += dot(&src[at.src], &weights[at.weights]));
+    Planes::new(&dims, 1).channels_first(&dst)
 }
 
 /// The gradient of `conv`'s source.
 pub fn conv_backward_data(conv: &Conv, diff_dst: &[f32], weights: &[f32]) -> Result<Vec<f64>> {
     let shape = conv.shape()?;
-    check_len("diff_dst", diff_dst, &shape.dst_dims())?;
-    check_len("weights", weights, &shape.weights_dims(true))?;
+    let diff_dst = channels_last("diff_dst", diff_dst, &shape.dst_dims(), 1)?;
+    let weights = channels_last("weights", weights, &shape.weights_dims(true), 2)?;
     let mut diff_src = zeros(&shape.src_dims())?;
-    for_each_product(&shape, |x, w, y| {
-        diff_src[x] += f64::from(diff_dst[y]) * f64::from(weights[w])
+    for_each_meeting(&shape, |at| {
+        add_scaled(&mut diff_src[at.src], diff_dst[at.dst], &weights[at.weights])
     });
-    Ok(diff_src)
+    Planes::new(&shape.src_dims(), 1).channels_first(&diff_src)
 }
 
 /// The gradient of `conv`'s weights.
 pub fn conv_backward_weights(conv: &Conv, src: &[f32], diff_dst: &[f32]) -> Result<Vec<f64>> {
     let shape = conv.shape()?;
-    check_len("src", src, &shape.src_dims())?;
-    check_len("diff_dst", diff_dst, &shape.dst_dims())?;
+    let src = channels_last("src", src, &shape.src_dims(), 1)?;
+    let diff_dst = channels_last("diff_dst", diff_dst, &shape.dst_dims(), 1)?;
     let mut diff_weights = zeros(&shape.weights_dims(true))?;
-    for_each_product(&shape, |x, w, y| {
-        diff_weights[w] += f64::from(src[x]) * f64::from(diff_dst[y])
+    for_each_meeting(&shape, |at| {
+        add_scaled(&mut diff_weights[at.weights], diff_dst[at.dst], &src[at.src])
     });
-    Ok(diff_weights)
+    Planes::new(&shape.weights_dims(true), 2).channels_first(&diff_weights)
 }
 
 /// The gradient of a bias that was added along `axis` of a destination of `dims`.

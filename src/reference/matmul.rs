@@ -1,6 +1,6 @@
 //! Matrix products and linear layers.
 
-use super::tensor::{broadcast_position, check_len, zeros};
+use super::tensor::{add_scaled, broadcast_position, check_len, zeros};
 use crate::Result;
 use crate::primitive::{Linear, ProductShape};
 
@@ -20,7 +20,7 @@ pub fn matmul(a: &[f32], a_dims: &[usize], b: &[f32], b_dims: &[usize]) -> Resul
         let a = &a[(broadcast_position(row / m, batch, a_batch) * m + row % m) * k..][..k];
         let b = &b[broadcast_position(row / m, batch, b_batch) * k * n..][..k * n];
         for (&factor, b) in a.iter().zip(b.chunks(n)) {
-            sums.iter_mut().zip(b).for_each(|(sum, &b)| *sum += f64::from(factor) * f64::from(b));
+            add_scaled(sums, factor.into(), b);
         }
     }
     Ok(product)

@@ -39,3 +39,47 @@ pub struct Passes {
     /// The result of the backward pass.
     pub diff_src: Vec<f64>,
 }
+
+// The tests spend most of their time in the loops below. Iterators would be several times slower in
+// their lightly optimized build.
+
+/// Each matrix of `rows` by `columns` in `values`, transposed.
+pub(super) fn transposed<T: Copy + Into<f64>>(
+    values: &[T],
+    rows: usize,
+    columns: usize,
+) -> Result<Vec<f64>> {
+    let mut result = zeros(&[values.len()])?;
+    let mut at = 0;
+    while at < values.len() {
+        let row = at / columns % rows;
+        let matrix = at - row * columns;
+        let mut column = 0;
+        while column < columns {
+            result[matrix + column * rows + row] = values[at + column].into();
+            column += 1;
+        }
+        at += columns;
+    }
+    Ok(result)
+}
+
+#[inline(always)]
+pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let mut sum = 0.0;
+    let mut at = 0;
+    while at < a.len() {
+        sum += a[at] * b[at];
+        at += 1;
+    }
+    sum
+}
+
+#[inline(always)]
+pub(super) fn add_scaled<T: Copy + Into<f64>>(sums: &mut [f64], factor: f64, terms: &[T]) {
+    let mut at = 0;
+    while at < sums.len() {
+        sums[at] += factor * terms[at].into();
+        at += 1;
+    }
+}

@@ -1,9 +1,11 @@
 //! A strip of A times a few columns of B, where both are adjacent along K.
 
+use std::ops::Range;
+
 use super::operands::{AStrip, Segments};
 use crate::micro::gemm::{DotKernel, DotOperands, DotTotals, Segment, Target};
 use crate::ranges::{blocks, reach};
-use crate::{Cpu, Slice};
+use crate::{Cpu, LINE, Slice};
 
 /// Columns of B that are ready to multiply strips. Both operands have one type.
 pub(crate) struct DotProduct<'a> {
@@ -48,32 +50,39 @@ impl<'a> DotProduct<'a> {
                 unsafe { (tile.run)(&operands, &mut totals) };
                 operands.first_row += tile.mr;
             }
-            for (j, column) in columns.enumerate() {
-                // SAFETY: the caller's promise.
-                unsafe { store_column(target, column, totals[..rows].iter().map(|row| row[j])) };
-            }
+            // SAFETY: the caller's promise.
+            unsafe { store(target, &totals, rows, columns) };
         }
     }
 }
 
-/// Finishes one column of a strip, as a tile would.
+/// Finishes some `columns` of a strip, as a tile would.
 ///
 /// # Safety
-/// That column of the target's rows, and of their addends, must be valid and the caller's.
+/// Those columns of the target's `rows`, and of their addends, must be valid and the caller's.
 #[inline]
-unsafe fn store_column(target: &Target<'_>, column: usize, sums: impl Iterator<Item = f32>) {
-    let Target { rows, scale, addend, clip, .. } = *target;
-    let offset = target.offset(column);
-    for (i, sum) in sums.enumerate() {
-        let mut value = sum * scale;
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(addend) = addend {
-                let [row] = addend.rows.get(i);
-                value += addend.scale * *row.wrapping_add(offset);
+unsafe fn store(target: &Target<'_>, totals: &DotTotals, rows: usize, columns: Range<usize>) {
+    assert!(target.panel_stride == LINE);
+    for (i, totals) in totals[..rows].iter().enumerate() {
+        // Computing all of a row, whatever the columns, lets the compiler make it one vector.
+        let mut values = totals.map(|total| total * target.scale);
+        if let Some(addend) = &target.addend {
+            let [row] = addend.rows.get(i);
+            let last = columns.len() - 1;
+            for (j, value) in values.iter_mut().enumerate() {
+                // SAFETY: the caller's promise.
+                *value += addend.scale * unsafe { *row.add(columns.start + j.min(last)) };
             }
-            let [row] = rows.get(i);
-            *row.wrapping_add(offset) = clip.map_or(value, |clip| clip.apply_to_scalar(value));
+        }
+        if let Some(clip) = target.clip {
+            values = values.map(|value| clip.apply_to_scalar(value));
+        }
+        let [row] = target.rows.get(i);
+        for (j, value) in values.into_iter().enumerate() {
+            if j < columns.len() {
+                // SAFETY: the caller's promise.
+                unsafe { *row.add(columns.start + j) = value };
+            }
         }
     }
 }

@@ -86,6 +86,7 @@ impl<S: Simd> Doubled<S> {
 impl<S: Simd> Simd for Doubled<S> {
     type V = Pair<S::V>;
     const LANES: usize = 2 * S::LANES;
+    const REGISTERS: usize = S::REGISTERS / 2;
 
     #[inline(always)]
     unsafe fn assume() -> Self {

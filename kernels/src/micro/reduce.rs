@@ -75,14 +75,23 @@ fn fold_rows<S: Backend, T: Stored<S>>(
             let mut value = line.splat(fold.identity());
             // SAFETY: the assertion above covers these columns of every row.
             unsafe {
-                if totals.len() == LINE && matches!(fold, Fold::Sum(_)) {
-                    for row in band.clone() {
-                        value = value + T::load(line, from.add(row * pitch));
+                match fold {
+                    Fold::Sum(_) if totals.len() == LINE => {
+                        for row in band.clone() {
+                            value = value + T::load(line, from.add(row * pitch));
+                        }
                     }
-                } else {
-                    for row in band.clone() {
-                        let next = T::load_up_to(line, from.add(row * pitch), totals.len());
-                        value = fold.join(value, next);
+                    Fold::Sum(_) => {
+                        for row in band.clone() {
+                            value =
+                                value + T::load_partial(line, from.add(row * pitch), totals.len());
+                        }
+                    }
+                    Fold::Max | Fold::Min => {
+                        for row in band.clone() {
+                            let next = T::load_up_to(line, from.add(row * pitch), totals.len());
+                            value = fold.join(value, next);
+                        }
                     }
                 }
             }

@@ -115,15 +115,15 @@ fn copy_unpadded<L: Simd, T: Access<L>>(
         unsafe {
             let from = from.add(pixel * step);
             let to = to.add(pixel * WINDOW_CHUNK);
-            let mut at = 0;
-            while at < WINDOW_CHUNK && at + LINE <= len {
-                prefetch(from.wrapping_add(at + WINDOW_CHUNK));
-                line.store_f32(to.add(at), T::load(line, from.add(at)));
-                at += LINE;
-            }
-            if at < len {
-                let rest = (len - at).min(LINE);
-                line.store_f32_partial(to.add(at), rest, T::load_partial(line, from.add(at), rest));
+            for index in 0..WINDOW_CHUNK / LINE {
+                let at = index * LINE;
+                if at + LINE <= len {
+                    prefetch(from.wrapping_add(at + WINDOW_CHUNK));
+                    line.store_f32(to.add(at), T::load(line, from.add(at)));
+                } else if at < len {
+                    let rest = T::load_partial(line, from.add(at), len - at);
+                    line.store_f32_partial(to.add(at), len - at, rest);
+                }
             }
         }
     }

@@ -147,7 +147,7 @@ impl Board {
     fn close_and_wait(&self) {
         self.free_seats.store(0, SeqCst);
         let all_left = || self.inside.load(SeqCst) == 0;
-        if !spin_until(tuning::CALLER_PATIENCE, all_left) {
+        if !spin_until(tuning::CALLER_PATIENCE, &all_left) {
             let lock = self.panic.lock().unwrap_or_else(PoisonError::into_inner);
             self.caller_sleeps.store(true, SeqCst);
             drop(self.all_left.wait_while(lock, |_| !all_left()));
@@ -157,7 +157,8 @@ impl Board {
 }
 
 /// Whether `condition` came to hold within `limit`.
-fn spin_until(limit: Duration, condition: impl Fn() -> bool) -> bool {
+#[inline(never)]
+fn spin_until(limit: Duration, condition: &dyn Fn() -> bool) -> bool {
     const LOOKS_PER_CLOCK_READING: usize = 16;
     let mut start = None;
     loop {
@@ -191,7 +192,7 @@ impl Helper {
             return;
         }
         let lingers = self.spawned.elapsed() < tuning::HELPER_PROMPT_START;
-        while board.is_open() || lingers && spin_until(tuning::HELPER_LINGER, || board.is_open()) {
+        while board.is_open() || lingers && spin_until(tuning::HELPER_LINGER, &|| board.is_open()) {
             board.recruit();
             board.join();
             if !lingers || self.spawned.elapsed() >= tuning::HELPER_TENURE {

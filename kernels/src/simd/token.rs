@@ -11,6 +11,8 @@ use crate::format::LINE;
 pub(crate) trait Simd: Copy + 'static {
     type V: Vector;
     const LANES: usize;
+    /// How many vectors fit the registers, as far as that is known.
+    const REGISTERS: usize;
 
     /// # Safety
     /// This processor must have the instruction set.

@@ -23,4 +23,11 @@ pub(crate) trait Vector:
     fn low_bits_to_exponent(self) -> Self;
     /// The sum of the lanes, in a fixed order.
     fn sum(self) -> f32;
+
+    /// The same value, which the compiler must have computed before any load that follows. A tile that
+    /// needs every register calls it between its rows, or an early load makes it spill.
+    #[inline(always)]
+    fn settled(self) -> Self {
+        self
+    }
 }

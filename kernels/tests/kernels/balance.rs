@@ -70,7 +70,7 @@ fn batch_one_layers_and_weight_gradients_fill_64_cores() {
             dtype: DataType::F32,
             algorithm: Algorithm::Auto,
             src_calls: 1,
-dst_calls: 1,
+            dst_calls: 1,
         };
         let input = Slice::F32(&input);
         let data = [Direction::Forward, Direction::Backward].map(|direction| {

@@ -3,7 +3,7 @@
 use anydnn_kernels::cpu::Processor;
 
 fn l2_kib(cpuid: impl Fn(u32, u32) -> Option<[u32; 4]>) -> Option<usize> {
- Processor::from_cpuid(&cpuid).l2_kib
+    Processor::from_cpuid(&cpuid).l2_kib
 }
 
 #[test]

@@ -19,10 +19,10 @@ fn on_a_new_thread(helper: Helper) {
 fn meet(arrived: &AtomicUsize, count: usize) {
     arrived.fetch_add(1, SeqCst);
     let start = Instant::now();
-while arrived.load(SeqCst) < count {
-assert!(start.elapsed() < Duration::from_secs(60));
-thread::yield_now();
-}
+    while arrived.load(SeqCst) < count {
+        assert!(start.elapsed() < Duration::from_secs(60));
+        thread::yield_now();
+    }
 }
 
 #[test]

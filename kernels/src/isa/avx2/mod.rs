@@ -20,21 +20,21 @@ const F32: TypedKernels = TypedKernels {
     gemm: &[gemm_kernel! {
         Avx2, Widening<f32>, main_vectors: 2;
         Strided:          [1 2 3 4 5 6] x 1, [1 2 3 4 5 6] x 2, [1 2 3 4] x 3, [1] x 8;
-        Unit:             [6] x 2, [4] x 3;
         UnitPrefetching:  [6] x 1, [6] x 2, [4] x 3;
+        Unit:             [6] x 2, [4] x 3;
         AdjacentRows:     [6] x 1, [6] x 2, [4] x 3;
         Panels:           [6] x 2;
     }],
     dot: dot_kernel!(Avx2, f32; [1 2 4] x 1, [1 2 4] x 2, [1 2 4] x 3),
     sliding: sliding_tiles! {
         Avx2, f32, Data;
-        1 / 1: [7 4 2], 2 / 1: [7 4 2], 3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4 2],
-        3 / 2: [7 4 2], 5 / 2: [7 4 2], 2 / 2: [4], 4 / 1: [4], 4 / 2: [4]
+        1 / 1: [7 4 2], 2 / 1: [7 4 2], 3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4],
+        3 / 2: [7 4 2], 5 / 2: [7 4], 2 / 2: [4], 4 / 2: [4]
     },
     sliding_gradient: sliding_tiles! {
         Avx2, f32, Gradient;
-        3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4 2], 3 / 2: [7 4 2], 5 / 2: [7 4 2],
-        1 / 1: [4], 2 / 1: [4], 2 / 2: [4], 4 / 1: [4], 4 / 2: [4]
+        3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4], 3 / 2: [7 4 2], 5 / 2: [7 4],
+        1 / 1: [4], 4 / 2: [4]
     },
     converters: F32_CONVERTERS,
     passes: TypedPasses::new::<Avx2, f32>(),
@@ -50,12 +50,12 @@ const BF16: TypedKernels = TypedKernels {
     dot: dot_kernel!(Avx2, Bf16; [1 4] x 1, [1 4] x 2, [1 2 4] x 3),
     sliding: sliding_tiles! {
         Avx2, Bf16, Data;
-        1 / 1: [7 4], 2 / 1: [7 4], 3 / 1: [7 4], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4],
-        5 / 2: [4], 4 / 1: [4]
+        1 / 1: [7 4], 2 / 1: [7 4], 3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4],
+        5 / 2: [7 4]
     },
     sliding_gradient: sliding_tiles! {
         Avx2, Bf16, Gradient;
-        3 / 1: [7 4], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [4], 4 / 1: [4]
+        3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4]
     },
     converters: BF16_CONVERTERS,
     passes: TypedPasses::new::<Avx2, Bf16>(),

@@ -126,11 +126,27 @@ impl Vector for F32x8 {
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         }
     }
+
+    #[inline(always)]
+    fn settled(self) -> Self {
+        #[target_feature(enable = "avx")]
+        #[inline]
+        fn settled(mut value: __m256) -> __m256 {
+            // SAFETY: there is no instruction.
+            unsafe {
+                std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(nostack, preserves_flags));
+            }
+            value
+        }
+        // SAFETY: a vector exists only where its instructions do.
+        F32x8(unsafe { settled(self.0) })
+    }
 }
 
 impl Simd for Avx2 {
     type V = F32x8;
     const LANES: usize = 8;
+    const REGISTERS: usize = 16;
 
     #[inline(always)]
     unsafe fn assume() -> Self {

@@ -22,8 +22,8 @@ const fn f32_kernels<S: Backend>() -> TypedKernels {
                 S, Widening<f32>, main_vectors: 4;
                 Strided:          [1 2 4 6 8 12] x 1, [1 2 3 4 5 6] x 2, [1 2 4 6] x 3,
                                   [1 2 3 4 5 6] x 4, [1] x 8;
-                Unit:             [6] x 2, [6] x 4;
                 UnitPrefetching:  [12] x 1, [6] x 2, [6] x 3, [6] x 4;
+                Unit:             [6] x 2, [6] x 4;
                 AdjacentRows:     [12] x 1, [6] x 2, [6] x 3, [6] x 4;
                 Panels:           [6] x 2, [6] x 4;
             }]
@@ -31,13 +31,13 @@ const fn f32_kernels<S: Backend>() -> TypedKernels {
         dot: dot_kernel!(S, f32; [1 6] x 1, [1 6] x 2, [1 6] x 3, [1 2 6] x 4),
         sliding: sliding_tiles! {
             S, f32, Data;
-            1 / 1: [7 4 2], 2 / 1: [7 4 2], 3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4 2],
-            3 / 2: [7 4 2], 5 / 2: [7 4 2], 2 / 2: [4], 4 / 1: [4], 4 / 2: [4]
+            1 / 1: [7 4 2], 2 / 1: [7 4 2], 3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4],
+            3 / 2: [7 4 2], 5 / 2: [7 4], 2 / 2: [4], 4 / 2: [4]
         },
         sliding_gradient: sliding_tiles! {
             S, f32, Gradient;
-            3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4 2], 3 / 2: [7 4 2], 5 / 2: [7 4 2],
-            1 / 1: [4], 2 / 1: [4], 2 / 2: [4], 4 / 1: [4], 4 / 2: [4]
+            3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4], 3 / 2: [7 4 2], 5 / 2: [7 4],
+            1 / 1: [4], 4 / 2: [4]
         },
         converters: avx2::F32_CONVERTERS,
         passes: TypedPasses::new::<S, f32>(),
@@ -62,12 +62,13 @@ where
         dot: dot_kernel!(S, Bf16; [1 6] x 1, [1 6] x 2, [1 6] x 3, [1 2 6] x 4),
         sliding: sliding_tiles! {
             Rounding, Bf16, Data;
-            1 / 1: [7 4], 2 / 1: [7 4], 3 / 1: [7 4], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4],
-            5 / 2: [4], 4 / 1: [4]
+            1 / 1: [7 4], 2 / 1: [7 4], 3 / 1: [7 4 2], 3 / 2: [7 4];
+            S;
+            5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4]
         },
         sliding_gradient: sliding_tiles! {
             S, Bf16, Gradient;
-            3 / 1: [7 4], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [4], 4 / 1: [4]
+            3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4]
         },
         converters: avx2::BF16_CONVERTERS,
         passes: TypedPasses {
@@ -97,8 +98,8 @@ type WithBf16 = Avx512<true>;
 const PAIRS_GEMM: GemmKernel = gemm_kernel! {
     WithBf16, Bf16Pairs, main_vectors: 4;
     Strided:          [1 2 4 6 8 12] x 1, [1 2 4 6] x 2, [1 2 4 6] x 3, [1 2 4 6] x 4, [1] x 8;
-    Unit:             [6] x 4;
     UnitPrefetching:  [12] x 1, [6] x 2, [6] x 3, [6] x 4;
+    Unit:             [6] x 4;
     AdjacentRows:     [12] x 1, [6] x 2, [6] x 3, [6] x 4;
 };
 

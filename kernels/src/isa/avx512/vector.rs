@@ -94,6 +94,7 @@ impl Vector for F32x16 {
 impl<const BF16: bool> Simd for Avx512<BF16> {
     type V = F32x16;
     const LANES: usize = 16;
+    const REGISTERS: usize = 32;
 
     #[inline(always)]
     unsafe fn assume() -> Self {

@@ -98,6 +98,9 @@ impl<const N: usize> Portable<N> {
     /// Not inlined: tails are rare, and their loops would bloat every kernel.
     #[inline(never)]
     fn load_tail<T: Scalar>(from: &[T]) -> Lanes<N> {
+        if let Some(whole) = from.first_chunk::<N>() {
+            return lanes!(i => whole[i].to_f32());
+        }
         lanes!(i => from.get(i).map_or(0.0, |value| value.to_f32()))
     }
 
@@ -110,6 +113,7 @@ impl<const N: usize> Portable<N> {
 impl<const N: usize> Simd for Portable<N> {
     type V = Lanes<N>;
     const LANES: usize = N;
+    const REGISTERS: usize = 64 / N;
 
     #[inline]
     unsafe fn assume() -> Self {

@@ -172,16 +172,21 @@ impl SlidingTile {
 }
 
 /// The [`SlidingTile`]s of an instruction set, a type, and the `Data` passes or the `Gradient`. They are
-/// listed as `taps / stride: [pixels pixels ...]`, the most pixels first. The tile of one pixel is added.
+/// listed as `taps / stride: [pixels pixels ...]`, the most pixels first, and the tile of one pixel is
+/// added. The list may go on with another instruction set.
 macro_rules! sliding_tiles {
     (@ Data) => { false };
     (@ Gradient) => { true };
-    ($isa:ty, $element:ty, $pass:ident; $($taps:literal / $stride:literal: [$($pixels:literal)+]),+) => {
+    (
+        $isa:ty, $element:ty, $pass:ident; $($taps:literal / $stride:literal: [$($pixels:literal)+]),+
+        $(; $isa2:ty; $($taps2:literal / $stride2:literal: [$($pixels2:literal)+]),+)?
+    ) => {
         const {
             use $crate::micro::depthwise::SlidingTile;
             const GRADIENT: bool = sliding_tiles!(@ $pass);
             &[
                 $($(SlidingTile::new::<$isa, $element, GRADIENT, $taps, $stride, $pixels>(),)+)+
+                $($($(SlidingTile::new::<$isa2, $element, GRADIENT, $taps2, $stride2, $pixels2>(),)+)+)?
                 SlidingTile::new::<$isa, $element, GRADIENT, 0, 1, 1>(),
             ]
         }
@@ -381,14 +386,21 @@ unsafe fn column<
     }
     // SAFETY: the caller grants the columns that are not padding.
     let value = unsafe { T::load(simd, row.column(column)) };
+    let is_tight = const { PIXELS + TAPS + 2 >= S::REGISTERS };
     for tap in 0..TAPS {
         let offset = column.wrapping_sub(tap);
         let pixel = offset / STRIDE;
         if offset.is_multiple_of(STRIDE) && pixel < PIXELS {
             if const { GRADIENT } {
                 taps[tap] = value.mul_add(pixels[pixel], taps[tap]);
+                if is_tight {
+                    taps[tap] = taps[tap].settled();
+                }
             } else {
                 pixels[pixel] = value.mul_add(taps[tap], pixels[pixel]);
+                if is_tight {
+                    pixels[pixel] = pixels[pixel].settled();
+                }
             }
         }
     }

@@ -152,6 +152,9 @@ unsafe fn step<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
             let a_value = T::load_up_to(simd, a[i].cast::<T>().add(segment.a + k), lanes);
             for j in 0..NR {
                 sums[i][j] = a_value.mul_add(b_values[j], sums[i][j]);
+                if const { (MR + 1) * NR + 1 == S::REGISTERS } {
+                    sums[i][j] = sums[i][j].settled();
+                }
             }
             keep_order();
         }

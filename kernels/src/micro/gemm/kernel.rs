@@ -62,8 +62,11 @@ pub struct GemmKernel {
     /// For each width, the rows of the tallest tile, or 0.
     max_rows: [u8; MAX_VECTORS + 1],
     /// For each addressing, width and number of rows, the tile to use.
-    choices: [[[Option<u8>; STRIP + 1]; MAX_VECTORS + 1]; Addressing::ALL.len()],
+    choices: [Choices; Addressing::ALL.len()],
 }
+
+/// The index of a tile, by its width and the rows that it is to compute.
+type Choices = [[Option<u8>; STRIP + 1]; MAX_VECTORS + 1];
 
 impl GemmKernel {
     /// Compiling fails unless the tiles can cover any strip and any columns. See [`gemm_kernel`].
@@ -72,44 +75,54 @@ impl GemmKernel {
         tiles: &'static [GemmTile],
     ) -> GemmKernel {
         assert!(main_vectors.is_power_of_two() && (main_vectors * S::LANES).is_multiple_of(LINE));
-        let mut kernel = GemmKernel {
+        // A tile that suits better overwrites what stands in for it.
+        let mut max_rows = [0; MAX_VECTORS + 1];
+        let mut strided: Choices = [[None; STRIP + 1]; MAX_VECTORS + 1];
+        let mut index = 0;
+        while index < tiles.len() && matches!(tiles[index].addressing, Addressing::Strided) {
+            let GemmTile { mr, vectors, .. } = tiles[index];
+            let lower = max_rows[vectors] as usize;
+            assert!(mr > lower && (mr <= lower + 2 || lower >= STRIP / 2));
+            if mr > lower + 1 {
+                strided[vectors][mr - 1] = Some(index as u8);
+            }
+            strided[vectors][mr] = Some(index as u8);
+            max_rows[vectors] = mr as u8;
+            index += 1;
+        }
+        let mut choices = [strided; Addressing::ALL.len()];
+        while index < tiles.len() {
+            let GemmTile { mr, vectors, addressing, .. } = tiles[index];
+            choices[addressing as usize][vectors][mr] = Some(index as u8);
+            let twin = match addressing {
+                Addressing::Unit => Addressing::UnitPrefetching,
+                Addressing::UnitPrefetching => Addressing::Unit,
+                other => other,
+            };
+            if let Some(chosen) = &mut choices[twin as usize][vectors][mr]
+                && matches!(tiles[*chosen as usize].addressing, Addressing::Strided)
+            {
+                *chosen = index as u8;
+            }
+            index += 1;
+        }
+        let mut vectors = 1;
+        while vectors <= main_vectors {
+            assert!(max_rows[vectors] > 0);
+            vectors += 1;
+        }
+        GemmKernel {
             a: M::A::DTYPE,
             b: WeightFormat { dtype: M::B::DTYPE, k_group: M::K_GROUP },
             lanes: S::LANES,
             tiles,
             main_vectors,
-            lone_row_vectors: main_vectors,
+            lone_row_vectors: if max_rows[MAX_VECTORS] > 0 { MAX_VECTORS } else { main_vectors },
             interleave: M::INTERLEAVE,
             winograd_filters: winograd::filters_kernel::<S, M>(),
-            max_rows: [0; MAX_VECTORS + 1],
-            choices: [[[None; STRIP + 1]; MAX_VECTORS + 1]; Addressing::ALL.len()],
-        };
-        let mut vectors = 1;
-        while vectors <= MAX_VECTORS {
-            let mut rows = STRIP;
-            while rows > 0 {
-                if kernel.max_rows[vectors] == 0
-                    && find(tiles, Addressing::Strided, rows, vectors).is_some()
-                {
-                    kernel.max_rows[vectors] = rows as u8;
-                }
-                let mut mode = 0;
-                while mode < Addressing::ALL.len() {
-                    let choice = choose(tiles, Addressing::ALL[mode], rows, vectors);
-                    // A strip is halved at most, so only taller tiles may be missing.
-                    assert!(choice.is_some() || rows > STRIP / 2 || kernel.max_rows[vectors] == 0);
-                    kernel.choices[mode][vectors][rows] = choice;
-                    mode += 1;
-                }
-                rows -= 1;
-            }
-            assert!(kernel.max_rows[vectors] > 0 || vectors > main_vectors);
-            vectors += 1;
+            max_rows,
+            choices,
         }
-        if kernel.max_rows[MAX_VECTORS] > 0 {
-            kernel.lone_row_vectors = MAX_VECTORS;
-        }
-        kernel
     }
 
     /// The columns of the main tiles.
@@ -144,42 +157,12 @@ impl GemmKernel {
     }
 }
 
-const fn find(tiles: &[GemmTile], addressing: Addressing, mr: usize, vectors: usize) -> Option<u8> {
-    let mut index = 0;
-    while index < tiles.len() {
-        let tile = &tiles[index];
-        if tile.addressing as u8 == addressing as u8 && tile.mr == mr && tile.vectors == vectors {
-            return Some(index as u8);
-        }
-        index += 1;
-    }
-    None
-}
-
-const fn choose(tiles: &[GemmTile], wanted: Addressing, rows: usize, vectors: usize) -> Option<u8> {
-    let same_steps = match wanted {
-        Addressing::Unit => Addressing::UnitPrefetching,
-        Addressing::UnitPrefetching => Addressing::Unit,
-        other => other,
-    };
-    let candidates = [
-        find(tiles, wanted, rows, vectors),
-        find(tiles, same_steps, rows, vectors),
-        find(tiles, Addressing::Strided, rows, vectors),
-        find(tiles, Addressing::Strided, rows + 1, vectors),
-    ];
-    let mut index = 0;
-    while index + 1 < candidates.len() && candidates[index].is_none() {
-        index += 1;
-    }
-    candidates[index]
-}
-
 /// A [`GemmKernel`] for an instruction set and a way to multiply. Its tiles are listed for each
 /// [`Addressing`], as `[MR MR ...] x vectors`.
 ///
-/// `Strided` tiles stand in for all others. They must come in every width up to the main one, and
-/// never skip two heights in a row up to 6. A width above the main one takes left-over columns.
+/// `Strided` comes first, and stands in for all others; `Unit` and `UnitPrefetching` stand in for each
+/// other. The strided tiles must have every width up to the main one, with rising heights that never
+/// skip two in a row below 6. A greater width takes left-over columns.
 macro_rules! gemm_kernel {
     (
         $isa:ty, $multiply:ty, main_vectors: $main:literal;

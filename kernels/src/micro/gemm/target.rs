@@ -66,7 +66,7 @@ impl Target<'_> {
 
     /// Where a column is in its row.
     #[inline(always)]
-    pub(crate) fn offset(&self, column: usize) -> usize {
+    fn offset(&self, column: usize) -> usize {
         column / LINE * self.panel_stride + column % LINE
     }
 }
@@ -134,21 +134,14 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
             if let Some(addend) = &target.addend {
                 let scale = simd.splat(addend.scale);
                 for i in 0..MR {
-                    for v in 0..last {
-                        let value = simd.load_f32(self.addends[i].wrapping_add(offsets[v]));
+                    for v in 0..VECTORS {
+                        let from = self.addends[i].wrapping_add(offsets[v]);
+                        // A masked load costs too little to be worth a branch.
+                        let value = match v == last {
+                            true => simd.load_f32_partial(from, last_lanes.min(S::LANES)),
+                            false => simd.load_f32(from),
+                        };
                         sums[i][v] = value.mul_add(scale, sums[i][v]);
-                    }
-                }
-                if last_lanes >= S::LANES {
-                    for i in 0..MR {
-                        let value = simd.load_f32(self.addends[i].wrapping_add(offsets[last]));
-                        sums[i][last] = value.mul_add(scale, sums[i][last]);
-                    }
-                } else {
-                    for i in 0..MR {
-                        let from = self.addends[i].wrapping_add(offsets[last]);
-                        let value = simd.load_f32_partial(from, last_lanes);
-                        sums[i][last] = value.mul_add(scale, sums[i][last]);
                     }
                 }
             }

@@ -14,7 +14,7 @@ use super::segment::Segment;
 use super::target::{Target, TileTarget};
 use crate::cpu::hints::{keep_order, prefetch};
 use crate::format::LINE;
-use crate::simd::Simd;
+use crate::simd::{Simd, Vector};
 
 /// A row of tiles, which is what one call computes. For each of MR rows `i` and each column `j`:
 ///
@@ -227,6 +227,9 @@ unsafe fn step<
             let a_value = M::broadcast(simd, a);
             for v in 0..VECTORS {
                 sums[i][v] = M::multiply_add(simd, a_value, b_values[v], sums[i][v]);
+                if const { (MR + 1) * VECTORS + 1 == S::REGISTERS } {
+                    sums[i][v] = sums[i][v].settled();
+                }
             }
             keep_order();
         }

@@ -1,7 +1,7 @@
 use anydnn_kernels::micro::Clip;
 use anydnn_kernels::micro::depthwise::{
-    CorrelationRows, CorrelationTarget, LinePrefetch, PatchPrefetch, Places, SlidingRun, SlidingTile,
-    Store, SumRow, Window, padded_columns,
+    CorrelationRows, CorrelationTarget, LinePrefetch, PatchPrefetch, Places, SlidingRun,
+    SlidingTile, Store, SumRow, Window, padded_columns,
 };
 use anydnn_kernels::{Cpu, DataType, LINE};
 
@@ -35,7 +35,8 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
             for tap in 0..taps {
                 let column = at / CHANNELS * stride + tap;
                 if columns.contains(&column) {
-                    let value = input[(row * columns.len() + column - padding) * CHANNELS + channel];
+                    let value =
+                        input[(row * columns.len() + column - padding) * CHANNELS + channel];
                     let weight = bias + (1 + row * taps + tap) * LINE;
                     sum += weights[weight] * value;
                     expected_weights[weight] += output[at] * value;
@@ -45,7 +46,8 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
         *result = sum.clamp(CLIP.low, CLIP.high);
     }
 
-    let output_dtype = if matches!(store, None | Some(Store::AsInput)) { dtype } else { DataType::F32 };
+    let output_dtype =
+        if matches!(store, None | Some(Store::AsInput)) { dtype } else { DataType::F32 };
     let mut guarded_input = Guarded::new(dtype, &input);
     let mut guarded_weights = Guarded::new(DataType::F32, &weights);
     let mut guarded_output = Guarded::new(output_dtype, &output);
@@ -57,7 +59,11 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
             weights: guarded_weights.start(),
             output: guarded_output.start(),
         },
-        step: Places { input: LINE * dtype.bytes(), weights: per_line * 4, output: LINE * output_dtype.bytes() },
+        step: Places {
+            input: LINE * dtype.bytes(),
+            weights: per_line * 4,
+            output: LINE * output_dtype.bytes(),
+        },
         count: 2,
         rows: ROWS,
         row_pitch: columns.len() * column_pitch,
@@ -73,8 +79,13 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
     };
     // SAFETY: each operand has all that the run describes.
     unsafe { (tile.run)(&run) };
-    let expected = if store.is_some() { (weights, expected_output) } else { (expected_weights, output) };
-    assert_eq!((guarded_weights.values(), guarded_output.values()), expected, "{tile:?} {dtype:?} {store:?}");
+    let expected =
+        if store.is_some() { (weights, expected_output) } else { (expected_weights, output) };
+    assert_eq!(
+        (guarded_weights.values(), guarded_output.values()),
+        expected,
+        "{tile:?} {dtype:?} {store:?}"
+    );
 }
 
 #[test]
@@ -99,7 +110,9 @@ fn every_correlation_tile_keeps_its_contract() {
     let factors = integers(1, offsets.len() * LINE);
     let bias: [f32; LINE] = integers(2, LINE).try_into().unwrap();
     for cpu in Cpu::available() {
-        for (tile, bias) in cpu.kernels().correlation.iter().flat_map(|tile| [(tile, None), (tile, Some(&bias))]) {
+        for (tile, bias) in
+            cpu.kernels().correlation.iter().flat_map(|tile| [(tile, None), (tile, Some(&bias))])
+        {
             let width = 2 * tile.sums;
             let rows = [
                 SumRow { patch: 0, first_term: 0, end_term: 3, output: 0 },
@@ -111,11 +124,13 @@ fn every_correlation_tile_keeps_its_contract() {
             for row in rows {
                 for (j, lane) in (0..width * LINE).map(|at| (at / LINE, at % LINE)) {
                     let product = |term: usize| {
-                        factors[term * LINE + lane] * patch[row.patch + offsets[term] + j * LINE + lane]
+                        factors[term * LINE + lane]
+                            * patch[row.patch + offsets[term] + j * LINE + lane]
                     };
                     let sum: f32 = (row.first_term..row.end_term).map(product).sum();
                     let result = &mut expected[row.output + j * PITCH + lane];
-                    *result = (sum + bias.map_or(*result, |bias| bias[lane])).clamp(CLIP.low, CLIP.high);
+                    *result =
+                        (sum + bias.map_or(*result, |bias| bias[lane])).clamp(CLIP.low, CLIP.high);
                 }
             }
 
@@ -128,10 +143,23 @@ fn every_correlation_tile_keeps_its_contract() {
                 offsets: &offsets,
                 patch: patch.start().cast(),
                 factors: factors.as_ptr(),
-                target: CorrelationTarget { start, pitch: PITCH, bias, clip: Some(CLIP), streams: false },
+                target: CorrelationTarget {
+                    start,
+                    pitch: PITCH,
+                    bias,
+                    clip: Some(CLIP),
+                    streams: false,
+                },
             };
             let next = std::ptr::null();
-            let mut prefetch = PatchPrefetch { next, pitch: 64, row_lines: 3, lines_left: 3, row_gap: 0, count: 2 };
+            let mut prefetch = PatchPrefetch {
+                next,
+                pitch: 64,
+                row_lines: 3,
+                lines_left: 3,
+                row_gap: 0,
+                count: 2,
+            };
             // SAFETY: each operand has all that the rows describe.
             unsafe { (tile.run)(&work, &mut prefetch) };
             assert_eq!(output.values(), expected, "{cpu:?} {}", tile.sums);
