@@ -4,6 +4,7 @@ tests/suite/autograd/cases.rs has the same operations under the same names.
 """
 
 import copy
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -82,6 +83,8 @@ def spaced(dims: tuple[int, ...], offset: float) -> torch.Tensor:
 def operations() -> dict[str, torch.Tensor]:
     tensors = {}
     for name, (shapes, operation) in OPERATIONS.items():
+        # With a seed for each case, adding one changes no other.
+        torch.manual_seed(zlib.crc32(name.encode()))
         inputs = [spaced(dims, 0.23 + 0.09 * i).double().requires_grad_() for i, dims in enumerate(shapes)]
         output = operation(*inputs)
         seed = torch.randn(output.shape).double()
@@ -103,6 +106,7 @@ def network() -> nn.Module:
 
 def training(initial: nn.Module) -> dict[str, torch.Tensor]:
     """The losses of ten steps with each optimizer, and then the outputs in evaluation mode."""
+    torch.manual_seed(1)
     images, labels = torch.randn(5, 3, 6, 6), torch.arange(5)
     tensors = {"training/images": images}
     optimizers = {

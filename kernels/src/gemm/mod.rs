@@ -15,16 +15,5 @@ pub(crate) use dot::DotProduct;
 pub use matmul::{BatchAxis, Matmul, MatmulShape};
 pub(crate) use operands::{AStrip, BPanels, Segments};
 pub(crate) use output::{KBlock, Output, StripRows};
-pub use pack::BLayout;
+pub use pack::{BLayout, k_group};
 pub(crate) use product::{Prefetch, Product};
-
-use crate::{Cpu, DataType};
-
-/// The K group (see [`WeightFormat`](crate::format::WeightFormat)) in which weights of `dtype` are best
-/// stored, if their inner dimension comes in runs of `k`.
-#[inline]
-pub fn k_group(cpu: Cpu, dtype: DataType, k: usize) -> usize {
-    let mut groups = cpu.typed(dtype).gemm.iter().map(|kernel| kernel.b.k_group);
-    let best = groups.rfind(|&group| k.is_multiple_of(group));
-    best.filter(|_| cpu.tuning().groups_k).unwrap_or(1)
-}

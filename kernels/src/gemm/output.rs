@@ -151,7 +151,7 @@ impl<'a> Output<'a> {
             }
             None => (beta != 0.0).then_some(Addend { rows, scale: beta }),
         };
-        let is_whole_lines = rows.start.addr() % 64 == 0 && (pitch | width) % LINE == 0;
+        let is_whole_lines = rows.start.addr() % 64 == 0 && (pitch | width).is_multiple_of(LINE);
         let can_stream = k_block.is_last && beta == 0.0 && is_whole_lines;
         let traffic = match self.bytes {
             _ if !k_block.is_first => Traffic::Prefetched,

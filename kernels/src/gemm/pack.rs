@@ -6,7 +6,16 @@ use super::operands::BPanels;
 use crate::format::{Strides, WeightFormat};
 use crate::micro::copy::{Loop, LoopNest};
 use crate::ranges::blocks;
-use crate::{Cpu, LINE, Scratch, Slice, SliceMut};
+use crate::{Cpu, DataType, LINE, Scratch, Slice, SliceMut};
+
+/// The K group (see [`WeightFormat`]) in which weights of `dtype` are best
+/// stored, if their inner dimension comes in runs of `k`.
+#[inline]
+pub fn k_group(cpu: Cpu, dtype: DataType, k: usize) -> usize {
+    let mut groups = cpu.typed(dtype).gemm.iter().map(|kernel| kernel.b.k_group);
+    let best = groups.rfind(|&group| k.is_multiple_of(group));
+    best.filter(|_| cpu.tuning().groups_k).unwrap_or(1)
+}
 
 /// The layout of B.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +24,7 @@ pub enum BLayout {
     Strided(Strides),
     /// Packed already: see [`WeightFormat`].
     Panels {
-        /// What [`k_group`](super::k_group) chose.
+        /// What [`k_group`] chose.
         k_group: usize,
     },
     /// `[k / 16][n][16]`: the transpose of ungrouped panels.

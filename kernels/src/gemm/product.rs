@@ -54,8 +54,8 @@ pub(crate) struct Product<'a> {
 }
 
 impl<'a> Product<'a> {
-    /// `b` must hold `columns` rounded up to whole panels. Unless A's step is 1, or a line with
-    /// nothing to prefetch, its rows must be adjacent.
+    /// `b` must hold `columns` rounded up to whole panels. If it is packed and A's step along K is not
+    /// 1, A's rows must be adjacent, unless that step is 16 and nothing is prefetched.
     #[inline]
     pub fn new(
         cpu: Cpu,

@@ -69,7 +69,7 @@ impl LoopNest {
 pub(crate) type CopyFn = unsafe fn(&LoopNest, from: *const u8, to: *mut u8);
 
 const fn kernel<S: Transpose, F: Movable<S>, T: Movable<S>>() -> CopyFn {
-    entry!(S, copy::<S, F, T>, nest, from, to)
+    entry!(unsafe S, copy::<S, F, T>, nest, from, to)
 }
 
 /// The copies between one type and f32.

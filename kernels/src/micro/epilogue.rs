@@ -49,7 +49,7 @@ pub(super) const fn combine_kernel<S: Backend, T: Stored<S>>() -> CombineFn {
 }
 
 pub(crate) const fn store_kernel<S: Backend, T: Stored<S>>() -> StoreFn {
-    entry!(S, store::<S, T>, block, output)
+    entry!(unsafe S, store::<S, T>, block, output)
 }
 
 #[inline(always)]

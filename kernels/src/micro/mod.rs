@@ -13,6 +13,7 @@ pub(crate) mod epilogue;
 pub mod gemm;
 pub(crate) mod map;
 mod math;
+pub(crate) mod multiply;
 pub(crate) mod norm;
 pub(crate) mod optimizer;
 pub(crate) mod pool;

@@ -8,10 +8,11 @@
 
 use std::ops::Range;
 
-use super::{Affine, Gradients};
+use super::gradients::Gradients;
 use crate::copy::convert;
 use crate::cpu::tuning;
 use crate::epilogue::Activation;
+use crate::micro::norm::Affine;
 use crate::micro::norm::channels::{ChannelSums, Coefficients};
 use crate::ranges::{overlap, part};
 use crate::{Cpu, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};

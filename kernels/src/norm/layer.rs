@@ -1,9 +1,10 @@
 //! Layer normalization of adjacent elements. A task is some whole rows. In the backward pass it is
 //! also a split of the sums that make the gradients of the scale and the shift.
 
-use super::{Affine, Gradients, LayerNorm};
+use super::gradients::Gradients;
 use crate::cpu::tuning;
-use crate::micro::norm::layer::BackwardRows;
+use crate::micro::norm::Affine;
+use crate::micro::norm::layer::{BackwardRows, LayerNorm};
 use crate::ranges::part;
 use crate::reduce::add_rows;
 use crate::runtime::SharedOutput;

@@ -2,16 +2,22 @@
 
 /// Makes a table's entry from the `#[inline(always)]` microkernel `$body`: a function pointer with
 /// the same arguments, but for the token, whose code is compiled for the instruction set `$isa`.
+///
+/// An unsafe body needs the second form, and a pointer type that is unsafe and has its contract.
 macro_rules! entry {
-    ($isa:ty, $body:expr, $($argument:ident),*) => {
+    (unsafe $isa:ty, $body:expr, $($argument:ident),*) => {
+        // SAFETY: the pointer's caller keeps the contract.
+        entry!(@ $isa, |simd| unsafe { $body(simd, $($argument),*) }, $($argument),*)
+    };
+    (@ $isa:ty, |$simd:ident| $call:expr, $($argument:ident),*) => {
         |$($argument),*| {
-            // SAFETY: a table is handed out only by a `Cpu`, which has checked its features. An
-            // unsafe body is given an unsafe pointer type, with the same contract.
-            unsafe {
-                let simd = <$isa as $crate::simd::Simd>::assume();
-                $crate::simd::Simd::enter(simd, #[inline(always)] move || $body(simd, $($argument),*))
-            }
+            // SAFETY: a table is handed out only by a `Cpu`, which has checked its features.
+            let $simd = unsafe { <$isa as $crate::simd::Simd>::assume() };
+            $crate::simd::Simd::enter($simd, #[inline(always)] move || $call)
         }
+    };
+    ($isa:ty, $body:expr, $($argument:ident),*) => {
+        entry!(@ $isa, |simd| $body(simd, $($argument),*), $($argument),*)
     };
 }
 pub(crate) use entry;

@@ -40,7 +40,14 @@ impl<T: Copy> Fenced<T> {
             let start = memory
                 .add(if side == Side::Start { GUARD } else { layout.size() - GUARD - bytes })
                 .cast::<T>();
-            (0..len).for_each(|index| start.add(index).write(value));
+            // Copying what is filled, again and again, is fast even in an unoptimized build.
+            let mut filled = len.min(1);
+            start.copy_from_nonoverlapping(&value, filled);
+            while filled < len {
+                let count = filled.min(len - filled);
+                start.add(filled).copy_from_nonoverlapping(start, count);
+                filled += count;
+            }
             Fenced { memory, layout, start, len }
         };
         fenced.allow_guards(false);

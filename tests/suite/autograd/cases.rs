@@ -15,7 +15,8 @@ fn options() -> ConvOptions {
     ConvOptions::new()
 }
 
-/// Those whose gradients have gradients.
+/// Those whose gradients have gradients. In both lists, the test of bf16 leaves out some cases by the
+/// start of their names.
 const SECOND_ORDER: &[(&str, Operation)] = &[
     ("add", |x| &x[0] + &x[1]),
     ("sub", |x| &x[0] - &x[1]),
@@ -65,6 +66,7 @@ const SECOND_ORDER: &[(&str, Operation)] = &[
     ("mse_loss", |x| x[0].mse_loss(&x[1])),
 ];
 
+/// Those that refuse a second derivative. The error names the operation, and so must the case.
 const FIRST_ORDER: &[(&str, Operation)] = &[
     ("maximum", |x| x[0].maximum(&x[1])),
     ("minimum", |x| x[0].minimum(&x[1])),
@@ -100,11 +102,11 @@ fn all() -> impl Iterator<Item = (&'static str, Operation)> {
 }
 
 fn fixture(name: &str, part: &str) -> Tensor {
-    stored(PYTORCH, &format!("{name}/{part}")).unwrap()
+    stored(&PYTORCH, &format!("{name}/{part}")).unwrap()
 }
 
 fn inputs(name: &str) -> Vec<Tensor> {
-    (0..).map_while(|index| stored(PYTORCH, &format!("{name}/input{index}"))).collect()
+    (0..).map_while(|index| stored(&PYTORCH, &format!("{name}/input{index}"))).collect()
 }
 
 fn dot(a: &Tensor, b: &Tensor) -> f64 {
@@ -120,12 +122,7 @@ fn dot(a: &Tensor, b: &Tensor) -> f64 {
 fn values_and_gradients_are_pytorchs_in_any_layout() -> Result<()> {
     assert_eq!(
         all().count(),
-        safetensors::SafeTensors::deserialize(PYTORCH)
-            .unwrap()
-            .names()
-            .iter()
-            .filter(|name| name.ends_with("/seed"))
-            .count()
+        PYTORCH.names().iter().filter(|name| name.ends_with("/seed")).count()
     );
     for ((name, operation), tag) in
         all().flat_map(|case| ["abx", "axb", "xba", "aBx4b", "Abx2a"].map(|tag| (case, tag)))

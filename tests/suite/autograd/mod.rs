@@ -16,6 +16,8 @@ mod slices;
 mod state_files;
 mod training;
 
+use std::sync::LazyLock;
+
 use anydnn::autograd::{Profile, Rng};
 use anydnn::nn::{
     Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, ConvTranspose2d, Flatten, GroupNorm,
@@ -24,16 +26,14 @@ use anydnn::nn::{
 use anydnn::{Result, Tensor};
 use safetensors::SafeTensors;
 
-const PYTORCH: &[u8] = include_bytes!("../../fixtures/pytorch.safetensors");
+static PYTORCH: LazyLock<SafeTensors> = LazyLock::new(|| {
+    SafeTensors::deserialize(include_bytes!("../../fixtures/pytorch.safetensors")).unwrap()
+});
 const NETWORK: &[u8] = include_bytes!("../../fixtures/network.safetensors");
 
 /// An f32 tensor of a file.
-fn stored(file: &[u8], name: &str) -> Option<Tensor> {
-    let view = SafeTensors::deserialize(file)
-        .unwrap()
-        .tensor(name)
-        .ok()
-        .filter(|view| view.dtype() == safetensors::Dtype::F32)?;
+fn stored(file: &SafeTensors, name: &str) -> Option<Tensor> {
+    let view = file.tensor(name).ok().filter(|view| view.dtype() == safetensors::Dtype::F32)?;
     let values: Vec<f32> =
         view.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
     Some(Tensor::from_values(view.shape(), &values).unwrap())

@@ -50,7 +50,8 @@ fn ten_steps_follow_pytorch() -> Result<()> {
         {
             let model = network(packed, &Rng::new(0))?;
             for (name, parameter) in model.state() {
-                stored(NETWORK, &name).map_or(Ok(()), |value| parameter.set(&value))?;
+                stored(&safetensors::SafeTensors::deserialize(NETWORK).unwrap(), &name)
+                    .map_or(Ok(()), |value| parameter.set(&value))?;
             }
             let mut optimizer: Box<dyn Optimizer> = match name {
                 "sgd" => Box::new(
@@ -64,7 +65,7 @@ fn ten_steps_follow_pytorch() -> Result<()> {
                 ),
                 _ => Box::new(AdamW::builder(0.005).build(model.parameters())?),
             };
-            let fixture = |part: &str| stored(PYTORCH, &format!("training/{part}")).unwrap();
+            let fixture = |part: &str| stored(&PYTORCH, &format!("training/{part}")).unwrap();
             let images = fixture("images").to_dtype(dtype)?;
             for right in fixture(&format!("{name}/losses")).to_values()? {
                 let loss = step(&model, optimizer.as_mut(), &images)?;

@@ -50,8 +50,8 @@ struct InputPrefetch {
     what: Prefetch,
     /// The elements from the window that it is counted from.
     distance: usize,
-    /// If not 0, it is counted from a strip's first window, whose column it moves on by this many
-    /// times. Otherwise it is counted from the last.
+    /// If 0, that window is a strip's last. Otherwise it is `first + first % width * drift`, which
+    /// moves through `drift + 1` rows of the input while the strips move through one.
     drift: usize,
 }
 

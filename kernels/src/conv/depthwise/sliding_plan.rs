@@ -60,7 +60,8 @@ impl SlidingPlan {
         check_steps(problem)?;
         let kernels = problem.cpu.typed(problem.dtype);
         let tiles = if pass == Pass::Data { kernels.sliding } else { kernels.sliding_gradient };
-        let widest = tiles.iter().filter_map(|tile| Some(tile.window?.taps)).max().unwrap_or(0);
+        let widest = tiles.iter().filter_map(|tile| Some(tile.window?.taps)).max();
+        let widest = widest.ok_or("this instruction set has no sliding tiles for the type")?;
 
         let [depth, height, width] = geometry.axes.map(|axis| problem.direction.phases(axis));
         let max_taps = |phases: &[Phase]| phases.iter().map(|phase| phase.taps).max().unwrap_or(0);

@@ -17,7 +17,7 @@ pub(crate) const CONV_PARTIAL_SUMS: usize = 128 * 1024;
 /// The most pixels in a task that passes over them once.
 pub(crate) const CONV_BOX_PIXELS: usize = 1024;
 
-/// Boxes are not halved below this many pixels for each phase: four strips.
+/// A box with fewer pixels than this for each phase, four strips, is not halved.
 pub(crate) const CONV_MIN_BOX_PIXELS: usize = 48;
 
 /// A box that several phases pass over has at least this many pixels for each, whatever the cache.

@@ -8,7 +8,8 @@ use crate::format::Bits16;
 use crate::format::bf16::Bf16;
 use crate::micro::copy::{Converters, Mover};
 use crate::micro::depthwise::{correlation_tiles, sliding_tiles};
-use crate::micro::gemm::{Widening, dot_kernel, gemm_kernel};
+use crate::micro::gemm::{dot_kernel, gemm_kernel};
+use crate::micro::multiply::Widening;
 use crate::micro::{F32Passes, Microkernels, TypedKernels, TypedPasses};
 use vector::Avx2;
 

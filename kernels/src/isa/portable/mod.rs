@@ -11,7 +11,8 @@ use crate::micro::copy::{Converters, Mover};
 #[cfg(not(all(feature = "wide-portable", target_arch = "x86_64")))]
 pub(super) static TABLE: Microkernels = {
     use crate::micro::depthwise::{correlation_tiles, sliding_tiles};
-    use crate::micro::gemm::{Widening, dot_kernel, gemm_kernel};
+    use crate::micro::gemm::{dot_kernel, gemm_kernel};
+    use crate::micro::multiply::Widening;
     use crate::micro::{F32Passes, TypedKernels, TypedPasses};
     type S = vector::Portable<8>;
 

@@ -107,7 +107,7 @@ pub struct CorrelationTile {
 
 impl CorrelationTile {
     pub(crate) const fn new<S: Backend, const SUMS: usize>() -> CorrelationTile {
-        CorrelationTile { sums: SUMS, run: entry!(S, correlate::<S, SUMS>, rows, prefetch) }
+        CorrelationTile { sums: SUMS, run: entry!(unsafe S, correlate::<S, SUMS>, rows, prefetch) }
     }
 }
 

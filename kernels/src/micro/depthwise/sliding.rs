@@ -166,7 +166,7 @@ impl SlidingTile {
         SlidingTile {
             window: if TAPS == 0 { None } else { Some(Window { taps: TAPS, stride: STRIDE }) },
             pixels: PIXELS,
-            run: entry!(S, slide::<S, T, GRADIENT, TAPS, STRIDE, PIXELS>, run),
+            run: entry!(unsafe S, slide::<S, T, GRADIENT, TAPS, STRIDE, PIXELS>, run),
         }
     }
 }

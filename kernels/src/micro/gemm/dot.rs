@@ -49,7 +49,11 @@ pub struct DotTile {
 
 impl DotTile {
     pub(crate) const fn new<S: Simd, T: Access<S>, const MR: usize, const NR: usize>() -> DotTile {
-        DotTile { mr: MR, nr: NR, run: entry!(S, multiply::<S, T, MR, NR>, operands, totals) }
+        DotTile {
+            mr: MR,
+            nr: NR,
+            run: entry!(unsafe S, multiply::<S, T, MR, NR>, operands, totals),
+        }
     }
 }
 

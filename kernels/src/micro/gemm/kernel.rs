@@ -1,10 +1,9 @@
 //! A GEMM kernel: a weight format, its packing, and a family of tiles.
 
-use super::multiply::Multiply;
-use super::pack::Interleave;
 use super::rows::STRIP;
 use super::tile::{Addressing, TileRow, multiply};
 use crate::format::{DataType, Element, LINE, WeightFormat};
+use crate::micro::multiply::{Interleave, Multiply};
 use crate::micro::winograd;
 use crate::simd::{Simd, entry};
 
@@ -37,7 +36,7 @@ impl GemmTile {
             mr: MR,
             vectors: VECTORS,
             addressing: Addressing::ALL[MODE],
-            run: entry!(S, multiply::<S, M, MODE, MR, VECTORS>, row),
+            run: entry!(unsafe S, multiply::<S, M, MODE, MR, VECTORS>, row),
         }
     }
 }

@@ -6,7 +6,6 @@
 
 mod dot;
 mod kernel;
-mod multiply;
 pub(crate) mod pack;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
@@ -19,7 +18,6 @@ pub(crate) use dot::dot_kernel;
 pub use dot::{DotKernel, DotOperands, DotTile, DotTotals};
 pub(crate) use kernel::gemm_kernel;
 pub use kernel::{GemmKernel, GemmTile};
-pub(crate) use multiply::{Multiply, Widening};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use pairs::Bf16Pairs;
 pub use rows::{RowPointers, RowTable, STRIP};

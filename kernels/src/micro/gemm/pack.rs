@@ -4,19 +4,9 @@ use super::rows::RowTable;
 use super::segment::Segment;
 use crate::cpu::hints::prefetch;
 use crate::cpu::tuning;
-use crate::format::{LINE, Scalar, Slice, SliceMut, Strides};
+use crate::format::{LINE, Scalar, Slice};
 use crate::ranges::{blocks, reach};
 use crate::simd::{Backend, Simd, Stored, entry};
-
-/// How a kernel with a K group brings neighbours along K side by side.
-#[derive(Clone, Copy)]
-pub(crate) struct Interleave {
-    /// Packs `rows` by `columns` of `from` into zero-padded panels. The rows are whole groups.
-    pub pack: fn(from: Slice<'_>, Strides, rows: usize, columns: usize, to: SliceMut<'_>),
-    /// Turns `rows` that were widened to f32, each `width` long, into rows of groups at the start
-    /// of the same memory. The last group is filled with zeros.
-    pub regroup: fn(rows: &mut [f32], width: usize),
-}
 
 /// The copies that widen one type to f32.
 pub(crate) struct Kernels {

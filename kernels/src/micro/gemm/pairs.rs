@@ -1,9 +1,8 @@
 //! Multiplying bf16 by pairs, and packing operands for that.
 
-use super::multiply::Multiply;
-use super::pack::Interleave;
 use crate::format::bf16::Bf16;
 use crate::format::{Element, LINE, Slice, SliceMut, Strides};
+use crate::micro::multiply::{Interleave, Multiply};
 use crate::ranges::blocks;
 use crate::simd::{DotPairs, entry};
 

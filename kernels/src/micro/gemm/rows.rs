@@ -3,7 +3,7 @@
 use crate::ranges::reach;
 
 /// The most rows in a *strip*, which is what a driver hands to the tiles at once. It is a multiple
-/// of every kernel's MR.
+/// of the MR of each width's tallest tile.
 pub const STRIP: usize = 12;
 
 /// The numbers of a strip's rows, counted from some first row. They never decrease, so one bounds

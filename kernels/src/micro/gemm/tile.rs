@@ -8,12 +8,12 @@
 //!     finish the accumulators in their registers, and store them
 //! ```
 
-use super::multiply::Multiply;
 use super::rows::RowPointers;
 use super::segment::Segment;
 use super::target::{Target, TileTarget};
 use crate::cpu::hints::{keep_order, prefetch};
 use crate::format::LINE;
+use crate::micro::multiply::Multiply;
 use crate::simd::{Simd, Vector};
 
 /// A row of tiles, which is what one call computes. For each of MR rows `i` and each column `j`:

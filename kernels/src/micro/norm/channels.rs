@@ -9,7 +9,7 @@
 //! A clip is applied in the registers. For any other activation a line's band is staged in memory,
 //! where the one copy of that function finds it.
 
-use crate::cpu::hints::prefetch;
+use crate::cpu::hints::{Fence, prefetch};
 use crate::cpu::tuning;
 use crate::format::{DataType, LINE, Slice, SliceMut};
 use crate::micro::activation::{Activation, Clip};
@@ -35,8 +35,7 @@ pub(crate) struct ChannelSums<'a> {
     pub products: &'a mut [f32],
 }
 
-/// Tensors are whole rows of the kernel's type. If a pass `streams` it may store past the caches, and
-/// a fence must follow.
+/// Tensors are whole rows of the kernel's type. If a pass `streams` it may store past the caches.
 pub(crate) struct Kernels {
     /// Adds to the sums, with `x - centre` as the term.
     pub moments: fn(centre: &[f32], x: Slice<'_>, ChannelSums<'_>),
@@ -297,6 +296,7 @@ fn forward<S: Backend, T: Stored<S>>(
     let x = &T::of(x)[..y.len()];
     let residual = residual.map(|residual| &T::of(residual)[..y.len()]);
     let streams = streams && coefficients.can_stream(T::DTYPE, y);
+    let _fence = if streams { Some(Fence) } else { None };
     let fused = coefficients.fused();
     let mut staged = Staged::ZEROS;
     for column in coefficients.columns(y.len()) {
@@ -387,6 +387,7 @@ fn backward<S: Backend, T: Stored<S>>(
     let x = &T::of(x)[..dx.len()];
     let dy = &T::of(dy)[..dx.len()];
     let streams = streams && coefficients.can_stream(T::DTYPE, dx);
+    let _fence = if streams { Some(Fence) } else { None };
     let fused = coefficients.fused();
     let mut staged = [Staged::ZEROS; 2];
     for column in coefficients.columns(dx.len()) {

@@ -1,7 +1,7 @@
 //! Layer normalization of adjacent elements. A row is in cache after its first reading, so the
 //! backward pass finds its statistics again instead of keeping them.
 
-use super::Affine;
+use super::affine::Affine;
 use crate::format::{Slice, SliceMut};
 use crate::micro::math::LongSum;
 use crate::simd::{Access, Backend, Simd, Stored, Vector, entry};

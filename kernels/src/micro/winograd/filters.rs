@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::points::{self, FILTER, INPUT_SIDE, POINTS, TAPS, along_both_axes};
 use crate::format::{Element, LINE, Slice};
-use crate::micro::gemm::Multiply;
+use crate::micro::multiply::Multiply;
 use crate::ranges::reach;
 use crate::simd::{Simd, Vector, entry};
 

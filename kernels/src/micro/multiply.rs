@@ -1,10 +1,19 @@
-//! The ways in which a tile can multiply.
+//! The ways in which a GEMM tile can multiply.
 
 use std::marker::PhantomData;
 
-use super::pack::Interleave;
-use crate::format::Element;
+use crate::format::{Element, Slice, SliceMut, Strides};
 use crate::simd::{Access, Simd, Vector};
+
+/// How a kernel with a K group brings neighbours along K side by side.
+#[derive(Clone, Copy)]
+pub(crate) struct Interleave {
+    /// Packs `rows` by `columns` of `from` into zero-padded panels. The rows are whole groups.
+    pub pack: fn(from: Slice<'_>, Strides, rows: usize, columns: usize, to: SliceMut<'_>),
+    /// Turns `rows` that were widened to f32, each `width` long, into rows of groups at the start
+    /// of the same memory. The last group is filled with zeros.
+    pub regroup: fn(rows: &mut [f32], width: usize),
+}
 
 /// The operand types of a GEMM kernel, and the instruction that multiplies them.
 pub(crate) trait Multiply<S: Simd> {
