@@ -3,90 +3,118 @@
 use crate::format::LINE;
 
 /// The most rows of the weights that a tile runs through before it stores: a 3x3 window of 128 channels.
+/// Half: 0%. Double: 0%.
 pub(crate) const CONV_KC: usize = 1152;
 
 /// The same for dot products, whose few columns leave the cache room for more.
+/// Half: +2%. Double: +1%.
 pub(crate) const NARROW_CONV_KC: usize = 16 * 1152;
 
 /// A group with few destination channels is dot products if its source channels fill a vector.
+/// Half: -10%. Double: +27%.
 pub(crate) const NARROW_CONV_MIN_CHANNELS: usize = 8;
 
 /// The most partial sums that a task keeps for an epilogue that tiles cannot do.
+/// Half: -1%. Double: 0%.
 pub(crate) const CONV_PARTIAL_SUMS: usize = 128 * 1024;
 
 /// The most pixels in a task that passes over them once.
+/// Half: -1%. Double: 0%.
 pub(crate) const CONV_BOX_PIXELS: usize = 1024;
 
 /// A box with fewer pixels than this for each phase, four strips, is not halved.
+/// Half: +1%. Double: -2%. On two threads.
 pub(crate) const CONV_MIN_BOX_PIXELS: usize = 48;
 
 /// A box that several phases pass over has at least this many pixels for each, whatever the cache.
+/// Half: +1%. Double: 0%.
 pub(crate) const CONV_MIN_PHASE_PIXELS: usize = 192;
 
 /// The same for a box that several groups pass over.
+/// Half: 0%. Double: -6%.
 pub(crate) const GROUPED_CONV_MIN_PHASE_PIXELS: usize = 96;
 
 /// The most elements of the input that a task copies.
+/// Half: +1%. Double: +2%.
 pub(crate) const CONV_COPY_ELEMENTS: usize = 64 * 1024;
 
 /// The most channels of a group whose input is copied.
+/// Half: +3%. Double: +3%.
 pub(crate) const CONV_COPY_MAX_CHANNELS: usize = 4 * LINE;
 
 /// The most weights of a narrow type that are widened once for a call, and not in each tile.
+/// Half: +2%. Double: -2%.
 pub(crate) const CONV_WIDENED_WEIGHTS: usize = 128 * 1024;
 
 /// The same for dot products, which have few multiplications to hide the widening behind.
+/// Half: -6%. Double: +7%.
 pub(crate) const NARROW_CONV_WIDENED_WEIGHTS: usize = 1024 * 1024;
 
 /// From this many bytes of input, windows that overlap little are prefetched.
+/// Half: +2%. Double: +2%.
 pub(crate) const CONV_PREFETCH_BYTES: usize = 1 << 20;
 
 /// The most pixels that a weight gradient's tile runs through before it adds to the gradient.
+/// Half: -4%. Double: +2%.
 pub(crate) const GRADIENT_KC: usize = 192;
 
 /// The values that it copies from each window at a time: the least that is whole lines and whole strips.
 pub(crate) const WINDOW_CHUNK: usize = 48;
 
 /// The most rows of a weight gradient in a task.
+/// Half: -1%. Double: -2%.
 pub(crate) const GRADIENT_MC: usize = 24 * 48;
 
 /// The most columns.
+/// Half: +2%. Double: -2%.
 pub(crate) const GRADIENT_NC: usize = 16 * LINE;
 
 /// The fewest rows with which a block still multiplies at full speed.
+/// Half: +4%. Double: +1%. On two threads.
 pub(crate) const GRADIENT_MIN_BLOCK_ROWS: usize = 96;
 
 /// A split has this many pixels, so that adding up the splits costs under 2%.
+/// Half: -3%. Double: -2%. On two threads.
 pub(crate) const GRADIENT_SPLIT_PIXELS: usize = 1024;
 
 /// To make this many tasks, it may have a third of those.
+/// Half: 0%. Double: +1%. On two threads.
 pub(crate) const GRADIENT_MIN_TASKS: usize = 12;
 
 /// Windows that are more elements apart than this crowd a few sets of the cache, and are copied.
+/// Half: +1%. Double: -2%.
 pub(crate) const GRADIENT_IN_PLACE_MAX_STEP: usize = 256;
 
 /// The tiles that Winograd transforms together.
+/// Half: +8%. Double: -4%.
 pub(crate) const WINOGRAD_TILES: usize = 48;
 
 /// The destination channels that it multiplies together.
+/// Half: +3%. Double: 0%.
 pub(crate) const WINOGRAD_NC: usize = 4 * LINE;
 
 /// The source channels whose filters it transforms together.
+/// Half: +7%. Double: -3%.
 pub(crate) const WINOGRAD_KC: usize = 128;
 
 /// More prepared filters than this many elements take longer to fetch than to make.
+/// Half: -11%. Double: +2%.
 pub(crate) const WINOGRAD_MAX_PREPARED: usize = 4 << 20;
 
 /// The most tiles that its weight gradient sums before the products go back from the points.
+/// Half: +4%. Double: +2%.
 pub(crate) const WINOGRAD_GRADIENT_KC: usize = 96;
 
 /// The source channels whose products it holds at all the points: whole strips.
+/// Half: 0%. Double: +2%.
 pub(crate) const WINOGRAD_GRADIENT_MC: usize = 24;
 
 /// The most source channels in a task.
+/// Half: -6%. Double: +2%.
 pub(crate) const WINOGRAD_GRADIENT_TASK_ROWS: usize = 512;
 
 /// The most destination channels.
+/// Half: +1%. Double: -1%.
 pub(crate) const WINOGRAD_GRADIENT_TASK_COLUMNS: usize = 1024;
 
 /// In multiply-adds of the direct algorithm, fitted to layers of 16 to 512 channels and 4 to 112 pixels.

@@ -5,27 +5,35 @@
 pub(crate) const PREFETCH_BYTES: usize = 4 << 20;
 
 /// Taller windows go to the packed kernels.
+/// Half: +15%. Double: -15%.
 pub(crate) const SLIDING_MAX_WINDOW_ROWS: usize = 9;
 
 /// The most rows of a box.
+/// Half: -3%. Double: -6%. On two threads.
 pub(crate) const SLIDING_BOX_ROWS: usize = 16;
 
 /// Its most columns.
+/// Half: +5%. Double: -7%.
 pub(crate) const SLIDING_BOX_COLUMNS: usize = 64;
 
 /// The most channels in a task, which bounds its copy of the weights. Whole pixels stream best.
+/// Half: +16%. Double: +9%.
 pub(crate) const SLIDING_TASK_CHANNELS: usize = 1024;
 
 /// An epilogue that tiles cannot do gets this many channels at a time.
+/// Half: +10%. Double: -10%.
 pub(crate) const SLIDING_STAGED_CHANNELS: usize = 64;
 
 /// A split of a weight gradient has at least this many pixels, so that adding up the splits costs little.
+/// Half: +10%. Double: -1%. On two threads.
 pub(crate) const SLIDING_SPLIT_PIXELS: usize = 192;
 
 /// A weight gradient's boxes are low enough that there are this many to make splits of.
+/// Half: -11%. Double: -3%. On two threads.
 pub(crate) const SLIDING_GRADIENT_MIN_BOXES: usize = 8;
 
 /// A weight gradient of more elements than this has half the splits, which bounds their copies.
+/// Half: +1%. Double: -8%. On two threads.
 pub(crate) const SMALL_DEPTHWISE_GRADIENT: usize = 4096;
 
 /// The channels that go through a box at a time, on processors that do not take whole pixels.
@@ -44,20 +52,26 @@ pub(crate) mod sliding_walk_channels {
 }
 
 /// A patch has about this many lines, if the window allows: 24 KiB, within any first-level cache.
+/// Half: +4%. Double: -3%.
 pub(crate) const PATCH_LINES: usize = 384;
 
 /// It is at least this many times its window, which would otherwise be packed mostly in vain.
+/// Half: +5%. Double: -2%.
 pub(crate) const MIN_PATCH_WINDOWS: usize = 12;
 
 /// Groups that read or write more channels are faster as dense layers.
+/// Half: +61%. Double: +3%.
 pub(crate) const MAX_PATCH_PLANES: usize = 8;
 
 /// So are groups that read one channel and write more than this.
+/// Half: +31%. Double: -2%.
 pub(crate) const MAX_CHANNEL_MULTIPLIER: usize = 31;
 
 /// A task of a packed weight gradient takes lines whose sums have at most this many elements, or else
 /// one line.
+/// Half: +1%. Double: -1%.
 pub(crate) const PACKED_GRADIENT_TASK_SUMS: usize = 16 * 1024;
 
 /// Its splits have at least this many pixels.
+/// Half: +1%. Double: -7%. On two threads.
 pub(crate) const PACKED_GRADIENT_SPLIT_PIXELS: usize = 256;

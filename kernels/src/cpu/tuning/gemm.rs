@@ -6,61 +6,80 @@ use crate::format::LINE;
 pub(crate) const WIDEST_NR: usize = 4 * LINE;
 
 /// The length of the sum that a tile runs before it stores.
+/// Half: 0%. Double: +5%.
 pub(crate) const GEMM_KC: usize = 512;
 
 /// The most columns in a block of B, however short the sum.
+/// Half: +5%. Double: 0%.
 pub(crate) const GEMM_MAX_NC: usize = 1024;
 
 /// The most partial sums that a task keeps for an epilogue that tiles cannot do.
+/// Half: +2%. Double: -1%.
 pub(crate) const GEMM_PARTIAL_SUMS: usize = 96 * 1024;
 
 /// Tasks with fewer rows are not cut to make spare ones, as each packs its own block of B.
+/// Half: -11%. Double: +6%. On two threads.
 pub(crate) const GEMM_SPARE_TASK_ROWS: usize = 512;
 
 /// Up to this many rows, a product that is too small for a second worker skips the dealing of tasks.
+/// Half: +4%. Double: -2%.
 pub(crate) const TINY_GEMM_MAX_ROWS: usize = 96;
 
 /// The rows of B that packing reads side by side, so that each panel gets a run of lines.
+/// Half: -5%. Double: +20%.
 pub(crate) const PACK_BAND_ROWS: usize = 8;
 
 /// From this many bytes of A in a task, each strip prefetches the next.
+/// Half: +1%. Double: 0%.
 pub(crate) const GEMM_PREFETCH_BYTES: usize = 512 << 10;
 
 /// A block with this many columns waits for rows in the last cache too rarely to pay for prefetching.
+/// Half: +14%. Double: -7%.
 pub(crate) const GEMM_WIDE_BLOCK_COLUMNS: usize = 8 * LINE;
 
 /// So it prefetches only from this many bytes of A.
+/// Half: -5%. Double: +4%.
 pub(crate) const GEMM_WIDE_BLOCK_PREFETCH_BYTES: usize = 8 << 20;
 
 /// What an unrolled tile can prefetch: two lines for every four steps.
 pub(crate) const MAX_PREFETCH_BYTES_PER_STEP: usize = 32;
 
 /// How many bytes ahead a product with few rows prefetches its packed B.
+/// Half: -3%. Double: 0%.
 pub(crate) const PANEL_PREFETCH_DISTANCE: usize = 1024;
 
 /// With up to a strip of rows, an unpacked B of this many columns is read in place.
+/// Half: +29%. Double: -24%.
 pub(crate) const FEW_ROWS_MIN_COLUMNS: usize = 4 * LINE;
 
 /// With up to this many columns, vectors run along the sum.
+/// Half: +58%. Double: +1%.
 pub(crate) const DOT_MAX_COLUMNS: usize = 4;
 
 /// They do with up to this many rows too, which spares transposing B.
+/// Half: +35%. Double: -16%.
 pub(crate) const DOT_MAX_ROWS: usize = 8;
 
 /// Below this, adding up a dot product's lanes costs more than they save.
+/// Half: +20%. Double: -8%.
 pub(crate) const DOT_MIN_K: usize = 32;
 
 /// The most columns in a task of dot products.
+/// Half: +9%. Double: -1%.
 pub(crate) const DOT_NC: usize = 3 * LINE;
 
 /// From this length, the sum of a small output is split between tasks.
+/// Half: +2%. Double: -1%. On two threads.
 pub(crate) const SPLIT_K_MIN_K: usize = 2048;
 
 /// The most elements of such an output. Each split has a copy of it.
+/// Half: +3%. Double: -1%. On two threads.
 pub(crate) const SPLIT_K_MAX_OUTPUT: usize = 128 * 128;
 
 /// Its most columns. More make enough tasks by themselves.
+/// Half: -2%. Double: -2%. On two threads.
 pub(crate) const SPLIT_K_MAX_COLUMNS: usize = 256;
 
 /// Its most splits.
+/// Half: +2%. Double: -2%. On two threads.
 pub(crate) const SPLIT_K_MAX_SPLITS: usize = 32;

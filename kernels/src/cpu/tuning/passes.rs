@@ -2,67 +2,89 @@
 
 /// Outputs of this many bytes would not stay in cache until their next use, so they are written
 /// with streaming stores, which spare the memory bus from reading them first.
+/// Half: -1%. Double: +25%. On two threads.
 pub(crate) const STREAMING_BYTES: usize = 8 << 20;
 
 /// The elements in a task of a copy: both its sides fit the second-level cache with room to spare.
+/// Half: -1%. Double: -13%. On two threads.
 pub(crate) const COPY_TASK_ELEMENTS: usize = 16 * 1024;
 
 /// The rows that a task of a transposition has, so that it reads runs of a few lines.
+/// Half: -3%. Double: +1%.
 pub(crate) const TRANSPOSE_TASK_ROWS: usize = 64;
 
 /// A transposition whose layers have up to this many elements prefetches a later layer.
+/// Half: -4%. Double: +5%.
 pub(crate) const SMALL_TRANSPOSE: usize = 4096;
 
 /// The elements in a block of a map: its two buffers take half the first-level cache.
+/// Half: +7%. Double: +4%.
 pub(crate) const MAP_BLOCK_ELEMENTS: usize = 2048;
 
 /// The blocks in a task.
+/// Half: +2%. Double: +4%. On two threads.
 pub(crate) const MAP_TASK_BLOCKS: usize = 8;
 
 /// The rows that a reduction reads side by side: few enough streams for the hardware prefetcher.
+/// Half: +14%. Double: +116%.
 pub(crate) const REDUCE_BAND_ROWS: usize = 16;
 
 /// The most columns in a task of a reduction.
+/// Half: +2%. Double: +1%.
 pub(crate) const REDUCE_TASK_COLUMNS: usize = 512;
 
 /// Small matrices share a task, up to this many elements.
+/// Half: +2%. Double: +2%. On two threads.
 pub(crate) const REDUCE_TASK_ELEMENTS: usize = 4096;
 
 /// A split of a reduction has at least this many elements.
+/// Half: -2%. Double: -10%. On two threads.
 pub(crate) const REDUCE_SPLIT_ELEMENTS: usize = 16 * 1024;
 
 /// And at least this many rows.
+/// Half: +8%. Double: -4%. On two threads.
 pub(crate) const REDUCE_SPLIT_ROWS: usize = 256;
 
 /// The elements in a task that adds up splits: its running sums stay in the first-level cache.
+/// Half: -7%. Double: -3%. On two threads.
 pub(crate) const ADD_SPLITS_TASK_ELEMENTS: usize = 2048;
 
 /// The elements in a task of batch or group normalization, unless a row is longer.
+/// Half: +1%. Double: -3%. On two threads.
 pub(crate) const NORM_TASK_ELEMENTS: usize = 32 * 1024;
 
 /// The fewest rows in one of its splits.
+/// Half: +21%. Double: -15%. On two threads.
 pub(crate) const NORM_SPLIT_ROWS: usize = 64;
 
 /// The rows that share a load of their channels' coefficients.
+/// Half: +17%. Double: -2%.
 pub(crate) const NORM_BAND_ROWS: usize = 4;
 
 /// The rows that share a call of an activation other than a clip.
+/// Half: -2%. Double: -5%.
 pub(crate) const NORM_STAGED_BAND_ROWS: usize = 16;
 
 /// How many elements ahead rows are prefetched.
+/// Half: +9%. Double: +6%.
 pub(crate) const NORM_PREFETCH_ELEMENTS: usize = 2048;
 
 /// The elements in a task of layer normalization, unless a row is longer.
+/// Half: -1%. Double: -2%. On two threads.
 pub(crate) const LAYER_NORM_TASK_ELEMENTS: usize = 16 * 1024;
 
 /// The fewest rows in a split of its backward pass, each of which has two rows of sums.
+/// Half: +2%. Double: -1%. On two threads.
 pub(crate) const LAYER_NORM_SPLIT_ROWS: usize = 8;
 
 /// The input elements in a task of pooling, unless a row is longer.
+/// Half: -2%. Double: -4%. On two threads.
 pub(crate) const POOL_TASK_ELEMENTS: usize = 16 * 1024;
 
 /// The fewest rows in a task of its backward pass, which searches the windows at its edges twice.
+/// Half: +8%. Double: -3%.
 pub(crate) const POOL_BACKWARD_MIN_ROWS: usize = 8;
 
 /// The elements in a task of softmax, unless a row is longer.
+/// Half: -2%. Double: +6%. On two threads.
 pub(crate) const SOFTMAX_TASK_ELEMENTS: usize = 4096;

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 /// A worker must have this many cycles of work to pay for waking it (about 5 microseconds).
+/// Half: -9%. Double: +19%. On two threads.
 pub(crate) const CYCLES_PER_WORKER: usize = 16_000;
 
 /// With this many tasks for each worker, an uneven end costs at most an eighth.
+/// Half: -1%. Double: -1%. On two threads.
 pub(crate) const TASKS_PER_WORKER: usize = 8;
 
 /// Splits of a sum must not depend on the pool, so they aim at a task for each core of a large machine.
+/// Half: -2%. Double: -4%. On two threads.
 pub(crate) const WANTED_TASKS: usize = 64;
 
 /// Tasks are dealt into at most this many queues, which live on the caller's stack. Workers beyond that
