@@ -109,19 +109,28 @@ fn adamw<S: Simd>(
 
     let len = weights.len();
     assert!([gradient.len(), means.len(), squares.len()] == [len; 3]);
-    let mut at = 0;
-    while at < len {
-        let gradient = f32::read(simd, &gradient[at..len]);
-        let mean = f32::read(simd, &means[at..len]);
-        let mean = (gradient - mean).mul_add(mean_share, mean);
-        let square = f32::read(simd, &squares[at..len]) * square_kept;
-        let square = (gradient * square_share).mul_add(gradient, square);
-        f32::write(simd, &mut means[at..len], flushed(simd, mean, MIN_KEPT));
-        f32::write(simd, &mut squares[at..len], square.if_less(min_square, simd.zero(), square));
-        // With a tiny epsilon, a mean square that was dropped must not make the step huge.
-        let step = mean / square.at_least(min_square).sqrt().mul_add(root_scale, epsilon);
-        let new = step.mul_add(step_size, f32::read(simd, &weights[at..]) * simd.splat(kept));
-        f32::write(simd, &mut weights[at..], flushed(simd, new, min_weight));
-        at += S::LANES;
+    for vector in 0..len.div_ceil(S::LANES) {
+        let at = vector * S::LANES;
+        let lanes = len - at;
+        // SAFETY: all four slices have `lanes` elements from `at` on.
+        unsafe {
+            let weights = weights.as_mut_ptr().add(at);
+            let means = means.as_mut_ptr().add(at);
+            let squares = squares.as_mut_ptr().add(at);
+            let gradient = f32::load_up_to(simd, gradient.as_ptr().add(at), lanes);
+            let weight = f32::load_up_to(simd, weights, lanes) * simd.splat(kept);
+            let mean = f32::load_up_to(simd, means, lanes);
+            let square = f32::load_up_to(simd, squares, lanes) * square_kept;
+
+            let mean = (gradient - mean).mul_add(mean_share, mean);
+            let square = (gradient * square_share).mul_add(gradient, square);
+            // With a tiny epsilon, a mean square that was dropped must not make the step huge.
+            let step = mean / square.at_least(min_square).sqrt().mul_add(root_scale, epsilon);
+            let weight = step.mul_add(step_size, weight);
+
+            f32::store_up_to(simd, weights, lanes, flushed(simd, weight, min_weight));
+            f32::store_up_to(simd, means, lanes, flushed(simd, mean, MIN_KEPT));
+            f32::store_up_to(simd, squares, lanes, square.if_less(min_square, simd.zero(), square));
+        }
     }
 }

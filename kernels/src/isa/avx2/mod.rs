@@ -35,7 +35,7 @@ const F32: TypedKernels = TypedKernels {
     sliding_gradient: sliding_tiles! {
         Avx2, f32, Gradient;
         3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4], 3 / 2: [7 4 2], 5 / 2: [7 4],
-        1 / 1: [4], 4 / 2: [4]
+        1 / 1: [4], 2 / 2: [4], 4 / 2: [4]
     },
     converters: F32_CONVERTERS,
     passes: TypedPasses::new::<Avx2, f32>(),
@@ -52,11 +52,11 @@ const BF16: TypedKernels = TypedKernels {
     sliding: sliding_tiles! {
         Avx2, Bf16, Data;
         1 / 1: [7 4], 2 / 1: [7 4], 3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4],
-        5 / 2: [7 4]
+        5 / 2: [7 4], 4 / 2: [4]
     },
     sliding_gradient: sliding_tiles! {
         Avx2, Bf16, Gradient;
-        3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4]
+        3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4], 4 / 2: [4]
     },
     converters: BF16_CONVERTERS,
     passes: TypedPasses::new::<Avx2, Bf16>(),

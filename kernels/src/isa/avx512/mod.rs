@@ -38,7 +38,7 @@ const fn f32_kernels<S: Backend>() -> TypedKernels {
         sliding_gradient: sliding_tiles! {
             S, f32, Gradient;
             3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4], 3 / 2: [7 4 2], 5 / 2: [7 4],
-            1 / 1: [4], 4 / 2: [4]
+            1 / 1: [4], 2 / 2: [4], 4 / 2: [4]
         },
         converters: avx2::F32_CONVERTERS,
         passes: TypedPasses::new::<S, f32>(),
@@ -65,11 +65,11 @@ where
             Rounding, Bf16, Data;
             1 / 1: [7 4], 2 / 1: [7 4], 3 / 1: [7 4 2], 3 / 2: [7 4];
             S;
-            5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4]
+            5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4], 4 / 2: [4]
         },
         sliding_gradient: sliding_tiles! {
             S, Bf16, Gradient;
-            3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4]
+            3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4], 4 / 2: [4]
         },
         converters: avx2::BF16_CONVERTERS,
         passes: TypedPasses {

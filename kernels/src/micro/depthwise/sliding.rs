@@ -386,21 +386,14 @@ unsafe fn column<
     }
     // SAFETY: the caller grants the columns that are not padding.
     let value = unsafe { T::load(simd, row.column(column)) };
-    let is_tight = const { PIXELS + TAPS + 2 >= S::REGISTERS };
     for tap in 0..TAPS {
         let offset = column.wrapping_sub(tap);
         let pixel = offset / STRIDE;
         if offset.is_multiple_of(STRIDE) && pixel < PIXELS {
             if const { GRADIENT } {
                 taps[tap] = value.mul_add(pixels[pixel], taps[tap]);
-                if is_tight {
-                    taps[tap] = taps[tap].settled();
-                }
             } else {
                 pixels[pixel] = value.mul_add(taps[tap], pixels[pixel]);
-                if is_tight {
-                    pixels[pixel] = pixels[pixel].settled();
-                }
             }
         }
     }
