@@ -56,7 +56,7 @@ const BF16: TypedKernels = TypedKernels {
     },
     sliding_gradient: sliding_tiles! {
         Avx2, Bf16, Gradient;
-        3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4], 4 / 2: [4]
+        3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4], 4 / 2: [7 4]
     },
     converters: BF16_CONVERTERS,
     passes: TypedPasses::new::<Avx2, Bf16>(),

@@ -69,7 +69,7 @@ where
         },
         sliding_gradient: sliding_tiles! {
             S, Bf16, Gradient;
-            3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4], 4 / 2: [4]
+            3 / 1: [7 4 2], 3 / 2: [7 4], 5 / 1: [7 4], 7 / 1: [7 4], 5 / 2: [7 4], 4 / 2: [7 4]
         },
         converters: avx2::BF16_CONVERTERS,
         passes: TypedPasses {

@@ -113,22 +113,28 @@ fn spread<S: Backend, T: Stored<S>>(
     for (vector, sources) in sources.chunks_exact(S::LANES).enumerate() {
         let from = &T::of(from)[sources[0]..];
         let source_vectors = (sources[S::LANES - 1] + planes - sources[0]).div_ceil(S::LANES);
+        let is_common = source_vectors == 1 && matches!(planes, 1 | 2 | 4 | 8);
         let shuffles = shuffles(sources, planes);
         for run in runs {
             let from = &from[run.from..];
             let len = reach(planes, plane_pitch, reach(run.count, LINE, S::LANES));
             let to = to[run.to + vector * S::LANES..][..len].as_mut_ptr();
-            if source_vectors == 1 && reach(run.count, pitch, S::LANES) <= from.len() {
+            if is_common && reach(run.count, pitch, S::LANES) <= from.len() {
                 // SAFETY: there is a vector at each pixel, and `to` is as below.
                 unsafe {
                     let from = from.as_ptr();
                     match planes {
-                        1 => from_one_vector(simd, gather, from, run.count, &shuffles[..1], to),
-                        2 => from_one_vector(simd, gather, from, run.count, &shuffles[..2], to),
-                        4 => from_one_vector(simd, gather, from, run.count, &shuffles[..4], to),
-                        8 => from_one_vector(simd, gather, from, run.count, &shuffles[..8], to),
+                        1 => {
+                            from_one_vector::<S, T, 1>(simd, gather, from, run.count, &shuffles, to)
+                        }
+                        2 => {
+                            from_one_vector::<S, T, 2>(simd, gather, from, run.count, &shuffles, to)
+                        }
+                        4 => {
+                            from_one_vector::<S, T, 4>(simd, gather, from, run.count, &shuffles, to)
+                        }
                         _ => {
-                            from_one_vector(simd, gather, from, run.count, &shuffles[..planes], to)
+                            from_one_vector::<S, T, 8>(simd, gather, from, run.count, &shuffles, to)
                         }
                     }
                 }
@@ -153,9 +159,9 @@ fn spread<S: Backend, T: Stored<S>>(
     }
 }
 
-/// The common case of [`spread`]. It unrolls where the number of `shuffles` is a constant.
+/// The common case of [`spread`]. Its shuffles stay in registers.
 #[inline(always)]
-unsafe fn from_one_vector<S: Backend, T: Access<S>>(
+unsafe fn from_one_vector<S: Backend, T: Access<S>, const PLANES: usize>(
     simd: S,
     &Gather { pitch, plane_pitch, .. }: &Gather<'_>,
     from: *const T,
@@ -163,12 +169,16 @@ unsafe fn from_one_vector<S: Backend, T: Access<S>>(
     shuffles: &[Shuffle],
     to: *mut f32,
 ) {
+    let mut lanes = [[0; LINE]; PLANES];
+    for plane in 0..PLANES {
+        lanes[plane] = shuffles[plane].lanes;
+    }
     for pixel in 0..pixels {
         // SAFETY: the caller grants a vector at each pixel, on both sides and in every plane.
         unsafe {
             let source = T::load(simd, from.add(pixel * pitch));
-            for plane in 0..shuffles.len() {
-                let value = simd.permute(source, &shuffles[plane].lanes);
+            for plane in 0..PLANES {
+                let value = simd.permute(source, &lanes[plane]);
                 simd.store_f32(to.add(plane * plane_pitch + pixel * LINE), value);
             }
         }
