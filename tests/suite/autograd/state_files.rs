@@ -185,7 +185,8 @@ fn empty_tensors_load() -> Result<()> {
     model.parameters()[3].set(&Tensor::ones([2])?)?;
     let bytes = include_bytes!("../../fixtures/empty_tensors.safetensors");
     Checkpoint::new(&model).load_bytes(bytes)?;
-    let bias = super::stored(bytes, "1.bias").unwrap();
+    let bias =
+        super::stored(&safetensors::SafeTensors::deserialize(bytes).unwrap(), "1.bias").unwrap();
     assert_eq!(model.forward(&Tensor::ones([2])?)?.to_values()?, bias.to_values()?);
     Ok(())
 }
