@@ -35,8 +35,8 @@ pub(super) static TABLE: Microkernels = {
             Strided: [1 2 4] x 1, [1 2 4] x 2;
         }],
         dot: dot_kernel!(S, Bf16; [1 4] x 1, [1] x 2),
-        sliding: &[],
-        sliding_gradient: &[],
+        sliding: sliding_tiles!(S, Bf16, Data; 3 / 1: [4]),
+        sliding_gradient: sliding_tiles!(S, Bf16, Gradient; 3 / 1: [4]),
         converters: Converters::new::<S, Bf16>(),
         passes: TypedPasses::new::<S, Bf16>(),
     };
