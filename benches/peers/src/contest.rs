@@ -8,6 +8,7 @@ use anydnn_cli::job::{Data, Job};
 use anydnn_cli::timing::{Samples, median};
 use anyhow::{Result, ensure};
 
+use crate::machine::Roofline;
 use crate::{blas, onednn};
 
 const ROUNDS: usize = 7;
@@ -112,7 +113,7 @@ fn check_agreement(ours: &dyn Contender, peer: &dyn Contender, tolerance: f32) -
 }
 
 /// Prints a row, and returns the ratios to the first peer and to the fastest.
-fn run_case(case: &Case) -> Result<[f64; 2]> {
+fn run_case(case: &Case, roofline: Roofline) -> Result<[f64; 2]> {
     let mut ours = Ours::new(case)?;
     let (mut peers, tolerance) = peers(case, &ours)?;
     ours.run();
@@ -137,21 +138,26 @@ fn run_case(case: &Case) -> Result<[f64; 2]> {
     let pass =
         if ours.job.products > 0.0 { case.direction.name().into() } else { format!("{src}>{dst}") };
     print!(
-        "{:28} {pass:7} {:17} {ms:9.4} {flops:7.1} {bytes:6.1}",
+        "{:28} {pass:7} {:17} {ms:9.4} {flops:7.1} {bytes:6.1} {:4.0}%",
         case.name(),
-        ours.job.info.kernel()
+        ours.job.info.kernel(),
+        100.0 * roofline.share(flops, bytes)
     );
     peers.iter().zip(&ratios).for_each(|(peer, ratio)| print!("  {ratio:5.2} {}", peer.name()));
-    println!();
+    // A network has many layers of one name.
+    println!("  {}", case.descriptor.split('n').next().unwrap_or_default());
     Ok([ratios[0], ratios.iter().copied().fold(f64::INFINITY, f64::min)])
 }
 
-pub fn run_suite(title: &str, cases: &[Case]) -> Result<()> {
+pub fn run_suite(title: &str, cases: &[Case], roofline: Roofline) -> Result<()> {
     if cases.is_empty() {
         return Ok(());
     }
-    println!("\n{title:36} {:17} {:>9} {:>7} {:>6}  ratios", "kernel", "ms", "GFLOP/s", "GB/s");
-    let ratios = cases.iter().map(run_case).collect::<Result<Vec<_>>>()?;
+    println!(
+        "\n{title:36} {:17} {:>9} {:>7} {:>6} {:>5}  ratios",
+        "kernel", "ms", "GFLOP/s", "GB/s", "roof"
+    );
+    let ratios = cases.iter().map(|case| run_case(case, roofline)).collect::<Result<Vec<_>>>()?;
     let several_peers = ratios.iter().any(|[first, fastest]| first != fastest);
     for (index, peer) in ["the first peer", "the fastest peer"]
         .iter()
@@ -160,9 +166,9 @@ pub fn run_suite(title: &str, cases: &[Case]) -> Result<()> {
     {
         let ratios: Vec<f64> = ratios.iter().map(|ratios| ratios[index]).collect();
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        let least = ratios.iter().copied().fold(f64::INFINITY, f64::min);
+        let worst = ratios.iter().copied().fold(f64::INFINITY, f64::min);
         println!(
-            "{title} against {peer}: median {:.2}, geometric mean {mean:.2}, least {least:.2}",
+            "{title} against {peer}: median {:.2}, geometric mean {mean:.2}, worst {worst:.2}",
             median(ratios)
         );
     }

@@ -11,6 +11,27 @@ const DURATION: Duration = Duration::from_millis(200);
 const ROUNDS: usize = 500_000;
 const CHAINS: usize = 12;
 
+/// What bounds a kernel's speed.
+#[derive(Clone, Copy)]
+pub struct Roofline {
+    /// f32 GFLOP/s, or NaN without AVX2.
+    pub fma_peak: f64,
+    /// GB/s, read plus written.
+    pub copy_bandwidth: f64,
+}
+
+impl Roofline {
+    pub fn measure() -> Roofline {
+        Roofline { fma_peak: fma_peak(), copy_bandwidth: copy_bandwidth() }
+    }
+
+    /// The larger share of either limit that a kernel reaches. It passes 1 with Winograd, which is
+    /// credited with the direct algorithm's products, and with tensors that stay in cache.
+    pub fn share(&self, gflops: f64, gigabytes: f64) -> f64 {
+        (gflops / self.fma_peak).max(gigabytes / self.copy_bandwidth)
+    }
+}
+
 /// Defines a function that runs `ROUNDS` rounds of `CHAINS` independent FMAs.
 macro_rules! fma_loop {
     ($name:ident, $features:literal, $splat:ident, $fma:ident) => {
@@ -30,8 +51,7 @@ macro_rules! fma_loop {
 fma_loop!(fma_avx2, "avx2,fma", _mm256_set1_ps, _mm256_fmadd_ps);
 fma_loop!(fma_avx512, "avx512f", _mm512_set1_ps, _mm512_fmadd_ps);
 
-/// f32 GFLOP/s, or NaN without AVX2.
-pub fn fma_peak() -> f64 {
+fn fma_peak() -> f64 {
     let (lanes, run): (usize, unsafe fn()) = match Isa::current() {
         Ok(Isa::Avx2) => (8, fma_avx2),
         Ok(Isa::Avx512 | Isa::Avx512Bf16) => (16, fma_avx512),
@@ -43,8 +63,8 @@ pub fn fma_peak() -> f64 {
     (2 * ROUNDS * CHAINS * lanes * rayon::current_num_threads()) as f64 / samples.median() / 1e6
 }
 
-/// GB/s, read plus written, in copying a tensor of the headline's size.
-pub fn copy_bandwidth() -> f64 {
+/// In copying a tensor of the headline's size.
+fn copy_bandwidth() -> f64 {
     let from = vec![1.0f32; 96 * 960 * 49];
     let (mut to, mut samples) = (from.clone(), Samples::default());
     let share = from.len().div_ceil(rayon::current_num_threads());

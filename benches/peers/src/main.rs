@@ -54,17 +54,20 @@ fn main() -> Result<()> {
     }
 
     let only = take_option(&mut words, "--only=").unwrap_or_default();
-    let (peak, bandwidth) = rayon::scope(|_| (machine::fma_peak(), machine::copy_bandwidth()));
+    let roofline = rayon::scope(|_| machine::Roofline::measure());
     println!(
         "\n{} thread(s), {}, oneDNN {}",
         rayon::current_num_threads(),
         anydnn::Isa::current()?,
         onednn::version()
     );
-    println!("FMA peak {peak:.1} GFLOP/s, copy bandwidth {bandwidth:.1} GB/s (read plus written)");
+    println!(
+        "FMA peak {:.1} GFLOP/s, copy bandwidth {:.1} GB/s (read plus written)",
+        roofline.fma_peak, roofline.copy_bandwidth
+    );
     for (title, mut cases) in suites::select(&words)? {
         cases.retain(|case| case.to_string().contains(&only));
-        contest::run_suite(&title, &cases)?;
+        contest::run_suite(&title, &cases, roofline)?;
         if title == "overhead" {
             overhead::run()?;
         }

@@ -29,6 +29,8 @@ pub const SUITES: &[(&str, &str)] = &[
     ("deconv-any", "--deconv PASSES @deconv"),
     ("deconv-plain", "--deconv PASSES --stag=abx --dtag=abx @deconv"),
     ("deconv-bf16", "--deconv PASSES --dt=bf16 LAST @deconv"),
+    ("zoo-conv", "--conv PASSES LAST @zoo-conv"),
+    ("zoo-matmul", "--matmul --stag=abx --wtag=abx --dtag=abx @zoo-matmul"),
 ];
 
 fn expand(word: &str) -> Vec<String> {
