@@ -101,6 +101,13 @@ impl<'a> Epilogue<'a> {
         InRegisters::of(self.ops).filter(|_| self.has_only_ops())
     }
 
+    /// Whether it leaves the sums as they are.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.has_only_ops() && self.ops.is_empty()
+    }
+
+    #[inline]
     fn has_only_ops(&self) -> bool {
         self.scale == 1.0 && self.addend.is_none()
     }
@@ -137,7 +144,7 @@ impl<'a> Sink<'a> {
         let mut block = SumBlock { sums, rows, first_column: columns.start, width: columns.len() };
         // SAFETY: the caller's promise.
         unsafe {
-            if !self.epilogue.has_only_ops() || !self.epilogue.ops.is_empty() {
+            if !self.epilogue.is_empty() {
                 self.transform(&mut block);
             }
             (self.cpu.typed_passes(self.output.dtype()).store)(&block, &self.output);

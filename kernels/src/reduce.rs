@@ -8,12 +8,21 @@ use crate::cpu::tuning::{self, REDUCE_TASK_COLUMNS};
 pub use crate::micro::reduce::Fold;
 use crate::ranges::{block, part, shifted};
 use crate::runtime::SharedOutput;
-use crate::{Cpu, Resources, ScratchSize, Slice, SliceMut};
+use crate::{Cpu, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 impl Fold {
     /// Folds into `totals` the start of each of `rows` rows, which are `pitch` apart in `data`.
     fn rows(self, cpu: Cpu, data: Slice<'_>, rows: usize, pitch: usize, totals: &mut [f32]) {
         (cpu.typed_passes(data.dtype()).fold_rows)(self, data, rows, pitch, totals);
+    }
+
+    /// Turns totals into results.
+    fn divide(self, totals: &mut [f32]) {
+        if let Fold::Sum(divisor) = self
+            && divisor != 1.0
+        {
+            totals.iter_mut().for_each(|total| *total /= divisor);
+        }
     }
 }
 
@@ -86,6 +95,9 @@ impl Reduction {
         results: SliceMut<'_>,
         resources: &mut Resources<'_>,
     ) {
+        if self.has_small_matrices() {
+            return self.run_small_matrices(cpu, data, results, resources);
+        }
         let splits = self.splits();
         if splits == 1 {
             return self.run_splits(cpu, 1, data, results, resources);
@@ -97,6 +109,39 @@ impl Reduction {
         first.run_splits(cpu, splits, data, SliceMut::F32(partials), resources);
         let second = Reduction { rows: splits, pitch: self.columns, ..*self };
         second.run_splits(cpu, 1, Slice::F32(partials), results, resources);
+    }
+
+    fn has_small_matrices(&self) -> bool {
+        let Reduction { matrices, rows, columns, pitch, .. } = *self;
+        // A lone column has the vectors along it. Other narrow matrices are soon better folded abreast.
+        let fills_vectors = columns >= LINE / 2 || columns == 1;
+        matrices > 1
+            && pitch == columns
+            && (1..=REDUCE_TASK_COLUMNS).contains(&columns)
+            && rows.saturating_mul(columns) <= tuning::REDUCE_SMALL_MATRIX
+            && (fills_vectors || rows <= 4 * LINE)
+    }
+
+    fn run_small_matrices(
+        &self,
+        cpu: Cpu,
+        data: Slice<'_>,
+        results: SliceMut<'_>,
+        resources: &mut Resources<'_>,
+    ) {
+        let Reduction { fold, matrices, rows, columns, .. } = *self;
+        let kernel = cpu.typed_passes(data.dtype()).fold_matrices;
+        let task_matrices = (4 * tuning::REDUCE_TASK_ELEMENTS / (rows * columns).max(1))
+            .min(REDUCE_TASK_COLUMNS / columns);
+        let task_len = task_matrices.max(1) * columns;
+        let results = results.head(matrices * columns);
+        let cycles = results.len() * (rows + LINE) / 4;
+        resources.for_each_chunk(results, task_len, cycles, 0, &|task, results, _| {
+            let totals = &mut [0.0; REDUCE_TASK_COLUMNS][..results.len()];
+            kernel(fold, data.skip(task * task_len * rows), rows, columns, totals);
+            fold.divide(totals);
+            convert(cpu, Slice::F32(totals), results);
+        });
     }
 
     /// Stores a row of results for each split of each matrix.
@@ -128,9 +173,7 @@ impl Reduction {
                     let data = data.skip(first_row * pitch + own_columns.start);
                     let totals =
                         self.fold_block(cpu, data, own_rows.len(), own_columns.len(), &mut totals);
-                    if let Fold::Sum(divisor) = fold {
-                        totals.iter_mut().for_each(|total| *total /= divisor);
-                    }
+                    fold.divide(totals);
                     // SAFETY: each task has rows and columns of the results to itself.
                     let to = unsafe { results.part(shifted(&own_columns, result_row * columns)) };
                     convert(cpu, Slice::F32(totals), to);

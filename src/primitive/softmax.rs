@@ -8,7 +8,7 @@ use super::plan::{Backward, Forward, PassKind, Plan, Planner, Primitive};
 use crate::error::{Result, ensure};
 use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
 
-/// Softmax, or its logarithm, along one axis. It is fastest if that axis is innermost.
+/// Softmax, or its logarithm, along one axis.
 ///
 /// ```
 /// use anydnn::memory::{DType, MemoryDesc, View, ViewMut};
@@ -56,12 +56,20 @@ impl Primitive for Softmax {
         let dims = src.dims();
         ensure!(axis < dims.len(), InvalidArgument, "axis", "one of {dims:?}", "{axis}");
         let len = dims[axis];
-        let kernel = softmax::Softmax { rows: src.element_count() / len.max(1), len, log };
+        let mut order: Vec<usize> = src.order().collect();
+        let mut inner = dims[axis + 1..].iter().copied().fold(1, usize::saturating_mul);
+        // A row-major tensor is normalized where it lies. Others get the axis innermost.
+        if !softmax::suits_columns(len, inner) || src.is_blocked() || !order.is_sorted() {
+            order.retain(|&other| other != axis);
+            order.push(axis);
+            inner = 1;
+        }
+        let kernel =
+            softmax::Softmax { rows: src.element_count() / len.max(1) / inner, len, inner, log };
 
-        let axis_innermost = src.order().filter(|&other| other != axis).chain([axis]);
-        let rows = MemoryDesc::ordered(dims, src.dtype(), axis_innermost, &[])?;
-        let dst = planner.resolve_dst(&rows)?;
-        let native = rows.widest_for(&dst);
+        let dense = MemoryDesc::ordered(dims, src.dtype(), order.into_iter(), &[])?;
+        let dst = planner.resolve_dst(&dense)?;
+        let native = dense.widest_for(&dst);
 
         let cpu = planner.cpu();
         if planner.pass() == PassKind::Forward {

@@ -122,6 +122,26 @@ proptest! {
     }
 
     #[test]
+    fn tiny_products(
+        [m, n, k] in [1..7usize, 1..7usize, 1..10usize],
+        count in 14..40usize,
+        shared in 0..4usize,
+        (mut setup, choices) in setup(),
+    ) {
+        let batches = [[[1, count]; 2], [[2, count]; 2], [[2, 1], [2, count]], [[1, count], [2, 1]]];
+        let [a, b] = batches[shared];
+        let (a, b) = ([a, [m, k]].concat(), [b, [k, n]].concat());
+        let c = Matmul::new(&a, &b).dst_dims().unwrap();
+        setup.bias = None;
+        setup.layouts = [
+            request(&a, choices[0], setup.input),
+            request(&b, choices[1], setup.input),
+            request(&c, choices[2], setup.output),
+        ];
+        isas().into_iter().for_each(|isa| product(&a, &b, &setup, None, isa).check());
+    }
+
+    #[test]
     fn linear(
         [m, n, k] in size(),
         rank in 1..=3usize,

@@ -41,6 +41,23 @@ impl LoopNest {
         LoopNest { layers: Loop::ONCE, rows, columns }
     }
 
+    /// The copy that undoes a transposition.
+    pub fn reversed(self) -> LoopNest {
+        let back = |turns: Loop| Loop { from: turns.to, to: turns.from, ..turns };
+        match self.rows.count {
+            1 => LoopNest {
+                layers: back(self.layers),
+                rows: back(self.rows),
+                columns: back(self.columns),
+            },
+            _ => LoopNest {
+                layers: back(self.layers),
+                rows: back(self.columns),
+                columns: back(self.rows),
+            },
+        }
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.layers.count == 0 || self.rows.count == 0 || self.columns.count == 0

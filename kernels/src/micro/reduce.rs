@@ -53,8 +53,59 @@ impl Fold {
 pub(crate) type FoldRowsFn =
     fn(Fold, data: Slice<'_>, rows: usize, pitch: usize, totals: &mut [f32]);
 
+/// Folds each of the dense matrices of `rows` by `columns` in `data` into a row of `totals`, for as many
+/// rows as that has. A sum is not divided.
+pub(crate) type FoldMatricesFn =
+    fn(Fold, data: Slice<'_>, rows: usize, columns: usize, totals: &mut [f32]);
+
+pub(super) const fn matrices_kernel<S: Backend, T: Stored<S>>() -> FoldMatricesFn {
+    entry!(S, fold_matrices::<S, T>, fold, data, rows, columns, totals)
+}
+
 pub(super) const fn kernel<S: Backend, T: Stored<S>>() -> FoldRowsFn {
     entry!(S, fold_rows::<S, T>, fold, data, rows, pitch, totals)
+}
+
+/// Runs `$body` with `$fold` as a constant. The compiler would leave the choice inside the loops, where
+/// it halves the speed of a maximum.
+macro_rules! with_constant {
+    ($fold:ident => $body:expr) => {
+        match $fold {
+            Fold::Sum(_) => with_constant!($fold = Fold::Sum(1.0) => $body),
+            Fold::Max => with_constant!($fold = Fold::Max => $body),
+            Fold::Min => with_constant!($fold = Fold::Min => $body),
+        }
+    };
+    ($fold:ident = $value:expr => $body:expr) => {{
+        let $fold = $value;
+        $body
+    }};
+}
+
+/// Folds `rows` vectors of up to `lanes` values, which are `pitch` apart. They must be readable.
+#[inline(always)]
+unsafe fn fold_vectors<S: Simd, T: Access<S>>(
+    simd: S,
+    fold: Fold,
+    from: *const T,
+    rows: usize,
+    pitch: usize,
+    lanes: usize,
+) -> S::V {
+    let mut value = simd.splat(fold.identity());
+    // SAFETY: the caller's promise.
+    unsafe {
+        if lanes >= S::LANES {
+            for row in 0..rows {
+                value = fold.join(value, T::load(simd, from.add(row * pitch)));
+            }
+        } else {
+            for row in 0..rows {
+                value = fold.join(value, T::load_partial(simd, from.add(row * pitch), lanes));
+            }
+        }
+    }
+    value
 }
 
 #[inline(always)]
@@ -69,33 +120,53 @@ fn fold_rows<S: Backend, T: Stored<S>>(
     let data = T::of(data);
     assert!(rows == 0 || reach(rows, pitch, totals.len()) <= data.len());
     let line = simd.line();
-    for band in blocks(0..rows, tuning::REDUCE_BAND_ROWS) {
+    with_constant!(fold => for band in blocks(0..rows, tuning::REDUCE_BAND_ROWS) {
         for (index, totals) in totals.chunks_mut(LINE).enumerate() {
-            let from = data.as_ptr().wrapping_add(index * LINE);
-            let mut value = line.splat(fold.identity());
+            let from = data.as_ptr().wrapping_add(band.start * pitch + index * LINE);
             // SAFETY: the assertion above covers these columns of every row.
-            unsafe {
-                match fold {
-                    Fold::Sum(_) if totals.len() == LINE => {
-                        for row in band.clone() {
-                            value = value + T::load(line, from.add(row * pitch));
-                        }
-                    }
-                    Fold::Sum(_) => {
-                        for row in band.clone() {
-                            value =
-                                value + T::load_partial(line, from.add(row * pitch), totals.len());
-                        }
-                    }
-                    Fold::Max | Fold::Min => {
-                        for row in band.clone() {
-                            let next = T::load_up_to(line, from.add(row * pitch), totals.len());
-                            value = fold.join(value, next);
-                        }
-                    }
-                }
-            }
+            let value = unsafe { fold_vectors(line, fold, from, band.len(), pitch, totals.len()) };
             f32::write(line, totals, fold.join(f32::read(line, totals), value));
         }
+    })
+}
+
+#[inline(always)]
+fn fold_matrices<S: Backend, T: Stored<S>>(
+    simd: S,
+    fold: Fold,
+    data: Slice<'_>,
+    rows: usize,
+    columns: usize,
+    totals: &mut [f32],
+) {
+    let data = &T::of(data)[..totals.len().saturating_mul(rows)];
+    with_constant!(fold => for (matrix, totals) in totals.chunks_exact_mut(columns).enumerate() {
+        let matrix = &data[matrix * rows * columns..][..rows * columns];
+        if columns == 1 {
+            totals[0] = fold_slice(simd, fold, matrix);
+            continue;
+        }
+        for (vector, totals) in totals.chunks_mut(S::LANES).enumerate() {
+            let from = matrix.as_ptr().wrapping_add(vector * S::LANES);
+            // SAFETY: the matrix has these columns in every row.
+            let value = unsafe { fold_vectors(simd, fold, from, rows, columns, totals.len()) };
+            f32::write(simd, totals, value);
+        }
+    })
+}
+
+/// Folds adjacent values, with the vectors along them.
+#[inline(always)]
+fn fold_slice<S: Backend, T: Stored<S>>(simd: S, fold: Fold, values: &[T]) -> f32 {
+    let whole = values.len() / S::LANES;
+    let rest = T::read_or(simd, &values[whole * S::LANES..], simd.splat(fold.identity()));
+    // SAFETY: the slice has that many whole vectors.
+    let value = unsafe { fold_vectors(simd, fold, values.as_ptr(), whole, S::LANES, S::LANES) };
+    let value = fold.join(value, rest);
+    if let Fold::Sum(_) = fold {
+        return value.sum();
     }
+    let mut lanes = [0.0; LINE];
+    f32::write(simd, &mut lanes, value);
+    lanes[..S::LANES].iter().fold(fold.identity(), |total, &lane| fold.join_scalars(total, lane))
 }

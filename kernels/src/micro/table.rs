@@ -2,7 +2,7 @@
 
 use super::copy::{Converters, Mover};
 use super::depthwise::{CorrelationTile, SlidingTile, gather};
-use super::gemm::{DotKernel, GemmKernel, pack};
+use super::gemm::{DotKernel, GemmKernel, lanes, pack};
 use super::{epilogue, map, norm, optimizer, pool, reduce, softmax, windows, winograd};
 use crate::cpu::tuning::Tuning;
 use crate::cpu::{Features, Processor};
@@ -40,6 +40,7 @@ pub struct TypedKernels {
 /// The microkernels that have no tile to choose, and that work on f32 alone.
 pub(crate) struct F32Passes {
     pub map: map::MapFn,
+    pub multiply_lanes: lanes::MultiplyLanesFn,
     pub scale_and_shift: epilogue::ScaleAndShiftFn,
     pub winograd_outputs: winograd::OutputsFn,
     pub winograd_tap_gradients: winograd::TapGradientsFn,
@@ -50,6 +51,7 @@ impl F32Passes {
     pub const fn new<S: Backend>() -> F32Passes {
         F32Passes {
             map: map::kernel::<S>(),
+            multiply_lanes: lanes::kernel::<S>(),
             scale_and_shift: epilogue::scale_and_shift_kernel::<S>(),
             winograd_outputs: winograd::outputs_kernel::<S>(),
             winograd_tap_gradients: winograd::tap_gradients_kernel::<S>(),
@@ -67,6 +69,7 @@ pub(crate) struct TypedPasses {
     pub combine: epilogue::CombineFn,
     pub store: epilogue::StoreFn,
     pub fold_rows: reduce::FoldRowsFn,
+    pub fold_matrices: reduce::FoldMatricesFn,
     pub channel_norm: norm::channels::Kernels,
     pub layer_norm: norm::layer::Kernels,
     pub pool: pool::Kernels,
@@ -83,6 +86,7 @@ impl TypedPasses {
             combine: epilogue::combine_kernel::<S, T>(),
             store: epilogue::store_kernel::<S, T>(),
             fold_rows: reduce::kernel::<S, T>(),
+            fold_matrices: reduce::matrices_kernel::<S, T>(),
             channel_norm: norm::channels::Kernels::new::<S, T>(),
             layer_norm: norm::layer::Kernels::new::<S, T>(),
             pool: pool::Kernels::new::<S, T>(),

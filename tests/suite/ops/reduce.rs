@@ -28,6 +28,22 @@ fn check_reduce(op: ReduceOp, src: &MemoryDesc, axes: &[usize], dst: Layout, isa
     result.values()
 }
 
+fn check_softmax(src: &MemoryDesc, axis: usize, log: bool, dst: Layout, isa: Isa) -> Vec<f32> {
+    let (input, x) = Guarded::random(src, 1);
+    let problem = if log { Softmax::log(src, axis) } else { Softmax::new(src, axis) };
+    let forward = problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap();
+    let backward = problem.backward().dst(dst).max_isa(isa).plan().unwrap();
+    let [mut result, mut diff_src] =
+        [forward.dst_desc(), backward.diff_src_desc()].map(Guarded::poisoned);
+    let (diff_dst, dy) = Guarded::random(backward.dst_desc(), 2);
+    run!(forward(input.view(), result.view_mut()));
+    run!(backward(result.view(), diff_dst.view(), diff_src.view_mut()));
+    let expected = reference::reduce::softmax(&x, src.dims(), axis, log, &dy);
+    result.assert_near(&expected.dst, 1e-5, forward.info());
+    diff_src.assert_near(&expected.diff_src, tolerance(src.dtype()), backward.info());
+    result.values()
+}
+
 proptest! {
     #![proptest_config(cases(250))]
 
@@ -41,23 +57,56 @@ proptest! {
 
     #[test]
     fn softmax((src, dst) in sides(1..=4), axis in 0..4usize, log: bool) {
-        let (axis, (input, x)) = (axis % src.rank(), Guarded::random(&src, 1));
-        let problem = if log { Softmax::log(&src, axis) } else { Softmax::new(&src, axis) };
         for isa in isas() {
-            let (forward, backward) = (
-                problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap(),
-                problem.backward().dst(dst.clone()).max_isa(isa).plan().unwrap(),
-            );
-            let ([mut result, mut diff_src], (diff_dst, dy)) = (
-                [forward.dst_desc(), backward.diff_src_desc()].map(Guarded::poisoned),
-                Guarded::random(backward.dst_desc(), 2),
-            );
-            run!(forward(input.view(), result.view_mut()));
-            run!(backward(result.view(), diff_dst.view(), diff_src.view_mut()));
-            let expected = reference::reduce::softmax(&x, src.dims(), axis, log, &dy);
-            result.assert_near(&expected.dst, 1e-5, forward.info());
-            diff_src.assert_near(&expected.diff_src, tolerance(src.dtype()), backward.info());
+            check_softmax(&src, axis % src.rank(), log, dst.clone(), isa);
         }
+    }
+}
+
+#[test]
+fn short_axes_and_many_small_matrices() {
+    let shapes: [(&[usize], usize); 7] = [
+        (&[150, 2], 1),
+        (&[70, 16], 1),
+        (&[70, 49], 1),
+        (&[3, 2, 67], 1),
+        (&[40, 5, 9], 1),
+        (&[2, 300, 35], 1),
+        (&[3, 2100], 0),
+    ];
+    for isa in isas() {
+        for (index, (dims, axis)) in shapes.into_iter().enumerate() {
+            let src = desc(dims, "abx").with_dtype([DType::F32, DType::Bf16][index % 2]);
+            for log in [false, true] {
+                check_softmax(&src, axis, log, Layout::ANY, isa);
+            }
+            for op in OPS {
+                check_reduce(op, &src, &[axis], Layout::ANY, isa);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_nan_in_a_short_row_reaches_that_row_alone() {
+    for (isa, op) in isas().into_iter().flat_map(|isa| OPS.map(|op| (isa, op))) {
+        // Row `i` has its NaN in column `i`, and the last has none.
+        let value = |at: usize| if at / 19 == at % 19 { f32::NAN } else { -1.0 };
+        let src = Guarded::new(&desc(&[20, 19], "ab"), &Vec::from_iter((0..380).map(value)));
+        let plan = Reduce::new(op, &src.desc, [1]).forward().max_isa(isa).plan().unwrap();
+        let mut dst = Guarded::poisoned(plan.dst_desc());
+        plan.execute(src.view(), dst.view_mut()).unwrap();
+        assert!(dst.values()[..19].iter().all(|total| total.is_nan()), "{op:?}");
+        assert_eq!(dst.values()[19], if op == ReduceOp::Sum { -19.0 } else { -1.0 });
+    }
+}
+
+#[test]
+fn large_softmaxes_give_the_same_bits() {
+    for dims in [&[2, 3, 30_001][..], &[5000, 3, 9], &[40_000, 5]] {
+        assert_same_bits(|| {
+            check_softmax(&desc(dims, "abx"), 1, false, Layout::ANY, *isas().last().unwrap())
+        });
     }
 }
 
@@ -68,6 +117,7 @@ fn large_reductions_give_the_same_bits() {
         (&[3, 20_000, 3], &[1]),
         (&[600, 700], &[0]),
         (&[40, 50, 60], &[0, 2]),
+        (&[30_000, 5], &[1]),
     ] {
         for op in [ReduceOp::Mean, ReduceOp::Max] {
             assert_same_bits(|| {

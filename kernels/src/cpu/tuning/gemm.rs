@@ -83,3 +83,14 @@ pub(crate) const SPLIT_K_MAX_COLUMNS: usize = 256;
 /// Its most splits.
 /// Half: +2%. Double: -2%. On two threads.
 pub(crate) const SPLIT_K_MAX_SPLITS: usize = 32;
+
+/// Products whose three matrices have up to this many elements get a lane each. Against tiles, that
+/// is 6 times as fast for squares of 4, 2.4 times for 6, and 0.9 for 8, which have 192 elements.
+pub(crate) const TINY_MAX_ELEMENTS: usize = 160;
+
+/// They do from this many along the batch's first axis. Eight squares of 3 gain a little, and eight
+/// squares of 8 lose 40%.
+pub(crate) const TINY_MIN_PRODUCTS: usize = 16;
+
+/// The products that are in lanes at a time: the largest then take 20 KiB.
+pub(crate) const TINY_BATCH: usize = 32;

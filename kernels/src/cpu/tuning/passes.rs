@@ -88,3 +88,26 @@ pub(crate) const POOL_BACKWARD_MIN_ROWS: usize = 8;
 /// The elements in a task of softmax, unless a row is longer.
 /// Half: -2%. Double: +6%. On two threads.
 pub(crate) const SOFTMAX_TASK_ELEMENTS: usize = 4096;
+
+/// From this size of the inner axis, softmax gives each set of values a lane where it lies.
+/// Against moving the axis innermost, that takes about the same time at 4, and half at 8.
+pub(crate) const SOFTMAX_MIN_INNER: usize = 8;
+
+/// It does so for sets of up to this many values. Longer ones leave the first-level cache between
+/// their three readings: 1,000 take about the same time either way, and 2,048 a quarter more.
+pub(crate) const SOFTMAX_MAX_COLUMN: usize = 512;
+
+/// Adjacent sets of up to this many values are transposed, so that they have a lane too.
+/// That is 1.8 times as fast for 10 values, 1.2 for 16, 0.95 for 24 and 0.6 for 32.
+pub(crate) const SOFTMAX_SHORT_ROW: usize = 16;
+
+/// They are from this many sets. For 8 sets of 10, the copies cost more than they save.
+pub(crate) const SOFTMAX_MIN_SHORT_ROWS: usize = 32;
+
+/// The sets that are transposed at a time: with the longest, two blocks take 8 KiB.
+pub(crate) const SOFTMAX_BLOCK_COLUMNS: usize = 64;
+
+/// Matrices of up to this many elements are reduced many in a call, and each in one run of additions.
+/// Sums of rows are 18 times as fast that way at 49 values, and twice at 1,024. The limit keeps the
+/// run short enough to stay accurate.
+pub(crate) const REDUCE_SMALL_MATRIX: usize = 1024;

@@ -9,10 +9,11 @@
 //! ```
 //!
 //! Products with few rows read B in place, once. Those with few columns are dot products. A small
-//! output with a long sum has the sum split between tasks.
+//! output with a long sum has the sum split between tasks. Batches of tiny products have a lane each.
 
 mod plan;
 mod run;
 mod task;
+mod tiny;
 
 pub use plan::{BatchAxis, Matmul, MatmulShape};

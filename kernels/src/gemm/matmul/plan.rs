@@ -23,6 +23,27 @@ pub struct BatchAxis {
 impl BatchAxis {
     /// An axis that changes nothing.
     pub const ONCE: BatchAxis = BatchAxis { count: 1, a: 0, b: 0, c: 0 };
+
+    /// Where product `index` of `batch` starts in each operand. The first axis varies fastest.
+    pub(super) fn offsets(batch: &[BatchAxis], mut index: usize) -> Offsets {
+        let mut start = Offsets::default();
+        for axis in batch {
+            let digit = index % axis.count;
+            index /= axis.count;
+            start.a += digit * axis.a;
+            start.b += digit * axis.b;
+            start.c += digit * axis.c;
+        }
+        start
+    }
+}
+
+/// A place in each operand.
+#[derive(Default)]
+pub(super) struct Offsets {
+    pub a: usize,
+    pub b: usize,
+    pub c: usize,
 }
 
 /// `C = A B`, where A is `m` by `k` and B is `k` by `n`. The columns of C are adjacent.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::plan::{BatchAxis, Matmul, MatmulShape};
 use super::task::Task;
+use super::tiny::TinyBatch;
 use crate::cpu::hints::Fence;
 use crate::cpu::tuning;
 use crate::epilogue::{Epilogue, Sink};
@@ -52,6 +53,10 @@ impl Matmul {
         let fits = self.output_reach(batch).is_some_and(|reach| reach <= c.len());
         assert!(fits, "the output overlaps or is too short");
         let resources = &mut resources.reborrow();
+        if let Some(tiny) = TinyBatch::new(&self.shape, batch).filter(|_| epilogue.is_empty()) {
+            // SAFETY: the outputs were just checked to be distinct.
+            return unsafe { tiny.run(self.cpu, a, b, c, resources) };
+        }
         if self.splits > 1 {
             return self.run_splits(a, b, Sink::new(self.cpu, c, epilogue), resources);
         }
@@ -133,24 +138,17 @@ impl Matmul {
             for task in tasks {
                 let product = task / tasks_per_product;
                 let part = task % tasks_per_product;
-                let mut task = Task {
+                let start = BatchAxis::offsets(batch, product);
+                let task = Task {
                     matmul: self,
-                    a,
-                    b,
+                    a: a.skip(start.a),
+                    b: b.skip(start.b),
                     output,
-                    first_row: OutputRow { index: product * m, offset: 0 },
+                    first_row: OutputRow { index: product * m, offset: start.c },
                     rows: part_in_units(m, STRIP, parts.rows, part % parts.rows),
                     columns: part_in_units(n, LINE, parts.columns, part / parts.rows),
                     k: part_in_units(k, LINE, self.splits, product),
                 };
-                let mut digits = product;
-                for axis in batch {
-                    let index = digits % axis.count;
-                    digits /= axis.count;
-                    task.a = task.a.skip(index * axis.a);
-                    task.b = task.b.skip(index * axis.b);
-                    task.first_row.offset += index * axis.c;
-                }
                 // SAFETY: tasks have different products, rows or columns, and `run` checked that
                 // the output's elements are distinct.
                 unsafe { task.run(scratch.reborrow()) };

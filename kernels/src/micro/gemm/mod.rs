@@ -6,6 +6,7 @@
 
 mod dot;
 mod kernel;
+pub(crate) mod lanes;
 pub(crate) mod pack;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
