@@ -107,6 +107,22 @@ proptest! {
     }
 }
 
+/// The width, or else the height, has a scheme.
+fn winograd_axes() -> impl Strategy<Value = Vec<Axis>> {
+    let axis = |size: usize, kernels: &'static [usize]| {
+        let dilation = select(&[1, 1, 1, 2, 3][..]);
+        (1..=size, select(kernels), Just(1), dilation, [0..4usize, 0..4], Just(0))
+    };
+    let with_scheme = |size| axis(size, &[3, 3, 5, 7]);
+    prop_oneof![
+        with_scheme(150).prop_map(|w| vec![w]),
+        [axis(14, &[3]), axis(30, &[3])].prop_map(Vec::from),
+        [axis(14, &[1, 2, 3, 5, 7]), with_scheme(14)].prop_map(Vec::from),
+        [with_scheme(14), axis(14, &[1, 2, 4])].prop_map(Vec::from),
+        [axis(4, &[1, 2, 3]), axis(6, &[1, 3]), with_scheme(8)].prop_map(Vec::from),
+    ]
+}
+
 fn dense_channels() -> impl Strategy<Value = [usize; 3]> {
     let channels = || prop_oneof![1..=5usize, 6..=36usize, select(&[16, 32, 49, 64, 70, 130][..])];
     (select(&[1, 1, 1, 2, 3][..]), channels(), channels()).prop_map(<[usize; 3]>::from)
@@ -140,13 +156,7 @@ proptest! {
     fn winograd(
         conv in problem(
             dense_channels(),
-            [1..=14usize, 1..=14]
-                .prop_flat_map(|sizes| {
-                    sizes.map(|size| {
-                        (Just(size), Just(3), Just(1), Just(1), [0..4usize, 0..4], Just(0))
-                    })
-                })
-                .prop_map(Vec::from),
+winograd_axes(),
         )
         .prop_filter("small", is_small),
         setup in setup(),
@@ -195,9 +205,33 @@ fn large_dense_layers_are_cut_into_stages_blocks_and_splits() {
         winograd(Conv::new([2, 8 * 10, 9, 7], [8 * 16, 10, 3, 3]).groups(8)),
         winograd(Conv::transposed([2, 6 * 16, 5, 9], [6 * 32, 16, 3, 3]).groups(6)),
         winograd(Conv::new([3, 6, 30, 34], [9, 6, 3, 3])),
+        winograd(Conv::new([2, 24, 47, 60], [8, 24, 3, 3])),
+        winograd(Conv::new([1, 70, 9, 8], [20, 70, 5, 5])),
+        Conv::new([1, 530, 3, 3], [70, 530, 3, 3]).padding([1, 1]),
+        Conv::new([1, 300, 1, 1], [320, 300, 1, 1]),
+        Conv::new([2, 256, 20, 21], [7, 256, 1, 1]),
     ] {
         check(&conv, &Setup::of(DType::F32), None);
         check(&conv, &Setup::of(DType::Bf16), None);
+    }
+}
+
+#[test]
+fn winograd_errs_by_less_than_1e_5_of_the_largest_output() {
+    for (size, kernel) in [(24, [3, 3]), (12, [5, 5]), (12, [7, 7]), (24, [3, 5]), (12, [1, 7])] {
+        let conv = Conv::new([1, 128, size, size], [16, 128, kernel[0], kernel[1]]);
+        let [winograd, direct] = [Algorithm::Winograd, Algorithm::Direct].map(|algorithm| {
+            let plan = conv.clone().algorithm(algorithm).forward().plan().unwrap();
+            let (src, _) = Guarded::random(plan.src_desc(), 1);
+            let (weights, _) = Guarded::random(plan.weights_desc(), 2);
+            let mut dst = Guarded::poisoned(plan.dst_desc());
+            plan.execute(src.view(), weights.view(), None, dst.view_mut()).unwrap();
+            dst.values()
+        });
+        let largest = direct.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
+        for (winograd, direct) in winograd.iter().zip(direct) {
+            assert!((winograd - direct).abs() < 1e-5 * largest, "{kernel:?}: {winograd} {direct}");
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use super::problem::{Problem, WeightsLayout};
 use crate::LINE;
 use crate::cpu::tuning;
 use crate::gemm::k_group;
+use crate::micro::gemm::STRIP;
 
 /// Its rows are the source channels of each tap, and its columns are the destination channels.
 #[derive(Clone, Copy, Debug)]
@@ -19,22 +20,36 @@ impl GroupMatrix {
     /// The weights of a forward or backward-data pass. Their layout depends on no size of the
     /// activations, so they are packed once for them all.
     pub fn of_weights(problem: &Problem) -> GroupMatrix {
-        GroupMatrix::new(problem, k_group(problem.cpu, problem.dtype, problem.group_src_channels()))
+        let matrix = GroupMatrix::of_rows(problem);
+        if matrix.suits_rows(tuning::DOT_MAX_COLUMNS) && matrix.rows >= tuning::NARROW_CONV_MIN_K {
+            return matrix;
+        }
+        let k_group = k_group(problem.cpu, problem.dtype, matrix.src_channels);
+        GroupMatrix { layout: WeightsLayout::Panels { k_group }, ..matrix }
     }
 
     /// A weight gradient, which is summed in f32.
     pub fn of_gradient(problem: &Problem) -> GroupMatrix {
-        GroupMatrix::new(problem, 1)
+        let matrix = GroupMatrix::of_rows(problem);
+        // Its columns become the rows of the tiles, which waste nothing on a vector that is not full.
+        // With several taps that does not make up for their shorter sums.
+        let has_long_rows = matrix.src_channels >= tuning::NARROW_GRADIENT_MIN_CHANNELS
+            && problem.geometry.taps() == 1;
+        match matrix.suits_rows(if has_long_rows { STRIP } else { tuning::DOT_MAX_COLUMNS }) {
+            true => matrix,
+            false => GroupMatrix { layout: WeightsLayout::Panels { k_group: 1 }, ..matrix },
+        }
     }
 
-    fn new(problem: &Problem, k_group: usize) -> GroupMatrix {
+    fn of_rows(problem: &Problem) -> GroupMatrix {
         let src_channels = problem.group_src_channels();
         let columns = problem.group_dst_channels();
-        let is_narrow =
-            columns <= tuning::DOT_MAX_COLUMNS && src_channels >= tuning::NARROW_CONV_MIN_CHANNELS;
-        let layout =
-            if is_narrow { WeightsLayout::Rows } else { WeightsLayout::Panels { k_group } };
-        GroupMatrix { layout, src_channels, rows: src_channels * problem.geometry.taps(), columns }
+        let rows = src_channels * problem.geometry.taps();
+        GroupMatrix { layout: WeightsLayout::Rows, src_channels, rows, columns }
+    }
+
+    fn suits_rows(&self, max_columns: usize) -> bool {
+        self.columns <= max_columns && self.src_channels >= tuning::NARROW_CONV_MIN_CHANNELS
     }
 
     /// Whether it has so few columns that vectors run along its rows.

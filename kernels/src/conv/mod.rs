@@ -51,6 +51,7 @@ pub static DATA_KERNELS: &[Candidate<Box<dyn DataKernel>>] = &[
     Candidate { name: "depthwise", algorithm: Direct, build: depthwise::Sliding::offer },
     Candidate { name: "depthwise_packed", algorithm: Direct, build: depthwise::Packed::offer },
     Candidate { name: WINOGRAD, algorithm: Winograd, build: winograd::WinogradConv::offer },
+    Candidate { name: "few_pixels", algorithm: Direct, build: dense::FewPixels::offer },
     Candidate { name: "dense", algorithm: Direct, build: dense::Dense::offer },
 ];
 

@@ -29,7 +29,7 @@ pub enum Algorithm {
     Auto,
     /// Every product of the definition.
     Direct,
-    /// Winograd's F(4x4, 3x3).
+    /// Winograd's, along the height, the width or both.
     Winograd,
 }
 

@@ -45,3 +45,20 @@ impl Drop for Fence {
         }
     }
 }
+
+/// The same pointer, with its origin hidden from the optimizer. A loop that steps through many rows then
+/// keeps one pointer in a register, and not one for each row on the stack.
+#[inline(always)]
+pub(crate) fn opaque<T>(pointer: *const T) -> *const T {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let mut address = pointer.addr();
+        // SAFETY: there is no instruction.
+        unsafe {
+            std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+        }
+        pointer.with_addr(address)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    pointer
+}

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::operands::{AStrip, Segments};
-use crate::micro::gemm::{DotKernel, DotOperands, DotTotals, Segment, Target};
+use crate::cpu::tuning::{DOT_MAX_COLUMNS, DOT_PREFETCH_ROWS};
+use crate::micro::gemm::{DotKernel, DotOperands, DotTotals, STRIP, Segment, Target};
 use crate::ranges::{blocks, reach};
 use crate::{Cpu, LINE, Slice};
 
@@ -34,55 +35,67 @@ impl<'a> DotProduct<'a> {
     /// `target` must be valid, and the caller's, for the strip's rows and the columns.
     pub unsafe fn multiply(&self, a: AStrip<'_>, target: &Target<'_>) {
         assert!(a.data.dtype() == self.b.dtype());
-        let rows = a.table.len();
         let mut totals = DotTotals::default();
-        for columns in blocks(0..self.columns, self.kernel.max_nr) {
-            let mut operands = DotOperands {
-                a: a.checked(&self.segments),
-                first_row: 0,
-                b: self.b.address(columns.start * self.b_pitch),
-                b_pitch: self.b_pitch,
-                segments: self.segments.list,
-            };
-            while operands.first_row < rows {
-                let tile = self.kernel.tile(rows - operands.first_row, columns.len());
-                // SAFETY: both operands have been checked.
-                unsafe { (tile.run)(&operands, &mut totals) };
-                operands.first_row += tile.mr;
+        let first_strip = a.checked(&self.segments);
+        for strip in blocks(0..a.table.len(), STRIP) {
+            for columns in blocks(0..self.columns, self.kernel.max_nr) {
+                let mut operands = DotOperands {
+                    a: first_strip.below(strip.start),
+                    first_row: 0,
+                    b: self.b.address(columns.start * self.b_pitch),
+                    b_pitch: self.b_pitch,
+                    segments: self.segments.list,
+                    ahead: self
+                        .b
+                        .address((columns.start + DOT_PREFETCH_ROWS).wrapping_mul(self.b_pitch)),
+                    ahead_pitch: self.b_pitch.wrapping_mul(self.b.dtype().bytes()),
+                };
+                while operands.first_row < strip.len() {
+                    let tile = self.kernel.tile(strip.len() - operands.first_row, columns.len());
+                    if self.columns <= DOT_MAX_COLUMNS {
+                        let [first] = operands.a.get(operands.first_row);
+                        operands.ahead_pitch = operands.a.distance(1);
+                        operands.ahead = first.wrapping_add(operands.a.distance(DOT_PREFETCH_ROWS));
+                    }
+                    // SAFETY: both operands have been checked.
+                    unsafe { (tile.run)(&operands, &mut totals) };
+                    operands.first_row += tile.mr;
+                }
+                // SAFETY: the caller's promise.
+                unsafe { store(target, &totals, strip.clone(), columns) };
             }
-            // SAFETY: the caller's promise.
-            unsafe { store(target, &totals, rows, columns) };
         }
     }
 }
 
-/// Finishes some `columns` of a strip, as a tile would.
+/// Finishes some `columns` of the `rows` of one strip, as a tile would.
 ///
 /// # Safety
-/// Those columns of the target's `rows`, and of their addends, must be valid and the caller's.
+/// Those elements of the target, and their addends, must be valid and the caller's.
 #[inline]
-unsafe fn store(target: &Target<'_>, totals: &DotTotals, rows: usize, columns: Range<usize>) {
+unsafe fn store(
+    target: &Target<'_>,
+    totals: &DotTotals,
+    rows: Range<usize>,
+    columns: Range<usize>,
+) {
     assert!(target.panel_stride == LINE);
-    for (i, totals) in totals[..rows].iter().enumerate() {
-        // Computing all of a row, whatever the columns, lets the compiler make it one vector.
-        let mut values = totals.map(|total| total * target.scale);
-        if let Some(addend) = &target.addend {
-            let [row] = addend.rows.get(i);
-            let last = columns.len() - 1;
-            for (j, value) in values.iter_mut().enumerate() {
+    let outputs = target.rows.below(rows.start);
+    let addend = target.addend.map(|addend| (addend.rows.below(rows.start), addend.scale));
+    for (j, column) in columns.enumerate() {
+        for (i, totals) in totals[..rows.len()].iter().enumerate() {
+            let mut value = totals[j] * target.scale;
+            if let Some((rows, scale)) = addend {
+                let [row] = rows.get(i);
                 // SAFETY: the caller's promise.
-                *value += addend.scale * unsafe { *row.add(columns.start + j.min(last)) };
+                value += scale * unsafe { *row.add(column) };
             }
-        }
-        if let Some(clip) = target.clip {
-            values = values.map(|value| clip.apply_to_scalar(value));
-        }
-        let [row] = target.rows.get(i);
-        for (j, value) in values.into_iter().enumerate() {
-            if j < columns.len() {
-                // SAFETY: the caller's promise.
-                unsafe { *row.add(columns.start + j) = value };
+            if let Some(clip) = target.clip {
+                value = clip.apply_to_scalar(value);
             }
+            let [row] = outputs.get(i);
+            // SAFETY: the caller's promise.
+            unsafe { *row.add(column) = value };
         }
     }
 }

@@ -25,6 +25,10 @@ pub(crate) enum Prefetch {
     },
     /// B itself, this many bytes ahead, because it comes from memory.
     B(usize),
+    /// Another block of the same panels, in shares for each of the `rows` that this one multiplies.
+    NextBlock {
+        rows: usize,
+    },
 }
 
 /// Adjacent tiles of one width.
@@ -145,6 +149,12 @@ impl<'a> Product<'a> {
                 (per_tile, over_all_steps(per_tile))
             }
             Prefetch::Rows { pitch, len } => (pitch, over_all_steps(len)),
+            Prefetch::NextBlock { rows } => {
+                let size = b.data.dtype().bytes();
+                let panels = (bands[0].vectors * kernel.lanes).div_ceil(LINE);
+                let share = segments.k() * LINE * size * bands[0].mr / rows;
+                (panels * b.panel_stride * size, over_all_steps(share))
+            }
             Prefetch::B(_) => {
                 let size = b.data.dtype().bytes();
                 let panels = bands[0].vectors * kernel.lanes / LINE;
@@ -181,35 +191,55 @@ impl<'a> Product<'a> {
         let last_panel = self.columns - panels.saturating_sub(1) * LINE;
         assert!(panel_stride >= LINE);
         assert!(reach(rows, pitch, reach(panels, panel_stride, last_panel)) <= c.len());
-        let target = Target::plain(c.as_mut_ptr(), rows, pitch, panel_stride, accumulate);
+        let table = if a.table.is_counting() { a.table } else { RowTable::counting(rows) };
+        let target = Target::plain(c.as_mut_ptr(), table, pitch, panel_stride, accumulate);
         // SAFETY: `c` is borrowed exclusively, and holds all the rows and columns.
         unsafe { self.multiply(a, std::ptr::null(), &target) }
     }
 
-    /// What the first row of tiles prefetches, and the bytes from its share to the next row's.
+    /// The most rows that a long strip should have.
     #[inline]
-    fn first_prefetch(&self, ahead: *const u8, rows: usize) -> (PrefetchPace, usize) {
+    pub fn long_strip_rows(&self) -> usize {
+        if self.bands[1].vectors == 0 {
+            return tuning::LONG_STRIP_ROWS;
+        }
+        // The second band reads the rows again.
+        let fitting = tuning::LONG_STRIP_ELEMENTS / self.segments.k().max(1);
+        fitting.clamp(STRIP, tuning::LONG_STRIP_ROWS) / STRIP * STRIP
+    }
+
+    /// What the first row of tiles prefetches.
+    #[inline]
+    fn first_prefetch(&self, ahead: *const u8, rows: usize) -> PrefetchPace {
+        let mr = self.bands[0].mr;
         let mut pace = PrefetchPace {
             start: ahead,
             per_tile: self.prefetch_per_tile,
+            per_row: self.tiles.wrapping_mul(self.prefetch_per_tile),
             per_step: self.prefetch_per_step,
-            tiles: match self.prefetch {
-                Prefetch::Nothing => 0,
-                Prefetch::Bytes(_) => usize::MAX,
-                Prefetch::Rows { .. } => STRIP,
-                Prefetch::B(_) => self.tiles,
-            },
+            tiles: self.tiles,
         };
-        if let Prefetch::B(distance) = self.prefetch {
-            pace.start = self.b.data.address(0).wrapping_add(distance);
-            if self.segments.b_step == LINE && rows > self.bands[0].mr {
-                // A packed panel is one stream, of which each of two rows of tiles fetches half.
-                pace.per_step /= 2;
-                pace.tiles *= 2;
-                return (pace, self.segments.b_last * self.b.data.dtype().bytes() / 2);
+        match self.prefetch {
+            Prefetch::Nothing => pace.tiles = 0,
+            Prefetch::Bytes(_) => {}
+            Prefetch::Rows { pitch, .. } => {
+                pace.per_row = mr.wrapping_mul(pitch);
+                pace.tiles = mr;
+            }
+            Prefetch::NextBlock { .. } => pace.per_row = pace.per_step * self.segments.k(),
+            Prefetch::B(distance) => {
+                let first = self.segments.list.first().map_or(0, |segment| segment.b);
+                pace.start = self.b.data.address(first).wrapping_add(distance);
+                if self.segments.b_step == LINE && rows > mr {
+                    // A packed panel is one stream, of which each of two rows of tiles fetches half.
+                    pace.per_step /= 2;
+                    pace.per_row = self.segments.b_last * self.b.data.dtype().bytes() / 2;
+                } else {
+                    pace.per_row = 0;
+                }
             }
         }
-        (pace, self.tiles.wrapping_mul(pace.per_tile))
+        pace
     }
 
     /// Multiplies `a`, and prefetches from `ahead` on unless it is B that is prefetched.
@@ -222,9 +252,8 @@ impl<'a> Product<'a> {
         let rows = a.table.len();
         assert!(a.data.dtype() == self.kernel.a);
         if self.addressing == Addressing::AdjacentRows {
-            assert!(a.pitch == self.b.k_group && std::ptr::eq(a.table, RowTable::counting(rows)));
+            assert!(a.pitch == self.b.k_group && a.table.is_counting());
         }
-        let (prefetch, prefetch_per_row) = self.first_prefetch(ahead, rows);
         let mut row = TileRow {
             a: a.checked(&self.segments),
             a_step: self.segments.a_step,
@@ -233,9 +262,10 @@ impl<'a> Product<'a> {
             panel_stride: self.b.panel_stride,
             segments: self.segments.list,
             first_row: 0,
+            repeats: 1,
             first_column: 0,
             end_column: 0,
-            prefetch,
+            prefetch: self.first_prefetch(ahead, rows),
             target,
         };
         for band in &self.bands {
@@ -247,16 +277,20 @@ impl<'a> Product<'a> {
             row.end_column = band.end_column;
             while row.first_row < rows {
                 // The last two rows of tiles share their rows evenly, as a low tile waits on its few sums.
-                let rows_left = rows - row.first_row;
+                let mut rows_left = rows - row.first_row;
+                if a.table.is_long() {
+                    row.repeats = rows / band.mr;
+                    rows_left = band.mr;
+                }
                 let tile = |rows: usize| self.kernel.tile(self.addressing, rows, band.vectors);
                 let tile = tile(rows_left).or_else(|| tile(rows_left.div_ceil(2).min(band.mr)));
                 let tile = tile.expect("a kernel has tiles for half a strip");
                 // SAFETY: B was checked when this was made, A above, and the target by the caller. A
                 // tile that is one row too tall is `Strided`, and finds the last row twice in the tables.
+                // The tallest tile divides a strip, and so a long one.
                 unsafe { (tile.run)(&row) };
-                row.first_row += tile.mr;
-                row.prefetch.start = row.prefetch.start.wrapping_add(prefetch_per_row);
-                row.prefetch.tiles = row.prefetch.tiles.saturating_sub(self.tiles);
+                row.first_row += row.repeats * tile.mr;
+                row.prefetch.start = row.prefetch.start.wrapping_add(row.prefetch.per_row);
             }
             row.prefetch.tiles = 0;
         }

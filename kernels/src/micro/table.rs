@@ -42,8 +42,7 @@ pub(crate) struct F32Passes {
     pub map: map::MapFn,
     pub multiply_lanes: lanes::MultiplyLanesFn,
     pub scale_and_shift: epilogue::ScaleAndShiftFn,
-    pub winograd_outputs: winograd::OutputsFn,
-    pub winograd_tap_gradients: winograd::TapGradientsFn,
+    pub winograd: winograd::FromPoints,
     pub optimizer: optimizer::Kernels,
 }
 
@@ -53,8 +52,7 @@ impl F32Passes {
             map: map::kernel::<S>(),
             multiply_lanes: lanes::kernel::<S>(),
             scale_and_shift: epilogue::scale_and_shift_kernel::<S>(),
-            winograd_outputs: winograd::outputs_kernel::<S>(),
-            winograd_tap_gradients: winograd::tap_gradients_kernel::<S>(),
+            winograd: winograd::FromPoints::new::<S>(),
             optimizer: optimizer::Kernels::new::<S>(),
         }
     }
@@ -65,7 +63,7 @@ pub(crate) struct TypedPasses {
     pub pack: pack::Kernels,
     pub copy_windows: windows::CopyWindowsFn,
     pub gather: gather::Kernels,
-    pub winograd: winograd::TileKernels,
+    pub winograd: winograd::ToPoints,
     pub combine: epilogue::CombineFn,
     pub store: epilogue::StoreFn,
     pub fold_rows: reduce::FoldRowsFn,
@@ -82,7 +80,7 @@ impl TypedPasses {
             pack: pack::Kernels::new::<S, T>(),
             copy_windows: windows::kernel::<S, T>(),
             gather: gather::Kernels::new::<S, T>(),
-            winograd: winograd::TileKernels::new::<S, T>(),
+            winograd: winograd::ToPoints::new::<S, T>(),
             combine: epilogue::combine_kernel::<S, T>(),
             store: epilogue::store_kernel::<S, T>(),
             fold_rows: reduce::kernel::<S, T>(),

@@ -14,8 +14,9 @@ pub enum Algorithm {
     Auto,
     /// Every product of the definition. NaN reaches only the windows that hold it.
     Direct,
-    /// Winograd's F(4x4, 3x3), for 2-D 3x3 windows with stride and dilation 1. It errs by about 2e-6
-    /// of the largest output, and NaN or infinity may spread through the 4x4 tiles that read it.
+    /// Winograd's, for windows with stride 1 that are 3, 5 or 7 high or wide. It errs by less than 1e-5
+    /// of the largest output, and NaN or infinity may spread through the tiles that read it, which are up
+    /// to 6 pixels on a side.
     Winograd,
 }
 

@@ -19,7 +19,7 @@ use crate::conv::problem::{Offer, Problem};
 use crate::cpu::tuning::{self, GRADIENT_KC, WINDOW_CHUNK};
 use crate::format::WeightFormat;
 use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments, k_group};
-use crate::micro::gemm::{GemmKernel, STRIP, Segment, Target};
+use crate::micro::gemm::{GemmKernel, RowTable, STRIP, Segment, Target, strips};
 use crate::ranges::{blocks, overlap, shifted};
 use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
@@ -80,8 +80,14 @@ impl DenseGradient {
     fn reads_in_place(&self, step: usize) -> bool {
         let Problem { dtype, geometry, .. } = self.problem;
         let has_long_runs = geometry.axes[2].output >= STRIP || geometry.taps() == 1;
+        if self.matrix.is_narrow() {
+            // The input is B then, which is read in whole lines.
+            return dtype == DataType::F32
+                && has_long_runs
+                && self.matrix.src_channels.is_multiple_of(LINE)
+                && self.matrix.src_channels >= tuning::NARROW_GRADIENT_MIN_CHANNELS;
+        }
         dtype == DataType::F32
-            && !self.matrix.is_narrow()
             && self.matrix.src_channels >= LINE
             && has_long_runs
             && step <= tuning::GRADIENT_IN_PLACE_MAX_STEP
@@ -147,6 +153,32 @@ impl PixelProducts<'_> {
         }
     }
 
+    /// Reads a few pixels side by side, from their first channel to their last, and prefetches the next.
+    unsafe fn add_narrow_in_place(&self) {
+        let rows = &self.block.rows;
+        let per_tap = self.plan.matrix.src_channels;
+        let step = self.windows.step();
+        let kc = tuning::NARROW_GRADIENT_KC;
+        let prefetch = Prefetch::B(kc.wrapping_mul(step).wrapping_mul(size_of::<f32>()));
+        let mut list = [Segment::default(); tuning::NARROW_GRADIENT_KC];
+        let runs = blocks(self.pixels.clone(), kc);
+        for pixels in runs.chain(self.pixels.is_empty().then(|| self.pixels.clone())) {
+            let done = pixels.start - self.pixels.start;
+            for tap in rows.start / per_tap..rows.end.div_ceil(per_tap) {
+                let rows = overlap(rows, tap * per_tap..(tap + 1) * per_tap);
+                let list = self.windows.segments(pixels.clone(), tap, &mut list);
+                for segment in &mut *list {
+                    *segment = Segment { a: segment.b + done * LINE, b: segment.a, ..*segment };
+                }
+                let values = self.splits.input.skip(rows.start % per_tap);
+                let segments = Segments::new(list, LINE, step);
+                let accumulates = !self.is_first || done > 0;
+                // SAFETY: these rows are the block's.
+                unsafe { self.add_narrow_rows(values, segments, prefetch, rows, accumulates) };
+            }
+        }
+    }
+
     /// `values` has room for a chunk of each pixel's window.
     unsafe fn add_copied(&mut self, values: &mut [f32]) {
         let kernel = self.plan.kernel();
@@ -161,7 +193,16 @@ impl PixelProducts<'_> {
             // SAFETY: these rows are the block's.
             unsafe {
                 match self.plan.matrix.is_narrow() {
-                    true => self.add_narrow_rows(values, segment, rows),
+                    true => {
+                        let segments = Segments::new(segment.as_list(), LINE, WINDOW_CHUNK);
+                        self.add_narrow_rows(
+                            values,
+                            segments,
+                            Prefetch::Nothing,
+                            rows,
+                            !self.is_first,
+                        )
+                    }
                     false => self.add_rows(
                         values,
                         Segments::new(segment.as_list(), WINDOW_CHUNK, LINE),
@@ -181,9 +222,10 @@ impl PixelProducts<'_> {
         let first_panel = self.block_start();
         let last_panel = first_panel + (columns - 1) / LINE * panel_stride;
         let k_group = self.b.k_group;
-        for strip in blocks(rows.clone(), STRIP) {
-            let a =
-                AStrip::even(a.skip((strip.start - rows.start) * k_group), strip.len(), k_group);
+        for strip in strips(rows.clone(), product.long_strip_rows()) {
+            let table = &RowTable::even(0, 1, strip.len());
+            let data = a.skip((strip.start - rows.start) * k_group);
+            let a = AStrip { data, table, pitch: k_group };
             let lines = strip.start * LINE..strip.end * LINE;
             let to = weights.pointer(first_panel + lines.start..last_panel + lines.end);
             // SAFETY: `pointer` checked the range, and the elements that are written are the block's.
@@ -191,29 +233,35 @@ impl PixelProducts<'_> {
                 if self.is_first && !columns.is_multiple_of(LINE) {
                     weights.typed_part::<f32>(shifted(&lines, last_panel)).fill(0.0);
                 }
-                let target = Target::plain(to, strip.len(), LINE, panel_stride, !self.is_first);
+                let target = Target::plain(to, table, LINE, panel_stride, !self.is_first);
                 product.multiply(a, self.ahead, &target);
             }
             if let Prefetch::Bytes(share) = self.prefetch {
-                self.ahead = self.ahead.wrapping_add(share);
+                self.ahead = self.ahead.wrapping_add(share * strip.len().div_ceil(STRIP));
             }
         }
     }
 
     /// The operands change places: the output's few channels are the rows of the tiles, and vectors run
-    /// along the copied `values`.
-    unsafe fn add_narrow_rows(&self, values: Slice<'_>, segment: Segment, rows: Range<usize>) {
+    /// along the windows' `values`.
+    unsafe fn add_narrow_rows(
+        &self,
+        values: Slice<'_>,
+        segments: Segments<'_>,
+        prefetch: Prefetch,
+        rows: Range<usize>,
+        accumulates: bool,
+    ) {
         let channels = self.block.columns.len();
         let pitch = self.plan.matrix.rows;
-        let segments = Segments::new(segment.as_list(), LINE, WINDOW_CHUNK);
         let b = BPanels::ungrouped(values, LINE);
-        let product = Product::new(self.splits.cpu, b, segments, rows.len(), Prefetch::Nothing);
+        let product = Product::new(self.splits.cpu, b, segments, rows.len(), prefetch);
         let start = self.block_start();
         let to = self
             .splits
             .weights
             .pointer(start + rows.start..start + (channels - 1) * pitch + rows.end);
-        let target = Target::plain(to, channels, pitch, LINE, !self.is_first);
+        let target = Target::plain(to, RowTable::counting(channels), pitch, LINE, accumulates);
         // SAFETY: `pointer` checked the range, and the elements that are written are the block's.
         unsafe {
             product.multiply(AStrip::even(self.b.data, channels, 1), std::ptr::null(), &target)
@@ -258,6 +306,7 @@ impl SplitKernel for DenseGradient {
                     // SAFETY: each task has a block of its own.
                     unsafe {
                         match self.reads_in_place(run.windows.step()) {
+                            true if self.matrix.is_narrow() => run.add_narrow_in_place(),
                             true => run.add_in_place(),
                             false => run.add_copied(values),
                         }

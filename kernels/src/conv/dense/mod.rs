@@ -2,10 +2,13 @@
 //! im2col matrix is ever made.
 
 mod data;
+mod few_pixels;
 mod gradient;
 mod plan;
+mod strips;
 mod task;
 mod windows;
 
+pub(super) use few_pixels::FewPixels;
 pub(super) use gradient::DenseGradient;
 pub(super) use plan::Dense;

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::plan::{Buffers, Dense};
+use super::strips::{PixelPair, Strips};
 use crate::conv::geometry::Shapes;
 use crate::conv::grid::PixelBox;
 use crate::conv::phase::{OutputRun, Phase};
@@ -163,7 +164,12 @@ impl<'a> Task<'a> {
 
     /// Calls `visit` with each strip of `class`: the pixels where its windows start, and its own.
     #[inline]
-    fn for_each_strip(&self, class: Class<'_>, visit: &mut dyn FnMut(&RowTable, &RowTable)) {
+    fn for_each_strip(
+        &self,
+        class: Class<'_>,
+        max_rows: usize,
+        visit: &mut dyn FnMut(&RowTable, &RowTable),
+    ) {
         let [d, h, w] = class;
         let Shapes { src, dst } = self.shapes;
         // A class with no taps reads nothing, wherever its windows are said to start.
@@ -171,36 +177,24 @@ impl<'a> Task<'a> {
         let start = |axis: &ClassAxis<'_>, output: usize| {
             if has_taps { axis.phase.position(output, axis.taps.start) as usize } else { 0 }
         };
-        let window_step = if has_taps { w.phase.per_output } else { 0 };
-        let pixel_step = w.phase.dst.step;
-        let mut windows = RowTable::default();
-        let mut pixels = RowTable::default();
+        let steps = PixelPair {
+            window: if has_taps { w.phase.per_output } else { 0 },
+            own: w.phase.dst.step,
+        };
+        let mut strips = Strips::new(steps, max_rows, visit);
         for image in self.pixels.images.clone() {
             for od in d.outputs.clone() {
                 for oh in h.outputs.clone() {
                     let ow = w.outputs.start;
                     let window = src.pixel(image, [start(d, od), start(h, oh), start(w, ow)]);
                     let window = window.saturating_sub(self.first_pixel);
-                    let pixel = dst
+                    let own = dst
                         .pixel(image, [d.phase.dst.at(od), h.phase.dst.at(oh), w.phase.dst.at(ow)]);
-                    let mut done = 0;
-                    while done < w.outputs.len() {
-                        let count = (w.outputs.len() - done).min(STRIP - pixels.len());
-                        windows.extend(window + done * window_step, window_step, count);
-                        pixels.extend(pixel + done * pixel_step, pixel_step, count);
-                        done += count;
-                        if pixels.len() == STRIP {
-                            visit(&windows, &pixels);
-                            windows.clear();
-                            pixels.clear();
-                        }
-                    }
+                    strips.add(PixelPair { window, own }, w.outputs.len());
                 }
             }
         }
-        if pixels.len() > 0 {
-            visit(&windows, &pixels);
-        }
+        strips.finish();
     }
 
     /// Adds the rows `k` of the weights to the sums of `class`. The box has `pixels_before` in its
@@ -240,7 +234,8 @@ impl<'a> Task<'a> {
         let pitch = self.shapes.src.channels;
         if matrix.is_narrow() {
             let product = DotProduct::new(cpu, self.weights, matrix.rows, columns, list);
-            return self.for_each_strip(class, &mut |table, pixels| {
+            let max_rows = if self.output.is_direct() { tuning::LONG_STRIP_ROWS } else { STRIP };
+            return self.for_each_strip(class, max_rows, &mut |table, pixels| {
                 // SAFETY: `add` gives a target for these rows and columns.
                 add(pixels, &|target| unsafe {
                     product.multiply(AStrip { data, table, pitch }, target)
@@ -257,7 +252,8 @@ impl<'a> Task<'a> {
         if data.dtype() == self.plan.tile_dtype {
             let product =
                 Product::new(cpu, b, Segments::new(list, 1, LINE), columns, prefetch.what);
-            return self.for_each_strip(class, &mut |table, pixels| {
+            let max_rows = if self.output.is_direct() { product.long_strip_rows() } else { STRIP };
+            return self.for_each_strip(class, max_rows, &mut |table, pixels| {
                 let ahead = self.prefetch_start(&prefetch, table);
                 // SAFETY: as above.
                 add(pixels, &|target| unsafe {
@@ -276,7 +272,7 @@ impl<'a> Task<'a> {
         let widen = cpu.typed_passes(data.dtype()).pack.segments;
         let product =
             Product::new(cpu, b, Segments::new(strip_segments, 1, LINE), columns, prefetch.what);
-        self.for_each_strip(class, &mut |windows, pixels| {
+        self.for_each_strip(class, STRIP, &mut |windows, pixels| {
             widen(data, windows, pitch, list, buffers.widened_strip);
             let a = AStrip::even(Slice::F32(buffers.widened_strip), windows.len(), window_len);
             let ahead = self.prefetch_start(&prefetch, windows);
@@ -316,9 +312,9 @@ impl<'a> Task<'a> {
     #[inline]
     fn prefetch_start(&self, prefetch: &InputPrefetch, windows: &RowTable) -> *const u8 {
         let src = &self.shapes.src;
-        let first = windows.numbers()[0];
+        let (first, last) = windows.first_strip();
         let pixel = match prefetch.drift {
-            0 => windows.last(),
+            0 => last,
             drift => first + first % src.width() * drift,
         };
         self.input.address(pixel * src.channels + prefetch.distance)

@@ -58,7 +58,7 @@ impl Windows<'_> {
         pixels: Range<usize>,
         tap: usize,
         list: &'s mut [Segment],
-    ) -> &'s [Segment] {
+    ) -> &'s mut [Segment] {
         let Geometry { inputs, axes: [depth, height, width], .. } = *self.geometry;
         let [kd, kh, kw] = self.locate(tap);
         let columns =
@@ -81,7 +81,7 @@ impl Windows<'_> {
                 count = segment.join(list, count, self.step(), LINE);
             }
         }
-        &list[..count]
+        &mut list[..count]
     }
 
     /// The distance between the windows of a row.

@@ -1,12 +1,18 @@
-//! Whether Winograd suits a problem.
+//! Whether Winograd suits a problem, and with which tiles.
 
 use super::tiles::Tiling;
 use crate::LINE;
 use crate::conv::matrix::GroupMatrix;
 use crate::conv::problem::{Algorithm, Offer, Problem, WeightsLayout};
-use crate::cpu::tuning::{self, WINOGRAD_NC, WINOGRAD_TILES};
+use crate::cpu::tuning::winograd_costs::*;
+use crate::cpu::tuning::{WINOGRAD_GRADIENT_KC, WINOGRAD_NC, WINOGRAD_TILES};
 use crate::format::Axis;
-use crate::micro::winograd::POINTS;
+use crate::micro::winograd::{MAX_POINTS, Scheme};
+use crate::ranges::inside;
+
+/// Keeps the error under 1e-5 of the largest output. F(4x4, 5x5) is within it, and F(6x6, 3x3), which
+/// reaches 1.7e-5 on 128 channels, is not.
+const MAX_ERROR_GAIN: f64 = 31.0;
 
 /// The groups in a *bundle*: those that are transformed together, because each has only a line or two
 /// of channels.
@@ -20,49 +26,93 @@ pub(super) fn groups_per_bundle(problem: &Problem) -> usize {
     (2..=WINOGRAD_NC / LINE).rfind(fits).unwrap_or(1)
 }
 
-/// The matrix to use, given that of the direct algorithm, if Winograd suits `problem`.
+/// The matrix to use, given that of the direct algorithm, and the best tiles, if Winograd suits `problem`.
 pub(super) fn offer(
     problem: &Problem,
     matrix: GroupMatrix,
     is_gradient: bool,
-) -> Offer<GroupMatrix> {
-    let [depth, height, width] = problem.geometry.axes;
-    let is_dense_3 = |axis: Axis| axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
-    if !is_dense_3(height) || !is_dense_3(width) || depth != Axis::ABSENT {
-        return Err("the window is not 3x3 with stride and dilation 1");
+) -> Offer<(GroupMatrix, Tiling)> {
+    let [_, height, width] = problem.geometry.axes;
+    if problem.geometry.axes.iter().any(|axis| axis.stride != 1) {
+        return Err("the stride is not 1");
     }
-    if problem.algorithm == Algorithm::Auto && !is_faster(problem, &matrix, is_gradient) {
+    let schemes = |axis: Axis| {
+        Scheme::ALL
+            .into_iter()
+            .filter(move |&scheme| scheme.taps == axis.kernel || scheme == Scheme::DIRECT)
+    };
+    let costs = Costs { problem, matrix: &matrix, is_gradient };
+    let (cost, tiling) = schemes(height)
+        .flat_map(|height| schemes(width).map(move |width| (height, width)))
+        .filter(|(height, width)| height.error_gain() * width.error_gain() <= MAX_ERROR_GAIN)
+        .map(|(height, width)| Tiling::new(problem, height, width))
+        .filter(|tiling| tiling.points() > 1)
+        .map(|tiling| (costs.winograd(&tiling), tiling))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .ok_or("the window is not 3, 5 or 7 high or wide")?;
+    let can_gain = !matrix.is_narrow() && matrix.src_channels >= LINE;
+    if problem.algorithm == Algorithm::Auto
+        && !(can_gain && cost <= MAX_SHARE_OF_DIRECT * costs.direct())
+    {
         return Err("the direct algorithm is faster");
     }
     match matrix.is_narrow() {
-        true => Ok(GroupMatrix { layout: WeightsLayout::Panels { k_group: 1 }, ..matrix }),
-        false => Ok(matrix),
+        true => {
+            Ok((GroupMatrix { layout: WeightsLayout::Panels { k_group: 1 }, ..matrix }, tiling))
+        }
+        false => Ok((matrix, tiling)),
     }
 }
 
-/// Compares costs that are counted in multiply-adds.
-fn is_faster(problem: &Problem, matrix: &GroupMatrix, is_gradient: bool) -> bool {
-    use tuning::winograd_costs::*;
-    if matrix.is_narrow() || matrix.src_channels < LINE {
-        return false;
-    }
-    let dst = problem.shapes().dst;
-    let k = matrix.src_channels as f64;
-    let n = matrix.columns.next_multiple_of(LINE) as f64;
-    let tiles = Tiling { covered: dst }.len() as f64;
-    let products = PRODUCT * tiles * k * n;
-    let tile_transforms = problem.cpu.tuning().winograd_tile_cost * tiles * (k + n);
-    let filter_transforms = FILTER * (tiles / WINOGRAD_TILES as f64).ceil() * k * n;
-    let winograd = POINTS as f64 * (products + tile_transforms + filter_transforms);
+/// What one group takes, counted in multiply-adds.
+struct Costs<'a> {
+    problem: &'a Problem,
+    matrix: &'a GroupMatrix,
+    is_gradient: bool,
+}
 
-    // The direct forward and backward-data passes skip the taps in the padding.
-    let taps_along = |size: usize| (3 * size - if is_gradient { 0 } else { 2 }) as f64;
-    let mut direct = dst.batch as f64 * taps_along(dst.height()) * taps_along(dst.width()) * k * n;
-    if matrix.k_group() > 1 {
-        direct *= DIRECT_WITH_K_GROUP;
+impl Costs<'_> {
+    /// The length of a tap's sum, and its columns.
+    fn sizes(&self) -> (f64, f64) {
+        (self.matrix.src_channels as f64, self.matrix.columns.next_multiple_of(LINE / 2) as f64)
     }
-    if groups_per_bundle(problem) > 1 {
-        direct *= DIRECT_WITH_SMALL_GROUPS;
+
+    fn winograd(&self, tiling: &Tiling) -> f64 {
+        let (channels, n) = self.sizes();
+        let planes = tiling.planes() as f64;
+        let k = planes * channels;
+        let tiles = tiling.len(self.problem.geometry.batch) as f64;
+        let products = PRODUCT * tiles * k * n;
+        let transformed = if self.is_gradient { k + planes * n } else { k + n };
+        let tile_transforms = self.problem.cpu.tuning().winograd_tile_cost * tiles * transformed;
+        let per_filter = match self.is_gradient {
+            true => FILTER_GRADIENT * (tiles / WINOGRAD_GRADIENT_KC as f64).ceil(),
+            false => FILTER * (tiles / WINOGRAD_TILES as f64).ceil(),
+        };
+        let filter_transforms = per_filter * k * n;
+        tiling.points() as f64 * (products + tile_transforms + filter_transforms)
     }
-    winograd <= MAX_SHARE_OF_DIRECT * direct
+
+    fn direct(&self) -> f64 {
+        let (k, n) = self.sizes();
+        let geometry = &self.problem.geometry;
+        // The forward and backward-data passes skip the taps in the padding.
+        let taps_along = |axis: &Axis| match self.is_gradient || axis.kernel > MAX_POINTS {
+            true => axis.kernel as f64 * axis.output as f64,
+            false => (0..axis.kernel)
+                .map(|tap| {
+                    inside(axis.position(0, tap) as isize, 1, axis.output, axis.input).len() as f64
+                })
+                .sum(),
+        };
+        let mut cost =
+            geometry.batch as f64 * geometry.axes.iter().map(taps_along).product::<f64>() * k * n;
+        if self.matrix.k_group() > 1 {
+            cost *= DIRECT_WITH_K_GROUP;
+        }
+        if groups_per_bundle(self.problem) > 1 {
+            cost *= DIRECT_WITH_SMALL_GROUPS;
+        }
+        cost
+    }
 }

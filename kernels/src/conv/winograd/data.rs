@@ -4,7 +4,7 @@
 //! for each bundle of groups, some tiles, and some destination channels:       a task
 //!     take the tiles' inputs to the points                                    in the second-level cache
 //!     for each NC channels:
-//!         for each KC source channels, for each row of 6 points:
+//!         for each plane, KC source channels, and row of points:
 //!             take those filters there, unless they were prepared             in the first-level cache
 //!             for each point: a product whose rows are the tiles
 //!         take each tile's products back, and finish its pixels
@@ -12,25 +12,27 @@
 
 use std::ops::Range;
 
+use super::band::{BAND_LEN, TileSource, TileTarget, TileValues};
 use super::choice::{self, groups_per_bundle};
-use super::tiles::{TILE_PIXELS, TileSource, Tiling};
-use crate::conv::geometry::{Direction, Shapes};
+use super::tiles::{Spacing, Tiling};
+use crate::conv::geometry::Direction;
 use crate::conv::matrix::GroupMatrix;
 use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::copy::convert;
 use crate::cpu::tuning::{self, WINOGRAD_NC, WINOGRAD_TILES};
 use crate::epilogue::Sink;
-use crate::format::{Axis, OutputRow, WeightFormat};
+use crate::format::{Image, WeightFormat};
 use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments};
-use crate::micro::gemm::{STRIP, Segment};
-use crate::micro::winograd::{FilterPanel, INPUT_SIDE, POINTS, Spacing};
+use crate::micro::gemm::{RowTable, STRIP, Segment, strips};
+use crate::micro::winograd::{FilterRow, MAX_POINTS, Scheme};
 use crate::ranges::{block, blocks, even_block, shifted};
-use crate::{LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
+use crate::{DataType, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
 pub(in crate::conv) struct WinogradConv {
     problem: Problem,
     matrix: GroupMatrix,
+    tiling: Tiling,
     /// The source channels whose filters are transformed together.
     kc: usize,
     groups_per_bundle: usize,
@@ -42,8 +44,7 @@ struct PointBuffers<'a> {
     products: &'a mut [f32],
     /// At one row of points.
     filters: &'a mut [f32],
-    /// One tile's pixels.
-    outputs: &'a mut [f32],
+    bands: &'a mut [f32],
 }
 
 /// The filters of at most [`WINOGRAD_NC`] columns of a bundle.
@@ -56,6 +57,13 @@ struct FilterBlock<'a> {
     columns: Range<usize>,
 }
 
+/// Some source channels of a plane, at one row of points.
+struct Step {
+    plane: usize,
+    k: Range<usize>,
+    row: usize,
+}
+
 /// The size of a task.
 #[derive(Clone, Copy)]
 struct TaskSize {
@@ -65,10 +73,13 @@ struct TaskSize {
 
 impl WinogradConv {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
-        let matrix = choice::offer(problem, GroupMatrix::of_weights(problem), false)?;
-        let kc = even_block(matrix.src_channels, tuning::WINOGRAD_KC, 2);
+        let (matrix, tiling) = choice::offer(problem, GroupMatrix::of_weights(problem), false)?;
+        // Shorter sums err less, which makes up for the transforms with the most points.
+        let max_kc =
+            tuning::WINOGRAD_KC / if tiling.points() == MAX_POINTS * MAX_POINTS { 2 } else { 1 };
+        let kc = even_block(matrix.src_channels, max_kc, 2);
         let groups_per_bundle = groups_per_bundle(problem);
-        Ok(Box::new(WinogradConv { problem: *problem, matrix, kc, groups_per_bundle }))
+        Ok(Box::new(WinogradConv { problem: *problem, matrix, tiling, kc, groups_per_bundle }))
     }
 
     fn bundles(&self) -> usize {
@@ -83,8 +94,13 @@ impl WinogradConv {
         self.groups_per_bundle * self.matrix.columns
     }
 
+    /// The distance between the planes of a tile's inputs.
+    fn plane_pitch(&self) -> usize {
+        self.bundle_src_channels().next_multiple_of(LINE)
+    }
+
     fn input_spacing(&self, tiles: usize) -> Spacing {
-        Spacing::rows(tiles, self.bundle_src_channels())
+        Spacing::rows(tiles, self.tiling.planes() * self.plane_pitch())
     }
 
     fn product_spacing(&self, tiles: usize) -> Spacing {
@@ -98,56 +114,100 @@ impl WinogradConv {
 
     /// The room for the prepared filters of one block of columns.
     fn prepared_block_len(&self) -> usize {
-        self.matrix.src_channels.div_ceil(self.kc) * POINTS * self.filter_pitch()
+        self.steps() * self.filter_row_len()
+    }
+
+    fn all_filters_len(&self) -> usize {
+        self.bundles() * self.bundle_columns().div_ceil(WINOGRAD_NC) * self.prepared_block_len()
+    }
+
+    /// Whether the filters are so few, and the tasks so many, that they are best transformed once.
+    fn prepares_in_each_call(&self) -> bool {
+        let tiles = self.tiling.len(self.problem.geometry.batch);
+        tiles >= 4 * WINOGRAD_TILES && self.all_filters_len() <= tuning::WINOGRAD_SHARED_FILTERS
     }
 
     /// The lengths of the [`PointBuffers`], in their order.
     fn buffer_lens(&self) -> [usize; 4] {
-        let tiles = Tiling { covered: self.problem.shapes().dst }.len().min(WINOGRAD_TILES);
+        let tiles = self.tiling.len(self.problem.geometry.batch).min(WINOGRAD_TILES);
         [
-            self.input_spacing(tiles).len(),
-            self.product_spacing(tiles).len(),
-            INPUT_SIDE * self.filter_pitch(),
-            (TILE_PIXELS + 1) * WINOGRAD_NC,
+            self.tiling.points() * self.input_spacing(tiles).point,
+            self.tiling.points() * self.product_spacing(tiles).point,
+            self.filter_row_len(),
+            2 * BAND_LEN,
         ]
     }
 
+    /// The schemes from one row of points to the next, and along each. A lone column counts as a row.
+    fn filter_schemes(&self) -> (Scheme, Scheme) {
+        match (self.tiling.height(), self.tiling.width()) {
+            (height, Scheme::DIRECT) => (Scheme::DIRECT, height),
+            schemes => schemes,
+        }
+    }
+
+    /// The room for the filters of a [`Step`].
+    fn filter_row_len(&self) -> usize {
+        self.filter_schemes().1.points() * self.filter_pitch()
+    }
+
     fn buffers<'a>(&self, scratch: &mut Scratch<'a>) -> PointBuffers<'a> {
-        let [inputs, products, filters, outputs] = self.buffer_lens().map(|len| scratch.take(len));
-        PointBuffers { inputs, products, filters, outputs }
+        let [inputs, products, filters, bands] = self.buffer_lens().map(|len| scratch.take(len));
+        PointBuffers { inputs, products, filters, bands }
     }
 
-    /// Each block of source channels with each row of points, in the order of prepared filters.
-    fn steps(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
-        blocks(0..self.matrix.src_channels, self.kc)
-            .flat_map(|k| (0..INPUT_SIDE).map(move |row| (k.clone(), row)))
+    /// The steps in a block of columns.
+    fn steps(&self) -> usize {
+        let k_blocks = self.matrix.src_channels.div_ceil(self.kc);
+        self.tiling.planes() * k_blocks * self.filter_schemes().0.points()
     }
 
-    /// Evaluates the source channels `k` of a block's filters at one `row` of points.
-    fn transform_filters(
-        &self,
-        block: &FilterBlock<'_>,
-        k: Range<usize>,
-        row: usize,
-        to: &mut [f32],
-    ) {
+    fn step(&self, index: usize) -> Step {
+        let rows = self.filter_schemes().0.points();
+        let k_blocks = self.matrix.src_channels.div_ceil(self.kc);
+        let k = block(self.matrix.src_channels, self.kc, index / rows % k_blocks);
+        Step { plane: index / rows / k_blocks, k, row: index % rows }
+    }
+
+    /// Evaluates a block's filters for one step.
+    fn transform_filters(&self, block: &FilterBlock<'_>, step: &Step, to: &mut [f32]) {
         let format = WeightFormat { dtype: block.weights.dtype(), k_group: self.matrix.k_group() };
-        let transform = self.problem.cpu.gemm(format).winograd_filters;
+        let (down, along) = self.filter_schemes();
+        let transform = self.problem.cpu.gemm(format).winograd_filters[along];
+        let flipped = self.problem.direction == Direction::Backward;
+        let tap_step =
+            if self.tiling.width() == Scheme::DIRECT { self.tiling.kernel_width() } else { 1 };
+        let first_tap = self.tiling.plane(step.plane, self.problem.direction).first_tap;
+        let mut terms = [(0, 0.0); MAX_POINTS];
+        let mut count = 0;
+        for tap in 0..down.taps {
+            let factor = down.tap_factor(step.row, tap);
+            let stored = if flipped { down.taps - 1 - tap } else { tap };
+            terms[count] = (first_tap + stored * self.tiling.kernel_width(), factor);
+            count += usize::from(factor != 0.0);
+        }
         for (index, columns) in blocks(block.columns.clone(), LINE).enumerate() {
             let start = self.matrix.start(block.bundle * self.groups_per_bundle, columns.start);
-            let panel = FilterPanel {
-                data: block.weights.skip(start),
+            let data = block.weights.skip(start);
+            let row = FilterRow {
+                data,
                 channels: self.matrix.src_channels,
-                flipped: self.problem.direction == Direction::Backward,
+                terms: &terms[..count],
+                tap_step,
+                flipped,
             };
-            transform(
-                &panel,
-                row,
-                k.clone(),
-                &mut to[index * k.len() * LINE..],
-                self.filter_pitch(),
-            );
+            let to = &mut to[index * step.k.len() * LINE..];
+            transform(&row, step.k.clone(), to, self.filter_pitch());
         }
+    }
+
+    /// Makes the prepared filters of one step, which are numbered through all blocks.
+    fn prepare_step(&self, weights: Slice<'_>, index: usize, to: &mut [f32]) {
+        let per_bundle = self.bundle_columns().div_ceil(WINOGRAD_NC);
+        let number = index / self.steps();
+        let columns = block(self.bundle_columns(), WINOGRAD_NC, number % per_bundle);
+        let block = FilterBlock { weights, prepared: &[], bundle: number / per_bundle, columns };
+        self.transform_filters(&block, &self.step(index % self.steps()), to);
     }
 
     /// Multiplies the inputs of `tiles` by one block of filters, at every point.
@@ -158,89 +218,85 @@ impl WinogradConv {
         let group_width = block.columns.len().next_multiple_of(LINE) / self.groups_per_bundle;
         let blocks_before = block.bundle * self.bundle_columns().div_ceil(WINOGRAD_NC)
             + block.columns.start / WINOGRAD_NC;
-        for (step, (k, row)) in self.steps().enumerate() {
+        let mut strips = strips(0..tiles, tuning::LONG_STRIP_ROWS)
+            .map(|strip| (strip.start, RowTable::even(0, 1, strip.len())));
+        let tables = [strips.next(), strips.next()];
+        let points_in_row = self.filter_schemes().1.points();
+        let columns = block.columns.len() / self.groups_per_bundle;
+        let columns = columns
+            .next_multiple_of(self.problem.cpu.gemm(WeightFormat::ungrouped(DataType::F32)).lanes);
+        for index in 0..self.steps() {
+            let step = self.step(index);
+            let Step { plane, ref k, row } = step;
             let filters = if block.prepared.is_empty() {
-                self.transform_filters(block, k.clone(), row, buffers.filters);
+                self.transform_filters(block, &step, buffers.filters);
                 &*buffers.filters
             } else {
-                let start = blocks_before * self.prepared_block_len() + step * INPUT_SIDE * pitch;
+                let start =
+                    blocks_before * self.prepared_block_len() + index * self.filter_row_len();
                 &block.prepared[start + block.columns.start % WINOGRAD_NC * k.len()..]
             };
-            let segment = Segment { a: k.start, b: 0, len: k.len() };
+            let segment = Segment { a: plane * self.plane_pitch() + k.start, b: 0, len: k.len() };
             let segments = Segments::new(segment.as_list(), 1, LINE);
-            for column in 0..INPUT_SIDE {
-                let point = row * INPUT_SIDE + column;
+            for column in 0..points_in_row {
+                let point = row * points_in_row + column;
                 for group in 0..self.groups_per_bundle {
                     let filters =
                         Slice::F32(&filters[column * pitch + group * group_width * k.len()..]);
                     let b = BPanels::ungrouped(filters, k.len() * LINE);
                     let product =
-                        Product::new(self.problem.cpu, b, segments, group_width, Prefetch::Nothing);
+                        Product::new(self.problem.cpu, b, segments, columns, Prefetch::Nothing);
                     let inputs =
                         &buffers.inputs[point * from.point + group * self.matrix.src_channels..];
                     let products = &mut buffers.products[point * to.point + group * group_width..];
-                    for strip in blocks(0..tiles, STRIP) {
-                        let inputs = Slice::F32(&inputs[strip.start * from.tile..]);
-                        let a = AStrip::even(inputs, strip.len(), from.tile);
-                        let c = &mut products[strip.start * to.tile..];
-                        product.multiply_into(a, c, to.tile, LINE, k.start > 0);
+                    for (first, table) in tables.iter().flatten() {
+                        let data = Slice::F32(&inputs[first * from.tile..]);
+                        let a = AStrip { data, table, pitch: from.tile };
+                        let c = &mut products[first * to.tile..];
+                        product.multiply_into(a, c, to.tile, LINE, plane > 0 || k.start > 0);
                     }
                 }
             }
         }
     }
 
-    /// The inputs of a bundle.
-    fn source<'a>(&self, input: Slice<'a>, shapes: &Shapes, bundle: usize) -> TileSource<'a> {
-        let [_, height, width] = self.problem.geometry.axes;
-        let origin = |axis: Axis| match self.problem.direction {
-            Direction::Forward => -(axis.padding as isize),
-            Direction::Backward => axis.padding as isize - 2,
-        };
-        let channels = self.bundle_src_channels();
-        TileSource {
-            data: input,
-            shape: shapes.src,
-            channels: bundle * channels..(bundle + 1) * channels,
-            top: origin(height),
-            left: origin(width),
-        }
-    }
-
-    /// Takes the products of `tiles` back from the points, and stores them at `channels`.
-    ///
-    /// # Safety
-    /// Nothing else may access those elements of the output.
-    unsafe fn finish(
+    /// Takes the inputs of a bundle's `tiles` to the points.
+    fn transform_inputs(
         &self,
-        sink: &Sink<'_>,
-        tiling: Tiling,
+        data: Slice<'_>,
+        shape: Image,
+        bundle: usize,
         tiles: Range<usize>,
-        channels: Range<usize>,
-        bias: Option<Slice<'_>>,
         buffers: &mut PointBuffers<'_>,
     ) {
-        let cpu = self.problem.cpu;
-        let wide_bias = &mut [0.0; WINOGRAD_NC][..channels.len().next_multiple_of(LINE)];
-        if let Some(bias) = bias {
-            convert(cpu, bias.skip(channels.start).head(channels.len()), SliceMut::F32(wide_bias));
-        }
-        let spacing = self.product_spacing(tiles.len());
-        let mut rows = [OutputRow::default(); TILE_PIXELS];
-        for (index, tile) in tiles.enumerate() {
-            let products = &buffers.products[index * spacing.tile..];
-            let rows =
-                tiling.outputs(cpu, tile, products, spacing, wide_bias, buffers.outputs, &mut rows);
-            // SAFETY: the caller's promise.
-            unsafe { sink.finish(buffers.outputs, rows, channels.clone()) };
+        let channels = block(shape.channels, self.bundle_src_channels(), bundle);
+        let spacing = self.input_spacing(tiles.len());
+        for plane in 0..self.tiling.planes() {
+            let values = TileValues::Inputs(self.tiling.plane(plane, self.problem.direction));
+            let source = TileSource { data, shape, channels: channels.clone(), values };
+            let to = &mut buffers.inputs[plane * self.plane_pitch()..];
+            self.tiling.to_points(
+                self.problem.cpu,
+                &source,
+                tiles.clone(),
+                spacing,
+                buffers.bands,
+                to,
+            );
         }
     }
 
     /// Tasks that fill the workers. The cuts change no sum's order.
-    fn cut(&self, all_tiles: usize, workers: usize) -> TaskSize {
+    fn cut(&self, all_tiles: usize, workers: usize, is_prepared: bool) -> TaskSize {
         const TILE_UNIT: usize = STRIP / 2;
         let all_columns = self.bundle_columns();
-        let mut tiles = even_block(all_tiles, WINOGRAD_TILES, TILE_UNIT);
+        // Many tiles share the cost of transforming the filters, or of fetching them from far.
+        let [inputs, products, ..] = self.buffer_lens();
+        let overflows = (inputs + products) * size_of::<f32>() > self.problem.cpu.tuning().l2_bytes;
+        let has_cheap_filters =
+            is_prepared && self.all_filters_len() <= tuning::WINOGRAD_SHARED_FILTERS;
+        let max_tiles = WINOGRAD_TILES / if overflows && has_cheap_filters { 2 } else { 1 };
+        let mut tiles = even_block(all_tiles, max_tiles, TILE_UNIT);
         let mut columns = all_columns.next_multiple_of(WINOGRAD_NC);
         loop {
             let tasks = self.bundles() * all_tiles.div_ceil(tiles) * all_columns.div_ceil(columns);
@@ -268,40 +324,42 @@ impl DataKernel for WinogradConv {
     }
 
     fn scratch(&self) -> ScratchSize {
-        self.buffer_lens().into_iter().fold(ScratchSize::default(), ScratchSize::and_each::<f32>)
+        let filters = if self.prepares_in_each_call() { self.prepared_len() } else { 0 };
+        let shared = ScratchSize::default().and_shared::<f32>(filters);
+        self.buffer_lens().into_iter().fold(shared, ScratchSize::and_each::<f32>)
     }
 
     fn prepared_len(&self) -> usize {
-        let blocks = self.bundles() * self.bundle_columns().div_ceil(WINOGRAD_NC);
-        let len = blocks * self.prepared_block_len();
+        let len = self.all_filters_len();
         if len <= tuning::WINOGRAD_MAX_PREPARED { len } else { 0 }
     }
 
     fn prepare(&self, weights: Slice<'_>, prepared: &mut [f32]) {
-        let per_bundle = self.bundle_columns().div_ceil(WINOGRAD_NC);
-        for (index, to) in prepared.chunks_exact_mut(self.prepared_block_len()).enumerate() {
-            let columns = block(self.bundle_columns(), WINOGRAD_NC, index % per_bundle);
-            let block = FilterBlock { weights, prepared: &[], bundle: index / per_bundle, columns };
-            for ((k, row), to) in
-                self.steps().zip(to.chunks_exact_mut(INPUT_SIDE * self.filter_pitch()))
-            {
-                self.transform_filters(&block, k, row, to);
-            }
+        for (index, to) in prepared.chunks_exact_mut(self.filter_row_len()).enumerate() {
+            self.prepare_step(weights, index, to);
         }
     }
 
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
         let shapes = self.problem.check(&call);
         let cpu = self.problem.cpu;
-        let DataCall { batch, input, weights, prepared, output, epilogue } = call;
+        let DataCall { batch, input, weights, mut prepared, output, epilogue } = call;
+        let resources = &mut resources.reborrow();
+        if prepared.is_empty() && self.prepares_in_each_call() {
+            let filters = resources.scratch.take(self.prepared_len());
+            let (len, cycles) = (self.filter_row_len(), filters.len() / 2);
+            resources.for_each_chunk(SliceMut::F32(filters), len, cycles, 0, &|index, to, _| {
+                self.prepare_step(weights, index, to.f32s())
+            });
+            prepared = filters;
+        }
         let (bias, epilogue) = epilogue.split_bias();
         let sink = Sink::new(cpu, output, epilogue);
-        let transform = cpu.typed_passes(input.dtype()).winograd.inputs;
 
-        let tiling = Tiling { covered: shapes.dst };
+        let all_tiles = self.tiling.len(batch);
         let workers = resources.workers_for(self.problem.with_batch(batch).cycles() / 4);
-        let size = self.cut(tiling.len(), workers);
-        let tile_parts = tiling.len().div_ceil(size.tiles);
+        let size = self.cut(all_tiles, workers, !prepared.is_empty());
+        let tile_parts = all_tiles.div_ceil(size.tiles);
         let column_parts = self.bundle_columns().div_ceil(size.columns);
         let tasks = self.bundles() * tile_parts * column_parts;
         resources.share(workers, tasks, self.scratch().per_worker(), &|tasks, mut scratch| {
@@ -310,20 +368,35 @@ impl DataKernel for WinogradConv {
             for task in tasks {
                 let inputs = task / column_parts;
                 let bundle = inputs / tile_parts;
-                let tiles = block(tiling.len(), size.tiles, inputs % tile_parts);
+                let tiles = block(all_tiles, size.tiles, inputs % tile_parts);
                 if transformed_inputs.replace(inputs) != Some(inputs) {
-                    let source = self.source(input, &shapes, bundle);
-                    let spacing = self.input_spacing(tiles.len());
-                    tiling.to_points(transform, &source, tiles.clone(), spacing, buffers.inputs);
+                    self.transform_inputs(input, shapes.src, bundle, tiles.clone(), &mut buffers);
                 }
                 let own_columns = block(self.bundle_columns(), size.columns, task % column_parts);
                 for columns in blocks(own_columns, WINOGRAD_NC) {
                     let channels = shifted(&columns, bundle * self.bundle_columns());
                     let filters = FilterBlock { weights, prepared, bundle, columns };
                     self.multiply(tiles.len(), &filters, &mut buffers);
+                    let wide_bias = &mut [0.0; WINOGRAD_NC];
+                    if let Some(bias) = bias {
+                        convert(
+                            cpu,
+                            bias.skip(channels.start).head(channels.len()),
+                            SliceMut::F32(wide_bias),
+                        );
+                    }
+                    let target =
+                        TileTarget { sink: &sink, shape: shapes.dst, channels, bias: wide_bias };
+                    let spacing = self.product_spacing(tiles.len());
                     // SAFETY: tasks differ in their tiles or their channels.
                     unsafe {
-                        self.finish(&sink, tiling, tiles.clone(), channels, bias, &mut buffers)
+                        self.tiling.finish(
+                            buffers.products,
+                            spacing,
+                            tiles.clone(),
+                            buffers.bands,
+                            &target,
+                        )
                     };
                 }
             }

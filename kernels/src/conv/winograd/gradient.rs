@@ -1,7 +1,7 @@
 //! The weight gradient. At each point it is a product whose sum runs over the tiles.
 //!
 //! ```text
-//! for each split of the tiles, each bundle of groups, and each block of channels:     a task
+//! for each split of the tiles, each bundle of groups, plane, and block of channels:   a task
 //!     for each KC tiles:
 //!         take their inputs to the points
 //!         for each NC destination channels: take those gradients to the points
@@ -10,16 +10,19 @@
 
 use std::ops::Range;
 
+use super::band::{BAND_LEN, TileSource, TileValues, sweep};
 use super::choice::{self, groups_per_bundle};
-use super::tiles::{TileSource, Tiling};
+use super::tiles::{Plane, Spacing, Tiling};
 use crate::conv::blocks::{GradientBlock, GradientBlocks, MatrixSize, split_shape};
+use crate::conv::geometry::Direction;
 use crate::conv::gradient::{GradientKernel, SplitKernel, Splits};
 use crate::conv::matrix::GroupMatrix;
 use crate::conv::problem::{Offer, Problem};
 use crate::cpu::tuning::{self, WINOGRAD_GRADIENT_KC, WINOGRAD_GRADIENT_MC, WINOGRAD_NC};
 use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments};
+use crate::micro::copy::Loop;
 use crate::micro::gemm::{RowTable, STRIP, Segment};
-use crate::micro::winograd::{POINTS, Spacing};
+use crate::micro::winograd::{Finish, Pitches, Sweep};
 use crate::ranges::blocks;
 use crate::{LINE, Resources, ScratchSize, Slice};
 
@@ -27,8 +30,21 @@ use crate::{LINE, Resources, ScratchSize, Slice};
 pub(in crate::conv) struct WinogradGradient {
     problem: Problem,
     matrix: GroupMatrix,
+    tiling: Tiling,
     /// With more than one, a block is a whole bundle.
     groups_per_bundle: usize,
+}
+
+/// The distance between the taps of filters that are transformed along one axis: an odd number of lines.
+const TAP_PITCH: usize = (WINOGRAD_GRADIENT_MC | 1) * LINE;
+
+/// Some rows of one panel of a gradient, at the taps of a plane.
+struct TapPanel {
+    /// Of the first row at tap 0, among all the splits' copies.
+    start: usize,
+    plane: Plane,
+    rows: usize,
+    columns: usize,
 }
 
 /// Something for each operand of the products at the points.
@@ -38,14 +54,26 @@ struct AtPoints<T> {
     products: T,
 }
 
+/// A worker's scratch.
+struct GradientBuffers<'a> {
+    at_points: AtPoints<&'a mut [f32]>,
+    /// For tiles, or filters, that are transformed along one axis.
+    band: &'a mut [f32],
+}
+
 impl WinogradGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
-        let matrix = choice::offer(problem, GroupMatrix::of_gradient(problem), true)?;
+        let (matrix, tiling) = choice::offer(problem, GroupMatrix::of_gradient(problem), true)?;
         let groups_per_bundle =
             if matrix.src_channels <= WINOGRAD_NC { groups_per_bundle(problem) } else { 1 };
-        let kernel = WinogradGradient { problem: *problem, matrix, groups_per_bundle };
+        let kernel = WinogradGradient { problem: *problem, matrix, tiling, groups_per_bundle };
         // A source channel is four times the work of a row of the direct kernel's.
-        let shape = split_shape(problem, &matrix, 4 * matrix.src_channels, kernel.scratch());
+        let shape = split_shape(
+            problem,
+            &matrix,
+            4 * tiling.planes() * matrix.src_channels,
+            kernel.scratch(),
+        );
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
 
@@ -59,12 +87,21 @@ impl WinogradGradient {
         }
     }
 
+    /// The lengths of the inputs, the gradients, the products and the band.
+    fn buffer_lens(&self) -> [usize; 4] {
+        let AtPoints { inputs, gradients, products } = self.spacings(WINOGRAD_GRADIENT_KC);
+        let points = self.tiling.points();
+        let taps = self.tiling.height().points() * self.tiling.width().taps * TAP_PITCH;
+        [
+            points * inputs.point,
+            points * gradients.point,
+            points * products.point,
+            taps.max(BAND_LEN),
+        ]
+    }
+
     fn scratch(&self) -> ScratchSize {
-        let spacings = self.spacings(WINOGRAD_GRADIENT_KC);
-        ScratchSize::default()
-            .and_each::<f32>(spacings.inputs.len())
-            .and_each::<f32>(spacings.gradients.len())
-            .and_each::<f32>(spacings.products.len())
+        self.buffer_lens().into_iter().fold(ScratchSize::default(), ScratchSize::and_each::<f32>)
     }
 
     /// Adds the products of `tiles` to `block`, or starts it with them if `is_first`.
@@ -77,47 +114,37 @@ impl WinogradGradient {
         block: &GradientBlock,
         tiles: Range<usize>,
         is_first: bool,
-        buffers: &mut AtPoints<&mut [f32]>,
+        GradientBuffers { at_points, band }: &mut GradientBuffers<'_>,
     ) {
-        let [_, height, width] = self.problem.geometry.axes;
-        let transforms = &splits.cpu.typed_passes(splits.input.dtype()).winograd;
-        let tiling = Tiling { covered: splits.shapes.dst };
+        let Splits { cpu, shapes, .. } = *splits;
         let spacings = self.spacings(tiles.len());
-        let first_group = block.group * self.groups_per_bundle;
+        let plane = self.tiling.plane(block.group % self.tiling.planes(), Direction::Forward);
+        let first_group = block.group / self.tiling.planes() * self.groups_per_bundle;
         let last_group = first_group + self.groups_per_bundle - 1;
         let in_bundle = |channels: &Range<usize>, per_group: usize| {
             first_group * per_group + channels.start..last_group * per_group + channels.end
         };
         let inputs = TileSource {
             data: splits.input,
-            shape: splits.shapes.src,
+            shape: shapes.src,
             channels: in_bundle(&block.rows, self.matrix.src_channels),
-            top: -(height.padding as isize),
-            left: -(width.padding as isize),
+            values: TileValues::Inputs(plane),
         };
-        tiling.to_points(
-            transforms.inputs,
-            &inputs,
-            tiles.clone(),
-            spacings.inputs,
-            buffers.inputs,
-        );
+        self.tiling.to_points(cpu, &inputs, tiles.clone(), spacings.inputs, band, at_points.inputs);
         for columns in blocks(block.columns.clone(), WINOGRAD_NC) {
-            let channels = in_bundle(&columns, self.matrix.columns);
             let gradients = TileSource {
                 data: splits.output,
-                shape: splits.shapes.dst,
-                channels,
-                top: 0,
-                left: 0,
+                shape: shapes.dst,
+                channels: in_bundle(&columns, self.matrix.columns),
+                values: TileValues::OutputGradients,
             };
-            let transform = transforms.output_gradients;
-            tiling.to_points(
-                transform,
+            self.tiling.to_points(
+                cpu,
                 &gradients,
                 tiles.clone(),
                 spacings.gradients,
-                buffers.gradients,
+                band,
+                at_points.gradients,
             );
             for group in 0..self.groups_per_bundle {
                 for rows in blocks(block.rows.clone(), WINOGRAD_GRADIENT_MC) {
@@ -129,28 +156,62 @@ impl WinogradGradient {
                         inputs,
                         group * self.matrix.columns,
                         columns.len(),
-                        buffers,
+                        at_points,
                     );
-                    for (index, panel) in blocks(columns.clone(), LINE).enumerate() {
-                        let start =
-                            self.matrix.start(first_group + group, panel.start) + rows.start * LINE;
-                        let mut taps = std::array::from_fn(|tap| {
-                            let start = start + tap * self.matrix.src_channels * LINE;
-                            // SAFETY: these are the block's, and each tap has a range of its own.
-                            unsafe {
-                                splits.weights_of(block.split, start..start + rows.len() * LINE)
-                            }
-                        });
-                        let Spacing { line, point, .. } = spacings.products;
-                        let to_taps = splits.cpu.f32_passes().winograd_tap_gradients;
-                        to_taps(&buffers.products[index * line..], point, &mut taps, !is_first);
-                        if panel.len() < LINE {
-                            clear_padding(taps, panel.len());
-                        }
+                    for (index, columns) in blocks(columns.clone(), LINE).enumerate() {
+                        let start = block.split * splits.weights_len
+                            + self.matrix.start(first_group + group, columns.start)
+                            + rows.start * LINE;
+                        let panel =
+                            TapPanel { start, plane, rows: rows.len(), columns: columns.len() };
+                        let products = &at_points.products[index * spacings.products.line..];
+                        // SAFETY: these rows, columns and taps are the block's.
+                        unsafe { self.add_taps(splits, products, &panel, is_first, band) };
                     }
                 }
             }
         }
+    }
+
+    /// Takes the `products` of a panel back from the points.
+    ///
+    /// # Safety
+    /// Nothing else may access the panel.
+    unsafe fn add_taps(
+        &self,
+        splits: &Splits<'_>,
+        products: &[f32],
+        panel: &TapPanel,
+        is_first: bool,
+        band: &mut [f32],
+    ) {
+        let (height, width) = (self.tiling.height(), self.tiling.width());
+        let kernels = &splits.cpu.f32_passes().winograd.tap_gradients;
+        let point = self.spacings(0).products.point;
+        let len = panel.rows * LINE;
+        let band_row = width.taps * TAP_PITCH;
+        let rows = Loop { count: height.points(), from: width.points() * point, to: band_row };
+        let across =
+            sweep(rows, len, Pitches { from: point, to: TAP_PITCH }, width.points(), width.taps);
+        kernels[width].run(&across, Slice::F32(products), band);
+        if panel.columns < LINE {
+            // No product was computed there, and the gradient's padding must be zero.
+            for line in band[..height.points() * band_row].chunks_exact_mut(LINE) {
+                line[panel.columns..].fill(0.0);
+            }
+        }
+
+        let tap = self.matrix.src_channels * LINE;
+        let columns = Loop { count: width.taps, from: TAP_PITCH, to: tap };
+        let pitches = Pitches { from: band_row, to: self.tiling.kernel_width() * tap };
+        let finish = if is_first { Finish::Store } else { Finish::Add };
+        let down = Sweep { finish, ..sweep(columns, len, pitches, height.points(), height.taps) };
+        let start = panel.start + panel.plane.first_tap * tap;
+        // SAFETY: the caller's promise.
+        unsafe {
+            kernels[height]
+                .run_into(&down, Slice::F32(band), |len| splits.weights.pointer(start..start + len))
+        };
     }
 
     /// At every point, multiplies some channels of the transformed `inputs` by `columns` channels of the
@@ -168,14 +229,13 @@ impl WinogradGradient {
         let mut strips = [RowTable::default(); WINOGRAD_GRADIENT_MC / STRIP];
         let strips = &mut strips[..inputs.len().div_ceil(STRIP)];
         for (index, channel) in inputs.enumerate() {
-            // With no tiles the panels are empty, but the rows' numbers must still rise.
-            let offset = channel / LINE * a_spacing.line.max(LINE) + channel % LINE;
+            let offset = channel / LINE * a_spacing.line + channel % LINE;
             strips[index / STRIP].extend(offset, 0, 1);
         }
         let segment = Segment { a: 0, b: 0, len: tiles };
         let segments = Segments::new(segment.as_list(), LINE, LINE);
-        let columns = columns.next_multiple_of(LINE);
-        for point in 0..POINTS {
+
+        for point in 0..self.tiling.points() {
             let gradients = &buffers.gradients
                 [point * b_spacing.point + first_column / LINE * b_spacing.line..];
             let b = BPanels::ungrouped(Slice::F32(gradients), b_spacing.line);
@@ -195,17 +255,10 @@ impl WinogradGradient {
     }
 }
 
-/// Zeroes all but the first `columns` of each line, which NaN in the input would otherwise reach.
-fn clear_padding<const TAPS: usize>(taps: [&mut [f32]; TAPS], columns: usize) {
-    for tap in taps {
-        tap.chunks_exact_mut(LINE).for_each(|line| line[columns..].fill(0.0));
-    }
-}
-
 impl SplitKernel for WinogradGradient {
     fn run(&self, splits: &Splits<'_>, resources: &mut Resources<'_>) {
         let dst = splits.shapes.dst;
-        let tiles = Tiling { covered: dst }.len();
+        let tiles = self.tiling.len(dst.batch);
         let workers = resources.workers_for(self.problem.with_batch(dst.batch).cycles() / 4);
         let bundles = self.problem.geometry.groups / self.groups_per_bundle;
         let whole = MatrixSize { rows: self.matrix.src_channels, columns: self.matrix.columns };
@@ -214,15 +267,20 @@ impl SplitKernel for WinogradGradient {
             columns: tuning::WINOGRAD_GRADIENT_TASK_COLUMNS,
         };
         let row_unit = if self.groups_per_bundle > 1 { whole.rows } else { 2 * LINE };
-        let cut = GradientBlocks::new(bundles, whole, max, row_unit, splits.count, workers);
+        let cut = GradientBlocks::new(
+            bundles * self.tiling.planes(),
+            whole,
+            max,
+            row_unit,
+            splits.count,
+            workers,
+        );
         let bytes = self.scratch().per_worker();
         resources.share(workers, splits.count * cut.len(), bytes, &|tasks, mut scratch| {
-            let spacings = self.spacings(WINOGRAD_GRADIENT_KC);
-            let mut buffers = AtPoints {
-                inputs: scratch.take(spacings.inputs.len()),
-                gradients: scratch.take(spacings.gradients.len()),
-                products: scratch.take(spacings.products.len()),
-            };
+            let [inputs, gradients, products, band] =
+                self.buffer_lens().map(|len| scratch.take(len));
+            let mut buffers =
+                GradientBuffers { at_points: AtPoints { inputs, gradients, products }, band };
             for task in tasks {
                 let block = cut.get(task);
                 // SAFETY: each task has a block of its own.

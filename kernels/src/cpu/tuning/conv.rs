@@ -14,6 +14,36 @@ pub(crate) const NARROW_CONV_KC: usize = 16 * 1152;
 /// Half: -10%. Double: +27%.
 pub(crate) const NARROW_CONV_MIN_CHANNELS: usize = 8;
 
+/// And if its sum is this long, so that adding up the lanes of each output costs little. A sum of 16
+/// takes twice as long as with tiles.
+pub(crate) const NARROW_CONV_MIN_K: usize = 64;
+
+/// The most windows for which each tap is a product of its own. That is 3 times as fast on a 3x3
+/// image, 1.7 times on 7x7 if the weights come from memory, and about as fast on 14x14.
+pub(crate) const FEW_PIXELS_MAX: usize = 14 * 14;
+
+/// The fewest source channels of a group for that, as the sums are loaded and stored for each tap. With
+/// 32 on a 7x7 image it loses 10%.
+pub(crate) const FEW_PIXELS_MIN_CHANNELS: usize = 64;
+
+/// The most source channels in a block of its weights.
+pub(crate) const FEW_PIXELS_KC: usize = 512;
+
+/// The most weights in a block. With the next one, they take half of a second-level cache of 512 KiB.
+pub(crate) const FEW_PIXELS_BLOCK: usize = FEW_PIXELS_KC * 4 * LINE;
+
+/// The most destination channels, which bounds the sums.
+pub(crate) const FEW_PIXELS_MAX_NC: usize = 16 * LINE;
+
+/// This many weights are unlikely to be in the second-level cache when a call starts.
+pub(crate) const CONV_FAR_WEIGHTS: usize = 64 * 1024;
+
+/// A gradient with few columns reads its input in place if a pixel has this many channels.
+pub(crate) const NARROW_GRADIENT_MIN_CHANNELS: usize = 4 * LINE;
+
+/// It reads this many pixels side by side. An input in memory prefers 16, and one in cache 48.
+pub(crate) const NARROW_GRADIENT_KC: usize = 32;
+
 /// The most partial sums that a task keeps for an epilogue that tiles cannot do.
 /// Half: -1%. Double: 0%.
 pub(crate) const CONV_PARTIAL_SUMS: usize = 128 * 1024;
@@ -93,6 +123,14 @@ pub(crate) const WINOGRAD_TILES: usize = 48;
 /// Half: +3%. Double: 0%.
 pub(crate) const WINOGRAD_NC: usize = 4 * LINE;
 
+/// The most elements of a run of tiles between its two sweeps.
+/// Half: +5%. Double: 0%.
+pub(crate) const WINOGRAD_BAND: usize = 8 * 1024;
+
+/// Up to this many transformed filters are made once for a call of many tasks, and not in each. With half
+/// the tiles in a task, which that allows, it gains about 10% on 64 and 128 channels.
+pub(crate) const WINOGRAD_SHARED_FILTERS: usize = 1 << 20;
+
 /// The source channels whose filters it transforms together.
 /// Half: +7%. Double: -3%.
 pub(crate) const WINOGRAD_KC: usize = 128;
@@ -117,12 +155,14 @@ pub(crate) const WINOGRAD_GRADIENT_TASK_ROWS: usize = 512;
 /// Half: +1%. Double: -1%.
 pub(crate) const WINOGRAD_GRADIENT_TASK_COLUMNS: usize = 1024;
 
-/// In multiply-adds of the direct algorithm, fitted to layers of 16 to 512 channels and 4 to 112 pixels.
+/// In multiply-adds of the direct algorithm, fitted to 27 layers of 3 to 512 channels, with every scheme.
 pub(crate) mod winograd_costs {
     /// A multiply-add at a point.
     pub const PRODUCT: f64 = 1.1;
     /// Taking one filter to one point.
-    pub const FILTER: f64 = 5.0;
+    pub const FILTER: f64 = 6.0;
+    /// Taking its gradient back from there.
+    pub const FILTER_GRADIENT: f64 = 15.0;
     /// A direct multiply-add in a kernel with a K group.
     pub const DIRECT_WITH_K_GROUP: f64 = 0.55;
     /// One in a group of a line or two.

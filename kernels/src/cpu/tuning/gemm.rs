@@ -9,6 +9,12 @@ pub(crate) const WIDEST_NR: usize = 4 * LINE;
 /// Half: 0%. Double: +5%.
 pub(crate) const GEMM_KC: usize = 512;
 
+/// The most rows in a long strip. By then the cost of a call is under 1%, however short the sum.
+pub(crate) const LONG_STRIP_ROWS: usize = 384;
+
+/// The most elements of A in a long strip that is read twice: half the first-level cache.
+pub(crate) const LONG_STRIP_ELEMENTS: usize = 4096;
+
 /// The most columns in a block of B, however short the sum.
 /// Half: +5%. Double: 0%.
 pub(crate) const GEMM_MAX_NC: usize = 1024;
@@ -63,6 +69,10 @@ pub(crate) const DOT_MAX_ROWS: usize = 8;
 /// Below this, adding up a dot product's lanes costs more than they save.
 /// Half: +20%. Double: -8%.
 pub(crate) const DOT_MIN_K: usize = 32;
+
+/// How many rows ahead dot products prefetch their larger operand. From memory that is twice as fast as
+/// leaving it to the hardware, or as prefetching along each row.
+pub(crate) const DOT_PREFETCH_ROWS: usize = 8;
 
 /// The most columns in a task of dot products.
 /// Half: +9%. Double: -1%.

@@ -52,7 +52,7 @@ pub(crate) fn portable(processor: &Processor) -> Tuning {
         memory_bound_streams: Streams { rows: 8, prefetch_distance: 0 },
         few_rows_streams: Streams { rows: 16, prefetch_distance: 192 },
         few_rows_nc: 2048,
-        winograd_tile_cost: 8.0,
+        winograd_tile_cost: 18.0,
         slides_whole_pixels: false,
     }
 }
@@ -71,7 +71,8 @@ pub(crate) fn avx512(processor: &Processor) -> Tuning {
         memory_bound_streams: Streams { rows: 32, prefetch_distance: 512 },
         few_rows_streams: Streams { rows: 16, prefetch_distance: 1024 },
         few_rows_nc: 4096,
-        winograd_tile_cost: 12.0,
+        // An estimate: wider vectors speed up the products more than the transforms.
+        winograd_tile_cost: 20.0,
         slides_whole_pixels: processor.microarchitecture != Zen5,
         ..portable(processor)
     }

@@ -128,7 +128,14 @@ impl Matmul {
             && k >= tuning::SPLIT_K_MIN_K
             && m.saturating_mul(n) <= tuning::SPLIT_K_MAX_OUTPUT
             && n <= tuning::SPLIT_K_MAX_COLUMNS;
-        let splits = if is_deep { (k / GEMM_KC).min(tuning::SPLIT_K_MAX_SPLITS) } else { 1 };
+        let splits = match route {
+            _ if !is_deep => 1,
+            // Each strip is a task already, and whole rows stream best.
+            Route::Dot => {
+                (k / GEMM_KC).min(tuning::SPLIT_K_MAX_SPLITS / m.div_ceil(STRIP).max(1)).max(1)
+            }
+            _ => (k / GEMM_KC).min(tuning::SPLIT_K_MAX_SPLITS),
+        };
         let kc =
             if k <= GEMM_KC { k.max(1) } else { even_block(k.div_ceil(splits), GEMM_KC, LINE) };
         let nc = match route {

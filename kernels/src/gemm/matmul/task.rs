@@ -10,7 +10,7 @@ use crate::gemm::{
     AStrip, BLayout, BPanels, DotProduct, KBlock, Output, Prefetch, Product, Segments, StripRows,
 };
 use crate::micro::copy::{Loop, LoopNest};
-use crate::micro::gemm::{GemmKernel, RowTable, STRIP, Segment};
+use crate::micro::gemm::{GemmKernel, RowTable, STRIP, Segment, strips};
 use crate::ranges::blocks;
 use crate::{DataType, LINE, Scratch, Slice, SliceMut};
 
@@ -184,10 +184,9 @@ impl Task<'_> {
     }
 
     #[inline]
-    fn output_rows(&self, rows: &Range<usize>) -> StripRows<'static> {
+    fn output_rows<'t>(&self, first: usize, table: &'t RowTable) -> StripRows<'t> {
         let pitch = self.matmul.shape.c_row;
-        let first = self.first_row.after(rows.start, pitch);
-        StripRows { first, table: RowTable::counting(rows.len()), pitch }
+        StripRows { first: self.first_row.after(first, pitch), table, pitch }
     }
 
     /// How each strip prefetches the next one's `k` elements of A.
@@ -244,10 +243,14 @@ impl Task<'_> {
             true => width.next_multiple_of(LINE),
             false => 0,
         };
-        for rows in blocks(self.rows.clone(), STRIP) {
+        let can_be_long = reads_a_in_place && self.output.is_direct();
+        let max_rows = if can_be_long { product.long_strip_rows() } else { STRIP };
+        for rows in strips(self.rows.clone(), max_rows) {
+            let long = (rows.len() > STRIP).then(|| RowTable::even(0, 1, rows.len()));
+            let table = long.as_ref().unwrap_or_else(|| RowTable::counting(rows.len()));
             let from = term.a.skip(strides.at(rows.start, term.k.start));
             let a = if reads_a_in_place {
-                AStrip::even(from, rows.len(), strides.row)
+                AStrip { data: from, table, pitch: strides.row }
             } else {
                 let mut copy = SliceMut::reinterpret(strip, kernel.a);
                 let nest = LoopNest::matrix(
@@ -259,7 +262,7 @@ impl Task<'_> {
             };
             let next_strip = from.address(STRIP.wrapping_mul(strides.row));
             let sums = &mut sums[(rows.start - self.rows.start) * sums_pitch..];
-            let rows = self.output_rows(&rows);
+            let rows = self.output_rows(rows.start, table);
             // SAFETY: the caller owns these rows and columns, and so the target for them.
             unsafe {
                 self.output.add_k_block(rows, columns.clone(), term.k_block, sums, |target| {
@@ -272,7 +275,9 @@ impl Task<'_> {
     unsafe fn dot(&self, b_strides: Strides, sums: &mut [f32]) {
         let a_pitch = self.matmul.shape.a.row;
         let columns = &self.columns;
-        for rows in blocks(self.rows.clone(), STRIP) {
+        let max_rows = if self.output.is_direct() { tuning::LONG_STRIP_ROWS } else { STRIP };
+        for rows in strips(self.rows.clone(), max_rows) {
+            let table = &RowTable::even(0, 1, rows.len());
             self.for_each_term(DOT_KC, |term| {
                 let segment = Segment { a: term.k.start, b: term.k.start, len: term.k.len() };
                 let b = term.b.skip(columns.start * b_strides.column);
@@ -283,8 +288,8 @@ impl Task<'_> {
                     columns.len(),
                     segment.as_list(),
                 );
-                let a = AStrip::even(term.a.skip(rows.start * a_pitch), rows.len(), a_pitch);
-                let rows = self.output_rows(&rows);
+                let a = AStrip { data: term.a.skip(rows.start * a_pitch), table, pitch: a_pitch };
+                let rows = self.output_rows(rows.start, a.table);
                 // SAFETY: the caller owns these rows and columns, and so the target for them.
                 unsafe {
                     self.output.add_k_block(rows, columns.clone(), term.k_block, sums, |target| {

@@ -10,7 +10,8 @@
 
 use super::rows::{RowPointers, STRIP};
 use super::segment::Segment;
-use crate::cpu::hints::keep_order;
+use crate::cpu::hints::{keep_order, prefetch};
+use crate::format::LINE;
 use crate::simd::{Access, Simd, Vector, entry};
 
 /// The most columns that a tile can have.
@@ -34,6 +35,11 @@ pub struct DotOperands<'a> {
     pub b_pitch: usize,
     /// The runs of K to sum over.
     pub segments: &'a [Segment],
+    /// What to prefetch: as many rows as the tile's longer side, at the segments' offsets in A. Any
+    /// address will do.
+    pub ahead: *const u8,
+    /// The bytes between those rows.
+    pub ahead_pitch: usize,
 }
 
 /// One instance of the microkernel.
@@ -114,12 +120,23 @@ unsafe fn multiply<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
         b[j] = b[j].wrapping_add(j * operands.b_pitch);
     }
     let mut sums = [[simd.zero(); NR]; MR];
+    let per_line = LINE / S::LANES;
     for &segment in operands.segments {
         let whole = segment.len / S::LANES;
         let rest = segment.len % S::LANES;
         // SAFETY: the whole vectors and the rest add up to the segment, which the caller grants.
         unsafe {
-            for index in 0..whole {
+            for line in 0..whole / per_line {
+                let k = line * per_line * S::LANES;
+                let ahead = operands.ahead.cast::<T>().wrapping_add(segment.a + k);
+                for row in 0..MR.max(NR) {
+                    prefetch(ahead.wrapping_byte_add(row.wrapping_mul(operands.ahead_pitch)));
+                }
+                for index in 0..per_line {
+                    step(simd, &mut sums, &a, &b, segment, k + index * S::LANES, S::LANES);
+                }
+            }
+            for index in whole / per_line * per_line..whole {
                 step(simd, &mut sums, &a, &b, segment, index * S::LANES, S::LANES);
             }
             if rest > 0 {

@@ -57,7 +57,7 @@ pub struct GemmKernel {
     pub(crate) lone_row_vectors: usize,
     pub(crate) interleave: Option<Interleave>,
     /// Winograd keeps the weights in this format too.
-    pub(crate) winograd_filters: winograd::FiltersFn,
+    pub(crate) winograd_filters: winograd::PerScheme<winograd::FiltersFn>,
     /// For each width, the rows of the tallest tile, or 0.
     max_rows: [u8; MAX_VECTORS + 1],
     /// For each addressing, width and number of rows, the tile to use.
@@ -118,7 +118,7 @@ impl GemmKernel {
             main_vectors,
             lone_row_vectors: if max_rows[MAX_VECTORS] > 0 { MAX_VECTORS } else { main_vectors },
             interleave: M::INTERLEAVE,
-            winograd_filters: winograd::filters_kernel::<S, M>(),
+            winograd_filters: winograd::filters_kernels::<S, M>(),
             max_rows,
             choices,
         }

@@ -21,6 +21,7 @@ pub(crate) use kernel::gemm_kernel;
 pub use kernel::{GemmKernel, GemmTile};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use pairs::Bf16Pairs;
+pub(crate) use rows::strips;
 pub use rows::{RowPointers, RowTable, STRIP};
 pub use segment::Segment;
 pub use target::{Addend, Target, Traffic};

@@ -1,5 +1,7 @@
 //! Where the rows of a strip are.
 
+use std::ops::Range;
+
 use crate::ranges::reach;
 
 /// The most rows in a *strip*, which is what a driver hands to the tiles at once. It is a multiple
@@ -8,22 +10,31 @@ pub const STRIP: usize = 12;
 
 /// The numbers of a strip's rows, counted from some first row. They never decrease, so one bounds
 /// check covers them all.
+///
+/// A *long* strip is several whole strips whose rows are evenly spaced. Tiles go through it in one call,
+/// which matters when the sum is short.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RowTable {
     /// The last number is there twice. So a tile may be one row taller than what is left of a strip:
     /// it computes that row twice, and stores the same values twice.
     numbers: [usize; STRIP + 1],
     len: usize,
+    /// The last number, or 0 if there is none.
+    last: usize,
+    /// Whether the numbers are known to be evenly spaced.
+    is_even: bool,
 }
 
 static COUNTING: [RowTable; STRIP + 1] = {
-    let mut tables = [RowTable { numbers: [0; STRIP + 1], len: 0 }; STRIP + 1];
+    let mut tables =
+        [RowTable { numbers: [0; STRIP + 1], len: 0, last: 0, is_even: true }; STRIP + 1];
     let mut len = 1;
     while len <= STRIP {
         tables[len] = tables[len - 1];
         tables[len].numbers[len - 1] = len - 1;
         tables[len].numbers[len] = len - 1;
         tables[len].len = len;
+        tables[len].last = len - 1;
         len += 1;
     }
     tables
@@ -36,6 +47,15 @@ impl RowTable {
         &COUNTING[len]
     }
 
+    /// `len` numbers that are `step` apart. If they are more than a strip, they must be whole strips.
+    #[inline]
+    pub fn even(first: usize, step: usize, len: usize) -> RowTable {
+        let last = reach(len, step, first);
+        assert!(len > 0 && last < usize::MAX && (len < STRIP || len.is_multiple_of(STRIP)));
+        let numbers = std::array::from_fn(|index| first + index.min(len - 1) * step);
+        RowTable { numbers, len, last, is_even: true }
+    }
+
     /// Appends `count` numbers, at least one, that are `step` apart.
     #[inline]
     pub(crate) fn extend(&mut self, first: usize, step: usize, count: usize) {
@@ -46,14 +66,28 @@ impl RowTable {
         }
         self.len += count;
         self.numbers[self.len] = last;
+        self.last = last;
+        self.is_even = false;
     }
 
     #[inline]
     pub(crate) fn clear(&mut self) {
         self.len = 0;
-        self.numbers[0] = 0;
+        self.last = 0;
     }
 
+    #[inline]
+    pub(crate) fn is_long(&self) -> bool {
+        self.len > STRIP
+    }
+
+    /// Whether the numbers are `0..len`.
+    #[inline]
+    pub(crate) fn is_counting(&self) -> bool {
+        self.is_even && self.numbers[0] == 0 && self.last + 1 == self.len
+    }
+
+    /// Panics if the strip is long.
     #[inline]
     pub(crate) fn numbers(&self) -> &[usize] {
         &self.numbers[..self.len]
@@ -67,7 +101,13 @@ impl RowTable {
     /// The last number, or 0 if there is none.
     #[inline]
     pub(crate) fn last(&self) -> usize {
-        self.numbers[self.len]
+        self.last
+    }
+
+    /// The first number, and the last of the first strip.
+    #[inline]
+    pub(crate) fn first_strip(&self) -> (usize, usize) {
+        (self.numbers[0], self.numbers[self.len.min(STRIP)])
     }
 
     /// How far rows that are `pitch` apart and `width` long reach. Saturates.
@@ -99,4 +139,32 @@ impl<T> RowPointers<'_, T> {
         }
         rows
     }
+
+    /// The same rows, `rows` further down a long strip.
+    #[inline(always)]
+    pub(crate) fn below(&self, rows: usize) -> Self {
+        RowPointers { start: self.start.wrapping_add(self.distance(rows)), ..*self }
+    }
+
+    /// The distance that `rows` rows of a long strip span.
+    #[inline(always)]
+    pub(crate) fn distance(&self, rows: usize) -> usize {
+        let step = self.table.numbers[1].wrapping_sub(self.table.numbers[0]);
+        step.wrapping_mul(rows).wrapping_mul(self.pitch)
+    }
+}
+
+/// Cuts `rows` into strips, which are long ones of up to `max_len` rows as far as that is possible.
+/// `max_len` must be whole strips.
+#[inline]
+pub(crate) fn strips(mut rows: Range<usize>, max_len: usize) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let len = match rows.len() {
+            0 => return None,
+            len @ ..STRIP => len,
+            len => len.min(max_len) / STRIP * STRIP,
+        };
+        rows.start += len;
+        Some(rows.start - len..rows.start)
+    })
 }

@@ -43,17 +43,17 @@ pub enum Traffic {
 }
 
 impl Target<'_> {
-    /// Stores the sums in `count` rows that are `pitch` apart from `start` on, or adds them if
-    /// `accumulate`.
+    /// Stores the sums in the rows of `table`, whose numbers are `pitch` apart from `start` on, or adds
+    /// them if `accumulate`.
     #[inline]
     pub(crate) fn plain(
         start: *mut f32,
-        count: usize,
+        table: &RowTable,
         pitch: usize,
         panel_stride: usize,
         accumulate: bool,
-    ) -> Target<'static> {
-        let rows = RowPointers { start, table: RowTable::counting(count), pitch };
+    ) -> Target<'_> {
+        let rows = RowPointers { start, table, pitch };
         Target {
             rows,
             panel_stride,
@@ -76,6 +76,15 @@ pub(super) struct TileTarget<'a, const MR: usize> {
     target: &'a Target<'a>,
     rows: [*mut f32; MR],
     addends: [*mut f32; MR],
+    /// How far the present row of tiles is below those, and the distance to the next one.
+    descent: Descent,
+    addend_descent: Descent,
+}
+
+#[derive(Clone, Copy)]
+struct Descent {
+    offset: usize,
+    step: usize,
 }
 
 impl<'a, const MR: usize> TileTarget<'a, MR> {
@@ -85,7 +94,21 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
             Some(addend) => &addend.rows,
             None => &target.rows,
         };
-        TileTarget { target, rows: target.rows.get(first_row), addends: addends.get(first_row) }
+        TileTarget {
+            target,
+            rows: target.rows.get(first_row),
+            addends: addends.get(first_row),
+            descent: Descent { offset: 0, step: target.rows.distance(MR) },
+            addend_descent: Descent { offset: 0, step: addends.distance(MR) },
+        }
+    }
+
+    /// Goes on to the next row of tiles in a long strip.
+    #[inline(always)]
+    pub fn move_down(&mut self) {
+        for descent in [&mut self.descent, &mut self.addend_descent] {
+            descent.offset = descent.offset.wrapping_add(descent.step);
+        }
     }
 
     /// Prefetches a tile of `width` columns in `panel` and after it, if C is far.
@@ -93,8 +116,9 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
     pub fn prefetch(&self, panel: usize, width: usize) {
         if matches!(self.target.traffic, Traffic::Prefetched) {
             for line in 0..width.div_ceil(LINE) {
+                let offset = self.descent.offset + (panel + line) * self.target.panel_stride;
                 for i in 0..MR {
-                    prefetch(self.rows[i].wrapping_add((panel + line) * self.target.panel_stride));
+                    prefetch(self.rows[i].wrapping_add(offset));
                 }
             }
         }
@@ -133,17 +157,26 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
         unsafe {
             if let Some(addend) = &target.addend {
                 let scale = simd.splat(addend.scale);
-                for i in 0..MR {
-                    for v in 0..VECTORS {
-                        let from = self.addends[i].wrapping_add(offsets[v]);
-                        // A masked load costs too little to be worth a branch.
-                        let value = match v == last {
-                            true => simd.load_f32_partial(from, last_lanes.min(S::LANES)),
-                            false => simd.load_f32(from),
-                        };
-                        sums[i][v] = value.mul_add(scale, sums[i][v]);
+                let is_bias = addend.rows.pitch == 0;
+                for v in 0..VECTORS {
+                    let offset = self.addend_descent.offset + offsets[v];
+                    // A masked load costs too little to be worth a branch.
+                    let lanes = (v == last).then_some(last_lanes.min(S::LANES));
+                    if is_bias {
+                        let value = load(simd, self.addends[0].wrapping_add(offset), lanes);
+                        for i in 0..MR {
+                            sums[i][v] = value.mul_add(scale, sums[i][v]);
+                        }
+                    } else {
+                        for i in 0..MR {
+                            let value = load(simd, self.addends[i].wrapping_add(offset), lanes);
+                            sums[i][v] = value.mul_add(scale, sums[i][v]);
+                        }
                     }
                 }
+            }
+            for offset in &mut offsets {
+                *offset += self.descent.offset;
             }
             if let Some(clip) = target.clip {
                 for i in 0..MR {
@@ -176,6 +209,18 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
                 tails[i] = sums[i][last];
             }
             simd.store_f32_tails(to, last_lanes, tails);
+        }
+    }
+}
+
+/// Loads all lanes, or only the first `lanes`.
+#[inline(always)]
+unsafe fn load<S: Simd>(simd: S, from: *const f32, lanes: Option<usize>) -> S::V {
+    // SAFETY: the caller grants those elements.
+    unsafe {
+        match lanes {
+            Some(lanes) => simd.load_f32_partial(from, lanes),
+            None => simd.load_f32(from),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The batch-reduce microkernel.
 //!
 //! ```text
-//! for each tile of NR columns:                 NR = VECTORS * lanes
+//! for each MR rows, for each NR columns:       NR = VECTORS * lanes
 //!     accumulators[MR][NR] = 0
 //!     for each segment, for each k in it:
 //!         load NR values of B; broadcast MR values of A; MR * VECTORS multiply-adds
@@ -16,7 +16,7 @@ use crate::format::LINE;
 use crate::micro::multiply::Multiply;
 use crate::simd::{Simd, Vector};
 
-/// A row of tiles, which is what one call computes. For each of MR rows `i` and each column `j`:
+/// One or more rows of tiles, which is what one call computes. For each row `i` and each column `j`:
 ///
 /// ```text
 /// sum = Σ_segments Σ_k a[i][segment.a + k * a_step] * b[segment.b + k * b_step + place(j)]
@@ -43,6 +43,8 @@ pub struct TileRow<'a> {
     pub segments: &'a [Segment],
     /// The first of the strip's rows that these tiles have.
     pub first_row: usize,
+    /// The rows of tiles. With more than one, the strips of A and of the target must be long.
+    pub repeats: usize,
     /// The first column. Each tile must start a panel.
     pub first_column: usize,
     /// The column after the last.
@@ -60,9 +62,11 @@ pub struct PrefetchPace {
     pub start: *const u8,
     /// The bytes from one tile's share to the next.
     pub per_tile: usize,
+    /// The bytes from the shares of one row of tiles to those of the next.
+    pub per_row: usize,
     /// The bytes that each step along K moves on.
     pub per_step: usize,
-    /// The tiles that have a share.
+    /// The tiles of a row that have a share.
     pub tiles: usize,
 }
 
@@ -118,79 +122,89 @@ pub(super) unsafe fn multiply<
         };
     let is_strided = MODE == Strided as usize;
     let b_step = M::K_GROUP * if is_strided { row.b_step } else { LINE };
-    let a_rows = row.a.get::<MR>(row.first_row);
-    let target = TileTarget::<MR>::new(row.target, row.first_row);
-    let mut column = row.first_column;
-    let mut tile = 0;
-    while column < row.end_column {
-        let panel = row.b.cast::<M::B>().wrapping_add(column / LINE * row.panel_stride);
-        // A tile with no share prefetches what it is about to read anyway, which spares it a branch.
-        let mut ahead = panel;
-        let mut ahead_step = 0;
-        if tile < row.prefetch.tiles {
-            ahead = row.prefetch.start.wrapping_add(tile * row.prefetch.per_tile).cast();
-            ahead_step = row.prefetch.per_step;
-        }
-        target.prefetch(column / LINE, VECTORS * S::LANES);
-        let mut sums = [[simd.zero(); VECTORS]; MR];
-        for segment in row.segments {
-            let mut a_offset = segment.a;
-            let mut b = panel.wrapping_add(segment.b);
-            let mut steps = segment.len / M::K_GROUP;
-            if const { MODE != Strided as usize } {
-                while steps >= UNROLL {
-                    if MODE == UnitPrefetching as usize || MODE == AdjacentRows as usize {
-                        prefetch(ahead);
-                        prefetch(ahead.wrapping_byte_add(64));
-                        ahead = ahead.wrapping_byte_add(UNROLL * ahead_step);
-                    }
-                    for _ in 0..UNROLL {
-                        // SAFETY: the caller grants both operands over every segment.
-                        unsafe {
-                            step::<S, M, MODE, MR, VECTORS>(
-                                simd,
-                                &mut sums,
-                                &a_rows,
-                                a_offset,
-                                b,
-                                row.panel_stride,
-                            );
+    let mut a_rows = row.a.get::<MR>(row.first_row);
+    let mut target = TileTarget::<MR>::new(row.target, row.first_row);
+    let mut prefetch_start = row.prefetch.start;
+    let a_distance = row.a.distance(MR);
+    for _ in 0..row.repeats {
+        let mut column = row.first_column;
+        let mut tile = 0;
+        while column < row.end_column {
+            let panel = row.b.cast::<M::B>().wrapping_add(column / LINE * row.panel_stride);
+            // A tile with no share prefetches what it is about to read anyway, which spares it a branch.
+            let mut ahead = panel;
+            let mut ahead_step = 0;
+            if tile < row.prefetch.tiles {
+                ahead = prefetch_start.wrapping_add(tile * row.prefetch.per_tile).cast();
+                ahead_step = row.prefetch.per_step;
+            }
+            target.prefetch(column / LINE, VECTORS * S::LANES);
+            let mut sums = [[simd.zero(); VECTORS]; MR];
+            for segment in row.segments {
+                let mut a_offset = segment.a;
+                let mut b = panel.wrapping_add(segment.b);
+                let mut steps = segment.len / M::K_GROUP;
+                if const { MODE != Strided as usize } {
+                    while steps >= UNROLL {
+                        if MODE == UnitPrefetching as usize || MODE == AdjacentRows as usize {
+                            prefetch(ahead);
+                            prefetch(ahead.wrapping_byte_add(64));
+                            ahead = ahead.wrapping_byte_add(UNROLL * ahead_step);
                         }
-                        a_offset = a_offset.wrapping_add(a_step);
-                        b = b.wrapping_add(b_step);
+                        for _ in 0..UNROLL {
+                            // SAFETY: the caller grants both operands over every segment.
+                            unsafe {
+                                step::<S, M, MODE, MR, VECTORS>(
+                                    simd,
+                                    &mut sums,
+                                    &a_rows,
+                                    a_offset,
+                                    b,
+                                    row.panel_stride,
+                                );
+                            }
+                            a_offset = a_offset.wrapping_add(a_step);
+                            b = b.wrapping_add(b_step);
+                        }
+                        steps -= UNROLL;
                     }
-                    steps -= UNROLL;
+                }
+                while steps > 0 {
+                    // SAFETY: as above.
+                    unsafe {
+                        step::<S, M, MODE, MR, VECTORS>(
+                            simd,
+                            &mut sums,
+                            &a_rows,
+                            a_offset,
+                            b,
+                            row.panel_stride,
+                        );
+                    }
+                    if is_strided {
+                        for line in 0..(VECTORS * S::LANES).div_ceil(LINE) {
+                            prefetch(ahead.wrapping_add(line * row.panel_stride));
+                        }
+                        ahead = ahead.wrapping_byte_add(ahead_step);
+                    }
+                    a_offset = a_offset.wrapping_add(a_step);
+                    b = b.wrapping_add(b_step);
+                    steps -= 1;
                 }
             }
-            while steps > 0 {
-                // SAFETY: as above.
-                unsafe {
-                    step::<S, M, MODE, MR, VECTORS>(
-                        simd,
-                        &mut sums,
-                        &a_rows,
-                        a_offset,
-                        b,
-                        row.panel_stride,
-                    );
-                }
-                if is_strided {
-                    for line in 0..(VECTORS * S::LANES).div_ceil(LINE) {
-                        prefetch(ahead.wrapping_add(line * row.panel_stride));
-                    }
-                    ahead = ahead.wrapping_byte_add(ahead_step);
-                }
-                a_offset = a_offset.wrapping_add(a_step);
-                b = b.wrapping_add(b_step);
-                steps -= 1;
-            }
+            // Outputs that are large enough to stream come from the tall tiles with unit steps.
+            let can_stream = MODE == Unit as usize || MODE == UnitPrefetching as usize;
+            // SAFETY: the caller grants the target's rows at these columns.
+            unsafe { target.store(simd, sums, column / LINE, row.end_column - column, can_stream) };
+            column += VECTORS * S::LANES;
+            tile += 1;
         }
-        // Outputs that are large enough to stream come from the tall tiles with unit steps.
-        let can_stream = MODE == Unit as usize || MODE == UnitPrefetching as usize;
-        // SAFETY: the caller grants the target's rows at these columns.
-        unsafe { target.store(simd, sums, column / LINE, row.end_column - column, can_stream) };
-        column += VECTORS * S::LANES;
-        tile += 1;
+
+        for a in &mut a_rows {
+            *a = a.wrapping_add(a_distance);
+        }
+        target.move_down();
+        prefetch_start = prefetch_start.wrapping_add(row.prefetch.per_row);
     }
 }
 

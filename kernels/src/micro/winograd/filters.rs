@@ -1,112 +1,104 @@
-//! Takes filters to the points, and their gradients back.
+//! Takes filters to one row of points.
 
 use std::ops::Range;
 
-use super::points::{self, FILTER, INPUT_SIDE, POINTS, TAPS, along_both_axes};
+use super::points::{Evaluate, Transform};
+use super::scheme::{PerScheme, per_scheme};
 use crate::format::{Element, LINE, Slice};
 use crate::micro::multiply::Multiply;
 use crate::ranges::reach;
 use crate::simd::{Simd, Vector, entry};
 
-/// The 3x3 filters of 16 written channels, as `[tap][read channel][16]` in a GEMM kernel's format.
-pub(crate) struct FilterPanel<'a> {
+/// The filters of 16 written channels, as `[tap][read channel][16]` in a GEMM kernel's format, and how
+/// their rows of taps make one row of points.
+pub(crate) struct FilterRow<'a> {
     pub data: Slice<'a>,
     /// The read channels.
     pub channels: usize,
-    /// Whether taps run backwards, as they do for the gradient of the input.
+    /// For each row of taps that counts, at least one, the number of its first tap and its factor.
+    pub terms: &'a [(usize, f32)],
+    /// The distance between the taps of a row, in their numbers.
+    pub tap_step: usize,
+    /// Whether the taps of a row run backwards, as they do for the gradient of the input.
     pub flipped: bool,
 }
 
-/// Evaluates the filters of some read `channels` at the six points of one `row`. Each point gets an f32
-/// panel of those channels in `to`, and the points are `pitch` apart.
+/// Evaluates the filters of some read `channels` at the row's points. Each point gets an f32 panel of
+/// those channels in `to`, and the points are `pitch` apart.
 pub(crate) type FiltersFn =
-    fn(&FilterPanel<'_>, row: usize, channels: Range<usize>, to: &mut [f32], pitch: usize);
+    fn(&FilterRow<'_>, channels: Range<usize>, to: &mut [f32], pitch: usize);
 
-/// Makes the gradients of a panel of filters from the `products` at the points, which are `pitch`
-/// apart. It stores them in `taps`, which are equally long, or adds them there.
-pub(crate) type TapGradientsFn =
-    fn(products: &[f32], pitch: usize, taps: &mut [&mut [f32]; TAPS], accumulate: bool);
-
-pub(crate) const fn filters_kernel<S: Simd, M: Multiply<S>>() -> FiltersFn {
-    entry!(S, filters::<S, M>, panel, row, channels, to, pitch)
-}
-
-pub(crate) const fn tap_gradients_kernel<S: Simd>() -> TapGradientsFn {
-    entry!(S, tap_gradients::<S>, products, pitch, taps, accumulate)
+/// By the scheme along the row.
+pub(crate) const fn filters_kernels<S: Simd, M: Multiply<S>>() -> PerScheme<FiltersFn> {
+    per_scheme!(|_M, R, N| entry!(S, filters::<S, M, R, N>, row, channels, to, pitch))
 }
 
 #[inline(always)]
-fn filters<S: Simd, M: Multiply<S>>(
+fn filters<S: Simd, M: Multiply<S>, const TAPS: usize, const POINTS: usize>(
     simd: S,
-    panel: &FilterPanel<'_>,
-    row: usize,
+    row: &FilterRow<'_>,
     channels: Range<usize>,
     to: &mut [f32],
     pitch: usize,
 ) {
-    assert!(channels.end <= panel.channels && panel.channels.is_multiple_of(M::K_GROUP));
-    let data = M::B::of(panel.data)[..panel.channels.saturating_mul(TAPS * LINE)].as_ptr();
-    let mut taps = [data; TAPS];
-    for tap in 0..TAPS {
-        let stored = if panel.flipped { TAPS - 1 - tap } else { tap };
-        taps[tap] = data.wrapping_add(stored * panel.channels * LINE);
+    assert!(channels.end <= row.channels && row.channels.is_multiple_of(M::K_GROUP));
+    let data = M::B::of(row.data);
+    let tap_len = row.channels.saturating_mul(LINE);
+    for &(first_tap, _) in row.terms {
+        assert!(
+            reach(TAPS, row.tap_step, 1).saturating_add(first_tap).saturating_mul(tap_len)
+                <= data.len()
+        );
     }
-    let to = to[..reach(INPUT_SIDE, pitch, channels.len() * LINE)].as_mut_ptr();
-    let [top, middle, bottom] = FILTER[row];
-    for vector in 0..channels.len() * LINE / S::LANES {
-        let at = channels.start * LINE + vector * S::LANES;
-        let mut columns = [simd.zero(); 3];
-        // SAFETY: each tap has a line for every read channel, and `to` was cut to `channels`.
-        unsafe {
-            for j in 0..3 {
-                // The first and last points look at one row of taps, so the others are not read.
-                columns[j] = match row {
-                    0 => M::load_ungrouped(simd, taps[j], at) * simd.splat(top),
-                    5 => M::load_ungrouped(simd, taps[6 + j], at),
-                    _ => {
-                        let sum = M::load_ungrouped(simd, taps[6 + j], at) * simd.splat(bottom);
-                        let sum =
-                            M::load_ungrouped(simd, taps[j], at).mul_add(simd.splat(top), sum);
-                        M::load_ungrouped(simd, taps[3 + j], at).mul_add(simd.splat(middle), sum)
-                    }
-                };
+    let mut taps = [data.as_ptr(); TAPS];
+    for tap in 0..TAPS {
+        let stored = if row.flipped { TAPS - 1 - tap } else { tap };
+        taps[tap] = taps[tap].wrapping_add(stored * row.tap_step * tap_len);
+    }
+    let to = &mut to[..reach(POINTS, pitch, channels.len() * LINE)];
+    // SAFETY: each tap has a line for every read channel, and `to` was cut to `channels`.
+    unsafe {
+        // With their number known, the terms stay in registers.
+        match *row.terms {
+            [a] => evaluate::<S, M, TAPS, POINTS>(simd, taps, tap_len, &[a], channels, to, pitch),
+            [a, b, c] if TAPS == 3 => {
+                evaluate::<S, M, TAPS, POINTS>(simd, taps, tap_len, &[a, b, c], channels, to, pitch)
             }
-            let values = points::taps(simd, columns);
-            for j in 0..INPUT_SIDE {
-                simd.store_f32(to.add(j * pitch + vector * S::LANES), values[j]);
+            _ => {
+                evaluate::<S, M, TAPS, POINTS>(simd, taps, tap_len, row.terms, channels, to, pitch)
             }
         }
     }
 }
 
 #[inline(always)]
-fn tap_gradients<S: Simd>(
+unsafe fn evaluate<S: Simd, M: Multiply<S>, const TAPS: usize, const POINTS: usize>(
     simd: S,
-    products: &[f32],
+    taps: [*const M::B; TAPS],
+    tap_len: usize,
+    terms: &[(usize, f32)],
+    channels: Range<usize>,
+    to: &mut [f32],
     pitch: usize,
-    taps: &mut [&mut [f32]; TAPS],
-    accumulate: bool,
 ) {
-    let len = taps[0].len();
-    let from = products[..reach(POINTS, pitch, len)].as_ptr();
-    let mut starts = [std::ptr::null_mut(); TAPS];
-    for tap in 0..TAPS {
-        starts[tap] = taps[tap][..len].as_mut_ptr();
-    }
-    for vector in 0..len / S::LANES {
-        let at = vector * S::LANES;
-        // SAFETY: all the slices were cut to `len`.
+    for vector in 0..channels.len() * LINE / S::LANES {
+        let at = channels.start * LINE + vector * S::LANES;
+        let mut columns = [simd.zero(); TAPS];
+        // SAFETY: the caller has checked both sides.
         unsafe {
-            along_both_axes!(
-                simd,
-                points::tap_gradients,
-                INPUT_SIDE => 3,
-                |i, j| simd.load_f32(from.add((i * INPUT_SIDE + j) * pitch + at)),
-                |value| {
-                    let to = starts[i * 3 + j].add(at);
-                    simd.store_f32(to, if accumulate { value + simd.load_f32(to) } else { value })
+            for &(first_tap, factor) in terms {
+                for tap in 0..TAPS {
+                    let weights = M::load_ungrouped(simd, taps[tap].add(first_tap * tap_len), at);
+                    columns[tap] = weights.mul_add(simd.splat(factor), columns[tap]);
                 }
-            );
+            }
+            let values = Evaluate::<true>::apply::<S, TAPS, POINTS>(simd, columns);
+            for point in 0..POINTS {
+                simd.store_f32(
+                    to.as_mut_ptr().add(point * pitch + vector * S::LANES),
+                    values[point],
+                );
+            }
         }
     }
 }

@@ -1,11 +1,11 @@
-//! The transforms of Winograd's F(4x4, 3x3). Their vectors run across the channels.
+//! Winograd's transforms, each along one axis. Their vectors run across the channels.
 
 mod filters;
 mod points;
-mod tiles;
+mod scheme;
+mod sweep;
 
-pub(crate) use filters::{FilterPanel, FiltersFn, TapGradientsFn};
-pub(super) use filters::{filters_kernel, tap_gradients_kernel};
-pub(crate) use points::{INPUT_SIDE, OUTPUT_SIDE, POINTS};
-pub(super) use tiles::outputs_kernel;
-pub(crate) use tiles::{OutputsFn, Spacing, Square, TileKernels, ToPointsFn};
+pub(super) use filters::filters_kernels;
+pub(crate) use filters::{FilterRow, FiltersFn};
+pub(crate) use scheme::{MAX_POINTS, PerScheme, Scheme};
+pub(crate) use sweep::{Finish, FromPoints, Pitches, Sweep, SweepKernel, ToPoints};

@@ -1,37 +1,98 @@
-//! The transforms along one axis, for the points 0, ±A, ±B and infinity.
+//! The arithmetic of the transforms. The points are 0, some pairs ±p, and infinity, in that order.
+//!
+//! A pair shares the even and the odd part of a polynomial, which halves the work.
 
+use super::scheme::{MAX_POINTS, Scheme, per_scheme};
 use crate::simd::{Simd, Vector};
 
-/// The side of a tile of outputs.
-pub(crate) const OUTPUT_SIDE: usize = 4;
-/// The side of the square of inputs that a tile reads, and of its square of points.
-pub(crate) const INPUT_SIDE: usize = 6;
-/// The points of a tile.
-pub(crate) const POINTS: usize = INPUT_SIDE * INPUT_SIDE;
-/// The taps of a filter.
-pub(crate) const TAPS: usize = 9;
+const MAX_PAIRS: usize = MAX_POINTS / 2 - 1;
 
-// These err several times less than the usual ±1 and ±2, and their powers are exact in f32.
-const A: f32 = 0.625;
-const B: f32 = 1.5;
-const A2: f32 = A * A;
-const B2: f32 = B * B;
+/// The coefficients of a polynomial in x², from the constant one on.
+type EvenPolynomial = [f32; MAX_PAIRS + 1];
 
-/// What the products at 0, ±A and ±B must be multiplied by. Filters carry these factors.
-const SCALES: [f32; 3] = [1.0 / (A2 * B2), 0.5 / (A2 * (A2 - B2)), 0.5 / (B2 * (B2 - A2))];
+struct Points {
+    pairs: usize,
+    /// For each pair, the powers of p.
+    powers: [[f32; MAX_POINTS]; MAX_PAIRS],
+    /// The product of x² - p² over all pairs.
+    of_all: EvenPolynomial,
+    /// For each pair, that over the others.
+    of_others: [EvenPolynomial; MAX_PAIRS],
+    /// What the product at 0 must be multiplied by, and those at each pair. Filters carry these factors.
+    zero_scale: f32,
+    scales: [f32; MAX_PAIRS],
+}
 
-/// Row `i` holds the factor of each tap of a filter at point `i`.
-pub(super) const FILTER: [[f32; 3]; 6] = {
-    let [zero, a, b] = SCALES;
-    [
-        [zero, 0.0, 0.0],
-        [a, a * A, a * A2],
-        [a, -a * A, a * A2],
-        [b, b * B, b * B2],
-        [b, -b * B, b * B2],
-        [0.0, 0.0, 1.0],
-    ]
-};
+/// The product of x² - p² over all `magnitudes` but the one at `skipped`.
+const fn product(magnitudes: &[f32], skipped: usize) -> EvenPolynomial {
+    let mut coefficients = [0.0; MAX_PAIRS + 1];
+    coefficients[0] = 1.0;
+    let mut pair = 0;
+    while pair < magnitudes.len() {
+        let mut degree = coefficients.len();
+        while pair != skipped && degree > 0 {
+            degree -= 1;
+            let lower = if degree > 0 { coefficients[degree - 1] } else { 0.0 };
+            coefficients[degree] =
+                lower - coefficients[degree] * magnitudes[pair] * magnitudes[pair];
+        }
+        pair += 1;
+    }
+    coefficients
+}
+
+impl Points {
+    const fn new(count: usize) -> Points {
+        // Their powers are exact in f32. For six points, these err several times less than the usual ±1
+        // and ±2.
+        let magnitudes: &[f32] = match count {
+            1 => &[],
+            6 => &[0.625, 1.5],
+            8 => &[0.5, 1.0, 2.0],
+            _ => panic!("there are no points for this scheme"),
+        };
+        let of_all = product(magnitudes, usize::MAX);
+        let mut points = Points {
+            pairs: magnitudes.len(),
+            powers: [[1.0; MAX_POINTS]; MAX_PAIRS],
+            of_all,
+            of_others: [of_all; MAX_PAIRS],
+            zero_scale: 1.0 / of_all[0],
+            scales: [0.0; MAX_PAIRS],
+        };
+        let mut pair = 0;
+        while pair < magnitudes.len() {
+            let mut power = 1;
+            while power < MAX_POINTS {
+                points.powers[pair][power] = points.powers[pair][power - 1] * magnitudes[pair];
+                power += 1;
+            }
+            points.of_others[pair] = product(magnitudes, pair);
+            let [constant, linear, quadratic, _] = points.of_others[pair];
+            let square = points.powers[pair][2];
+            points.scales[pair] =
+                0.5 / (square * (constant + square * (linear + square * quadratic)));
+            pair += 1;
+        }
+        points
+    }
+}
+
+impl Scheme {
+    /// What a filter's `tap` is multiplied by at `point`.
+    pub(crate) fn tap_factor(self, point: usize, tap: usize) -> f32 {
+        let points = &per_scheme!(|_M, _R, N| const { &Points::new(N) })[self];
+        match point {
+            0 => points.zero_scale * f32::from(tap == 0),
+            _ if point == self.points() - 1 => f32::from(tap == self.taps - 1),
+            _ => {
+                let pair = (point - 1) / 2;
+                let sign = if point.is_multiple_of(2) && tap % 2 == 1 { -1.0 } else { 1.0 };
+                sign * points.scales[pair] * points.powers[pair][tap]
+            }
+        }
+    }
+}
 
 /// `x * factor + addend`.
 #[inline(always)]
@@ -39,99 +100,119 @@ fn scaled<S: Simd>(simd: S, x: S::V, factor: f32, addend: S::V) -> S::V {
     x.mul_add(simd.splat(factor), addend)
 }
 
-/// Six inputs at the points.
-#[inline(always)]
-pub(super) fn inputs<S: Simd>(simd: S, d: [S::V; 6]) -> [S::V; 6] {
-    let (even_a, odd_a) = (scaled(simd, d[2], -B2, d[4]), scaled(simd, d[1], -B2, d[3]));
-    let (even_b, odd_b) = (scaled(simd, d[2], -A2, d[4]), scaled(simd, d[1], -A2, d[3]));
-    [
-        scaled(simd, d[0], A2 * B2, scaled(simd, d[2], -A2 - B2, d[4])),
-        scaled(simd, odd_a, A, even_a),
-        scaled(simd, odd_a, -A, even_a),
-        scaled(simd, odd_b, B, even_b),
-        scaled(simd, odd_b, -B, even_b),
-        scaled(simd, d[1], A2 * B2, scaled(simd, d[3], -A2 - B2, d[5])),
-    ]
+/// A linear map of `FROM` values to `TO`.
+pub(super) trait Transform {
+    /// Whether its results leave the points.
+    const IS_LAST: bool;
+
+    fn apply<S: Simd, const FROM: usize, const TO: usize>(
+        simd: S,
+        values: [S::V; FROM],
+    ) -> [S::V; TO];
 }
 
-/// Three taps at the points.
+/// Takes the inputs of a tile to the points.
+pub(super) struct Inputs;
+
+/// Takes the values of a polynomial at the points: a filter if `SCALED`, or else the outputs' gradients.
+pub(super) struct Evaluate<const SCALED: bool>;
+
+/// The transpose of [`Evaluate`]: makes a filter's gradients if `SCALED`, or else a tile's outputs.
+pub(super) struct Combine<const SCALED: bool>;
+
+/// Every other one of `values` from `first` on, times the coefficients of a monic polynomial of `degree`.
 #[inline(always)]
-pub(super) fn taps<S: Simd>(simd: S, g: [S::V; 3]) -> [S::V; 6] {
-    let [[zero, ..], a, _, b, ..] = FILTER;
-    let even_a = scaled(simd, g[2], a[2], g[0] * simd.splat(a[0]));
-    let even_b = scaled(simd, g[2], b[2], g[0] * simd.splat(b[0]));
-    [
-        g[0] * simd.splat(zero),
-        scaled(simd, g[1], a[1], even_a),
-        scaled(simd, g[1], -a[1], even_a),
-        scaled(simd, g[1], b[1], even_b),
-        scaled(simd, g[1], -b[1], even_b),
-        g[2],
-    ]
+fn monic<S: Simd, const N: usize>(
+    simd: S,
+    values: &[S::V; N],
+    first: usize,
+    coefficients: &EvenPolynomial,
+    degree: usize,
+) -> S::V {
+    let mut sum = values[first + 2 * degree];
+    for power in 0..degree {
+        sum = scaled(simd, values[first + 2 * power], coefficients[power], sum);
+    }
+    sum
 }
 
-/// Four outputs from the products at the points.
-#[inline(always)]
-pub(super) fn outputs<S: Simd>(simd: S, m: [S::V; 6]) -> [S::V; 4] {
-    let (sum_a, gap_a, sum_b, gap_b) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
-    [
-        m[0] + sum_a + sum_b,
-        scaled(simd, gap_a, A, gap_b * simd.splat(B)),
-        scaled(simd, sum_a, A2, sum_b * simd.splat(B2)),
-        scaled(simd, gap_a, A2 * A, scaled(simd, gap_b, B2 * B, m[5])),
-    ]
-}
+impl Transform for Inputs {
+    const IS_LAST: bool = false;
 
-/// The transpose of [`outputs`]: the gradients of four outputs at the points.
-#[inline(always)]
-pub(super) fn output_gradients<S: Simd>(simd: S, y: [S::V; 4]) -> [S::V; 6] {
-    let (even_a, odd_a) = (scaled(simd, y[2], A2, y[0]), scaled(simd, y[3], A2, y[1]));
-    let (even_b, odd_b) = (scaled(simd, y[2], B2, y[0]), scaled(simd, y[3], B2, y[1]));
-    [
-        y[0],
-        scaled(simd, odd_a, A, even_a),
-        scaled(simd, odd_a, -A, even_a),
-        scaled(simd, odd_b, B, even_b),
-        scaled(simd, odd_b, -B, even_b),
-        y[3],
-    ]
-}
-
-/// The transpose of [`taps`]: the gradients of three taps from the products at the points.
-#[inline(always)]
-pub(super) fn tap_gradients<S: Simd>(simd: S, m: [S::V; 6]) -> [S::V; 3] {
-    let [[zero, ..], a, _, b, ..] = FILTER;
-    let (sum_a, gap_a, sum_b, gap_b) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
-    [
-        scaled(simd, sum_a, a[0], scaled(simd, sum_b, b[0], m[0] * simd.splat(zero))),
-        scaled(simd, gap_a, a[1], gap_b * simd.splat(b[1])),
-        scaled(simd, sum_a, a[2], scaled(simd, sum_b, b[2], m[5])),
-    ]
-}
-
-/// Applies `$transform`, from `$from` values to `$to`, along both axes of a square whose element
-/// `($i, $j)` is `$load`, and runs `$store` with each `$value` of the result.
-macro_rules! along_both_axes {
-    ($simd:expr, $transform:path, $from:expr => $to:expr, |$i:ident, $j:ident| $load:expr, |$value:ident| $store:expr) => {{
-        let mut rows = [[$simd.zero(); $to]; $from];
-        for $i in 0..$from {
-            let mut row = [$simd.zero(); $from];
-            for $j in 0..$from {
-                row[$j] = $load;
-            }
-            rows[$i] = $transform($simd, row);
+    #[inline(always)]
+    fn apply<S: Simd, const FROM: usize, const TO: usize>(
+        simd: S,
+        inputs: [S::V; FROM],
+    ) -> [S::V; TO] {
+        let points = const { &Points::new(TO) };
+        let mut result = [monic(simd, &inputs, 0, &points.of_all, points.pairs); TO];
+        for pair in 0..points.pairs {
+            let even = monic(simd, &inputs, 2, &points.of_others[pair], points.pairs - 1);
+            let odd = monic(simd, &inputs, 1, &points.of_others[pair], points.pairs - 1);
+            result[2 * pair + 1] = scaled(simd, odd, points.powers[pair][1], even);
+            result[2 * pair + 2] = scaled(simd, odd, -points.powers[pair][1], even);
         }
-        for $j in 0..$to {
-            let mut column = [$simd.zero(); $from];
-            for index in 0..$from {
-                column[index] = rows[index][$j];
+        if TO > 1 {
+            result[TO - 1] = monic(simd, &inputs, 1, &points.of_all, points.pairs);
+        }
+        result
+    }
+}
+
+impl<const SCALED: bool> Transform for Evaluate<SCALED> {
+    const IS_LAST: bool = false;
+
+    #[inline(always)]
+    fn apply<S: Simd, const FROM: usize, const TO: usize>(
+        simd: S,
+        values: [S::V; FROM],
+    ) -> [S::V; TO] {
+        let points = const { &Points::new(TO) };
+        let mut result = [values[FROM - 1]; TO];
+        result[0] = values[0] * simd.splat(if SCALED { points.zero_scale } else { 1.0 });
+        for pair in 0..points.pairs {
+            let powers = &points.powers[pair];
+            let scale = if SCALED { points.scales[pair] } else { 1.0 };
+            let mut even = values[0] * simd.splat(scale);
+            let mut odd = values[1 % FROM];
+            for power in 2..FROM {
+                match power % 2 {
+                    0 => even = scaled(simd, values[power], scale * powers[power], even),
+                    _ => odd = scaled(simd, values[power], powers[power - 1], odd),
+                }
             }
-            let column = $transform($simd, column);
-            for $i in 0..$to {
-                let $value = column[$i];
-                $store;
+            result[2 * pair + 1] = scaled(simd, odd, scale * powers[1], even);
+            result[2 * pair + 2] = scaled(simd, odd, -scale * powers[1], even);
+        }
+        result
+    }
+}
+
+impl<const SCALED: bool> Transform for Combine<SCALED> {
+    const IS_LAST: bool = true;
+
+    #[inline(always)]
+    fn apply<S: Simd, const FROM: usize, const TO: usize>(
+        simd: S,
+        products: [S::V; FROM],
+    ) -> [S::V; TO] {
+        let points = const { &Points::new(FROM) };
+        let mut result = [products[FROM - 1]; TO];
+        result[0] = products[0] * simd.splat(if SCALED { points.zero_scale } else { 1.0 });
+        for pair in 0..points.pairs {
+            let sum = products[2 * pair + 1] + products[2 * pair + 2];
+            let gap = products[2 * pair + 1] - products[2 * pair + 2];
+            let scale = if SCALED { points.scales[pair] } else { 1.0 };
+            for power in 0..TO {
+                let part = if power % 2 == 0 { sum } else { gap };
+                let factor = scale * points.powers[pair][power];
+                // Only the first and the last result have a term from outside the pairs.
+                result[power] = match pair == 0 && power > 0 && power < TO - 1 {
+                    true => part * simd.splat(factor),
+                    false => scaled(simd, part, factor, result[power]),
+                };
             }
         }
-    }};
+        result
+    }
 }
-pub(super) use along_both_axes;

@@ -1,7 +1,7 @@
 use anydnn_kernels::micro::Clip;
 use anydnn_kernels::micro::gemm::{
     Addend, Addressing, DotOperands, DotTotals, GemmKernel, GemmTile, PrefetchPace, RowPointers,
-    RowTable, Segment, Target, TileRow, Traffic,
+    RowTable, STRIP, Segment, Target, TileRow, Traffic,
 };
 use anydnn_kernels::{DataType, LINE};
 
@@ -12,6 +12,9 @@ const RUNS: [std::ops::Range<usize>; 2] = [0..22, 24..26];
 const K: usize = 26;
 
 fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epilogue: bool) {
+    // The tiles that divide a strip go through a long one when they have an epilogue.
+    let is_long = has_epilogue && STRIP.is_multiple_of(tile.mr);
+    let rows = if is_long { 2 * STRIP } else { tile.mr };
     let group = kernel.b.k_group;
     let (a_pitch, a_step) = match tile.addressing {
         Addressing::Unit | Addressing::UnitPrefetching => (K + 2, 1),
@@ -25,13 +28,13 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
     let b_at = |k: usize, j: usize| {
         j / LINE * panel_stride + k / group * group * b_step + j % LINE * group + k % group
     };
-    let a = integers(1, a_at(tile.mr - 1, K - 1) + 1);
+    let a = integers(1, a_at(rows - 1, K - 1) + 1);
     let b = integers(2, b_at(K - 1, columns.next_multiple_of(kernel.lanes) - 1) + 1);
     let c_pitch = columns + 3;
-    let before = integers(3, (tile.mr - 1) * c_pitch + columns);
+    let before = integers(3, (rows - 1) * c_pitch + columns);
 
     let mut expected = before.clone();
-    for i in 0..tile.mr {
+    for i in 0..rows {
         for j in 0..columns {
             let sum: f32 = RUNS.into_iter().flatten().map(|k| a[a_at(i, k)] * b[b_at(k, j)]).sum();
             let c = &mut expected[i * c_pitch + j];
@@ -42,7 +45,8 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
     let mut a = Guarded::new(kernel.a, &a);
     let mut b = Guarded::new(kernel.b.dtype, &b);
     let mut c = Guarded::new(DataType::F32, &before);
-    let table = RowTable::counting(tile.mr);
+    let table = &RowTable::even(0, 1, rows);
+    let repeats = rows / tile.mr;
     let rows = RowPointers { start: c.start().cast(), table, pitch: c_pitch };
     let row = TileRow {
         a: RowPointers { start: a.start(), table, pitch: a_pitch * kernel.a.bytes() },
@@ -52,9 +56,16 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
         panel_stride,
         segments: &RUNS.map(|k| Segment { a: k.start * a_step, b: k.start * b_step, len: k.len() }),
         first_row: 0,
+        repeats,
         first_column: 0,
         end_column: columns,
-        prefetch: PrefetchPace { start: std::ptr::null(), per_tile: 64, per_step: 8, tiles: 1 },
+        prefetch: PrefetchPace {
+            start: std::ptr::null(),
+            per_tile: 64,
+            per_row: 128,
+            per_step: 8,
+            tiles: 1,
+        },
         target: &Target {
             rows,
             panel_stride: LINE,
@@ -114,6 +125,8 @@ fn every_dot_tile_keeps_its_contract() {
                 b: b.start(),
                 b_pitch: PITCH,
                 segments: &segments,
+                ahead: std::ptr::null(),
+                ahead_pitch: 64,
             };
             let mut totals = DotTotals::default();
             // SAFETY: the segments end with the last row of each operand.

@@ -1,0 +1,222 @@
+//! Forward and backward-data passes over so few pixels that the weights are most of the data.
+//!
+//! Most of a small image is border, and its classes of pixels would be too small to fill a tile. Here each
+//! tap is a product of its own, whose rows are all the pixels for which it is not padding.
+//!
+//! ```text
+//! for each group, and each NC destination channels:           a task, whose sums stay in scratch
+//!     for each tap, for each KC source channels:              read once, while the next are prefetched
+//!         for each strip of pixels: tiles of MR pixels by NR channels
+//! ```
+
+use std::ops::Range;
+
+use super::strips::{PixelPair, Strips};
+use crate::conv::geometry::{Direction, Shapes};
+use crate::conv::matrix::GroupMatrix;
+use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
+use crate::cpu::tuning::{self, WIDEST_NR};
+use crate::epilogue::Sink;
+use crate::format::{OutputRow, WeightFormat};
+use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments};
+use crate::micro::gemm::{RowTable, STRIP, Segment, Target, Traffic};
+use crate::ranges::{block, blocks, even_block, inside, shifted};
+use crate::{LINE, Resources, ScratchSize, Slice};
+
+#[derive(Debug)]
+pub(in crate::conv) struct FewPixels {
+    problem: Problem,
+    matrix: GroupMatrix,
+    kc: usize,
+    nc: usize,
+}
+
+/// Some columns of one group.
+struct ColumnTask<'a> {
+    shapes: Shapes,
+    /// From the group's first channel on.
+    input: Slice<'a>,
+    /// From the first of the columns on.
+    weights: Slice<'a>,
+    columns: usize,
+}
+
+impl FewPixels {
+    pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
+        let matrix = GroupMatrix::of_weights(problem);
+        let Shapes { src, dst } = problem.shapes();
+        let windows = problem.geometry.shapes(Direction::Forward).dst.pixels();
+        if windows > tuning::FEW_PIXELS_MAX || dst.pixels() > 4 * tuning::FEW_PIXELS_MAX {
+            return Err("there are many pixels");
+        }
+        let min_channels = if windows <= STRIP { LINE } else { tuning::FEW_PIXELS_MIN_CHANNELS };
+        if matrix.is_narrow() || matrix.src_channels < min_channels {
+            return Err("there are few channels");
+        }
+        if problem.geometry.taps() == 1 && matrix.columns * src.channels < tuning::CONV_FAR_WEIGHTS
+        {
+            return Err("there is one tap, and its weights stay in cache");
+        }
+        let format = WeightFormat { dtype: problem.dtype, k_group: matrix.k_group() };
+        if problem.cpu.gemm(format).a != problem.dtype {
+            return Err("the input must be widened");
+        }
+        let kc = even_block(matrix.src_channels, tuning::FEW_PIXELS_KC, LINE);
+        let nc =
+            (tuning::FEW_PIXELS_BLOCK / kc).min(tuning::FEW_PIXELS_MAX_NC) / WIDEST_NR * WIDEST_NR;
+        Ok(Box::new(FewPixels { problem: *problem, matrix, kc, nc }))
+    }
+
+    /// Along each axis, the convolution's outputs for which `tap` is not padding.
+    fn outputs_of(&self, tap: [usize; 3]) -> [Range<usize>; 3] {
+        std::array::from_fn(|index| {
+            let axis = self.problem.geometry.axes[index];
+            inside(axis.position(0, tap[index]) as isize, axis.stride, axis.output, axis.input)
+        })
+    }
+
+    /// Calls `visit` with the source's and the destination's pixels of each strip that `tap` connects.
+    fn for_each_strip(
+        &self,
+        shapes: &Shapes,
+        tap: [usize; 3],
+        visit: &mut dyn FnMut(&RowTable, &RowTable),
+    ) {
+        let axes = &self.problem.geometry.axes;
+        let is_forward = self.problem.direction == Direction::Forward;
+        let pair = |input, output| match is_forward {
+            true => PixelPair { window: input, own: output },
+            false => PixelPair { window: output, own: input },
+        };
+        let (input, output) =
+            if is_forward { (shapes.src, shapes.dst) } else { (shapes.dst, shapes.src) };
+        let [depths, heights, columns] = self.outputs_of(tap);
+        let mut strips = Strips::new(pair(axes[2].stride, 1), tuning::LONG_STRIP_ROWS, visit);
+        for image in 0..output.batch {
+            for d in depths.clone() {
+                for h in heights.clone() {
+                    let first = [d, h, columns.start];
+                    let read = std::array::from_fn(|i| axes[i].position(first[i], tap[i]));
+                    strips.add(
+                        pair(input.pixel(image, read), output.pixel(image, first)),
+                        columns.len(),
+                    );
+                }
+            }
+        }
+        strips.finish();
+    }
+
+    /// Adds the task's products to `sums`, which has a row of whole lines for each pixel.
+    fn multiply(&self, task: &ColumnTask<'_>, sums: &mut [f32]) {
+        let &ColumnTask { shapes, input, weights, columns } = task;
+        let cpu = self.problem.cpu;
+        let pitch = columns.next_multiple_of(LINE);
+        let panel_stride = self.matrix.rows * LINE;
+        let [_, kernel_height, kernel_width] = self.problem.geometry.kernel();
+        for number in 0..self.problem.geometry.taps() {
+            let tap_row = number / kernel_width;
+            let tap = [tap_row / kernel_height, tap_row % kernel_height, number % kernel_width];
+            let per_image: usize = self.outputs_of(tap).iter().map(Range::len).product();
+            let rows = shapes.dst.batch * per_image;
+            if rows == 0 {
+                continue;
+            }
+            for channels in blocks(0..self.matrix.src_channels, self.kc) {
+                let k = shifted(&channels, number * self.matrix.src_channels);
+                let segment = Segment { a: channels.start, b: k.start * LINE, len: k.len() };
+                let segments = Segments::new(segment.as_list(), 1, LINE);
+                let b = BPanels { data: weights, panel_stride, k_group: self.matrix.k_group() };
+                let product = match rows == 1
+                    && columns.is_multiple_of(cpu.gemm(b.format()).lone_row_nr())
+                {
+                    true => Product::for_lone_row(
+                        cpu,
+                        b,
+                        segments,
+                        columns,
+                        tuning::PANEL_PREFETCH_DISTANCE,
+                    ),
+                    false => Product::new(cpu, b, segments, columns, Prefetch::NextBlock { rows }),
+                };
+                // After the last block comes the first of the next task.
+                let next =
+                    if k.end < self.matrix.rows { k.end * LINE } else { pitch * self.matrix.rows };
+                let mut rows_done = 0;
+                self.for_each_strip(&shapes, tap, &mut |windows, pixels| {
+                    let a = AStrip { data: input, table: windows, pitch: shapes.src.channels };
+                    let ahead = weights.address(next + rows_done * k.len() * LINE / rows);
+                    let start = sums[..pixels.reach(pitch, pitch)].as_mut_ptr();
+                    let target = Target::plain(start, pixels, pitch, LINE, true);
+                    // SAFETY: `sums` is borrowed exclusively, and was cut to these pixels, of which
+                    // there are as many as windows.
+                    unsafe {
+                        product.multiply(a, ahead, &Target { traffic: Traffic::Cached, ..target })
+                    };
+                    rows_done += pixels.len();
+                });
+            }
+        }
+    }
+}
+
+impl DataKernel for FewPixels {
+    fn weights_layout(&self) -> WeightsLayout {
+        self.matrix.layout
+    }
+
+    fn scratch(&self) -> ScratchSize {
+        ScratchSize::default().and_each::<f32>(self.problem.shapes().dst.pixels() * self.nc)
+    }
+
+    fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
+        let FewPixels { problem, matrix, .. } = self;
+        let shapes = problem.check(&call);
+        let DataCall { batch, input, weights, output, epilogue, .. } = call;
+        let sink = Sink::new(problem.cpu, output, epilogue);
+        let groups = problem.geometry.groups;
+        let pixels = shapes.dst.pixels();
+        // Reading a weight takes about as long as four multiply-adds.
+        let cycles = problem.with_batch(batch).cycles().max(matrix.start(groups, 0) / 4);
+        let workers = resources.workers_for(cycles);
+        let mut nc = even_block(matrix.columns, self.nc, LINE);
+        let tasks = |nc: usize| groups * matrix.columns.div_ceil(nc);
+        while nc > LINE
+            && !tasks(nc).is_multiple_of(workers)
+            && tasks(nc) < tuning::TASKS_PER_WORKER * workers
+        {
+            nc = even_block(matrix.columns, nc - LINE, LINE);
+        }
+        let parts = matrix.columns.div_ceil(nc);
+        resources.share(
+            workers,
+            groups * parts,
+            self.scratch().per_worker(),
+            &|tasks, mut scratch| {
+                let sums = scratch.take::<f32>(pixels * nc);
+                for task in tasks {
+                    let group = task / parts;
+                    let columns = block(matrix.columns, nc, task % parts);
+                    let pitch = columns.len().next_multiple_of(LINE);
+                    let task = ColumnTask {
+                        shapes,
+                        input: input.skip(group * matrix.src_channels),
+                        weights: weights.skip(matrix.start(group, columns.start)),
+                        columns: columns.len(),
+                    };
+                    sums[..pixels * pitch].fill(0.0);
+                    self.multiply(&task, sums);
+                    let channels = shifted(&columns, group * matrix.columns);
+                    for strip in blocks(0..pixels, STRIP) {
+                        let rows: [_; STRIP] = std::array::from_fn(|i| {
+                            OutputRow::at(strip.start + i, shapes.dst.channels)
+                        });
+                        let sums = &mut sums[strip.start * pitch..];
+                        // SAFETY: tasks differ in their channels.
+                        unsafe { sink.finish(sums, &rows[..strip.len()], channels.clone()) };
+                    }
+                }
+            },
+        );
+    }
+}
