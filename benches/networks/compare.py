@@ -1,4 +1,4 @@
-"""Times whole networks beside PyTorch, in turns, after checking that both compute the same loss."""
+"""Times whole networks beside PyTorch and ONNX Runtime, in turns, after checking that all compute the same loss."""
 
 import argparse
 import os
@@ -16,12 +16,16 @@ INPUTS = {
     "resnet18": "3x224x224",
     "convnext_stage": "96x56x56",
     "dcgan_generator": "100x1x1",
+    "efficientnet_b0": "3x224x224",
+    "mobilenet_v3_large": "3x224x224",
+    "regnet_y_400mf": "3x224x224",
+    "shufflenet_v2_x1_0": "3x224x224",
     "headline": "960x7x7",
 }
 CASES = [
     (network, task, batch)
     for task, batch in [("train", 16), ("infer", 16), ("infer", 1)]
-    for network in list(INPUTS)[:4]
+    for network in list(INPUTS)[:-1]
 ] + [("headline", "train", 96)]
 
 # Long enough for the other side's idle threads to stop spinning.
@@ -54,18 +58,24 @@ def run_case(options: argparse.Namespace, network: str, task: str, batch: int) -
             arguments = [network, task, dtype, f"{batch}x{INPUTS[network]}", f"{folder}/weights.safetensors"]
             return Worker(program + arguments, options.threads)
 
-        theirs = start([sys.executable, str(Path(__file__).with_name("pytorch.py"))], "f32")
+        def start_peer(script: str) -> Worker:
+            return start([sys.executable, "-B", str(Path(__file__).with_name(script))], "f32")
+
+        theirs = start_peer("pytorch.py")
         ours, ours_bf16 = start([options.worker], "f32"), start([options.worker], "bf16")
-    if not abs(ours.loss - theirs.loss) <= 1e-3 * abs(theirs.loss):
-        sys.exit(f"{network}: our loss is {ours.loss}, and PyTorch's is {theirs.loss}")
-    workers = [theirs, ours, ours_bf16]
+        onnx = [start_peer("onnx_runtime.py")] if task == "infer" else []
+    for peer in [theirs, *onnx]:
+        if not abs(ours.loss - peer.loss) <= 1e-3 * abs(peer.loss):
+            sys.exit(f"{network}: our loss is {ours.loss}, and that of {peer.process.args[2]} is {peer.loss}")
+    workers = [theirs, ours, ours_bf16, *onnx]
     rounds = [[worker.ask("turn") for worker in workers] for _ in range(options.rounds)]
-    their_ms, our_ms, bf16_ms = (statistics.median(times) * 1e3 for times in zip(*rounds))
+    their_ms, our_ms, bf16_ms, *_ = (statistics.median(times) * 1e3 for times in zip(*rounds))
     ratio = statistics.median(times[0] / times[1] for times in rounds)
+    onnx_ratio = f"{statistics.median(times[3] / times[1] for times in rounds):.2f}" if onnx else ""
     their_mb, our_mb = (worker.ask("memory") / 1e6 for worker in workers[:2])
     print(
-        f"| {network} | {task} {batch} | {their_ms:.1f} | {our_ms:.1f} | {ratio:.2f} | {bf16_ms:.1f} "
-        f"| {their_mb:.0f} | {our_mb:.0f} |",
+        f"| {network} | {task} {batch} | {their_ms:.1f} | {our_ms:.1f} | {ratio:.2f} | {onnx_ratio} "
+        f"| {bf16_ms:.1f} | {their_mb:.0f} | {our_mb:.0f} |",
         flush=True,
     )
     for worker in workers:
@@ -86,8 +96,8 @@ def main() -> None:
     cases = [case for case in CASES if options.only in " ".join(map(str, case))]
     if not cases:
         parser.error(f"no case has {options.only!r}")
-    print("| Network | Task, batch | PyTorch ms | anydnn ms | Ratio | bf16 ms | PyTorch MB | anydnn MB |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print("| Network | Task, batch | PyTorch ms | anydnn ms | Ratio | Against ONNX Runtime | bf16 ms | PyTorch MB | anydnn MB |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
     rows = []
     for network, task, batch in cases:
         batch = options.batch or batch

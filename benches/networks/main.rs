@@ -4,9 +4,11 @@
 //! each line of its input: `turn` with the seconds of a step, `memory` with its peak bytes, and
 //! `profile` with a table on stderr.
 
+mod gated;
 mod models;
 #[path = "../../examples/common/resnet.rs"]
 mod resnet;
+mod shufflenet;
 
 use std::time::{Duration, Instant};
 
@@ -48,6 +50,10 @@ fn main() -> Result<()> {
         "resnet18" => resnet::resnet18(&rng),
         "convnext_stage" => models::convnext_stage(&rng),
         "dcgan_generator" => models::dcgan_generator(&rng),
+        "efficientnet_b0" => gated::efficientnet_b0(&rng),
+        "mobilenet_v3_large" => gated::mobilenet_v3_large(&rng),
+        "regnet_y_400mf" => gated::regnet_y_400mf(&rng),
+        "shufflenet_v2_x1_0" => shufflenet::shufflenet_v2_x1_0(&rng),
         "headline" => models::headline(&rng),
         _ => bail!("there is no network {network:?}"),
     }?;

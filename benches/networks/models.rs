@@ -8,11 +8,11 @@ use anydnn::nn::{
 use anydnn::{Result, Tensor};
 
 /// `gain * inner(x) + x`, or just `inner(x)` if it has no `shortcut`.
-struct Block {
-    name: &'static str,
-    inner: Sequential,
-    gain: Option<Parameter>,
-    shortcut: bool,
+pub struct Block {
+    pub name: &'static str,
+    pub inner: Sequential,
+    pub gain: Option<Parameter>,
+    pub shortcut: bool,
 }
 
 impl Layer for Block {
@@ -31,16 +31,26 @@ impl Module for Block {
     }
 }
 
+/// A convolution that keeps the size but for its stride, and a batch normalization.
+pub fn conv_norm(
+    inputs: usize,
+    outputs: usize,
+    kernel: usize,
+    stride: usize,
+    groups: usize,
+    rng: &Rng,
+) -> Result<Sequential> {
+    let conv = Conv2d::builder(inputs, outputs, kernel)
+        .stride(stride)
+        .padding(kernel / 2)
+        .groups(groups)
+        .bias(false);
+    Ok(Sequential::new().then(conv.build(rng)?).then(BatchNorm2d::builder(outputs).build()?))
+}
+
 pub fn mobilenet_v2(rng: &Rng) -> Result<Sequential> {
-    let unit = |inputs, outputs, kernel: usize, stride: usize, groups| -> Result<Sequential> {
-        let conv = Conv2d::builder(inputs, outputs, kernel)
-            .stride(stride)
-            .padding(kernel / 2)
-            .groups(groups)
-            .bias(false);
-        Ok(Sequential::new()
-            .then(conv.build(rng)?)
-            .then(BatchNorm2d::builder(outputs).build()?)
+    let unit = |inputs, outputs, kernel, stride, groups| -> Result<Sequential> {
+        Ok(conv_norm(inputs, outputs, kernel, stride, groups, rng)?
             .then(Activation::Clip(0.0, 6.0)))
     };
     let (mut features, mut inputs) = (Sequential::new().then(unit(3, 32, 3, 2, 1)?), 32);

@@ -4,6 +4,7 @@ import math
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -34,6 +35,10 @@ NETWORKS = {
     "resnet18": torchvision.models.resnet18,
     "convnext_stage": lambda: nn.Sequential(*(CNBlock(96, 0.1, 0.0) for _ in range(3))),
     "dcgan_generator": dcgan_generator,
+    "efficientnet_b0": lambda: torchvision.models.efficientnet_b0(dropout=0.0, stochastic_depth_prob=0.0),
+    "mobilenet_v3_large": lambda: torchvision.models.mobilenet_v3_large(dropout=0.0, norm_layer=nn.BatchNorm2d),
+    "regnet_y_400mf": torchvision.models.regnet_y_400mf,
+    "shufflenet_v2_x1_0": torchvision.models.shufflenet_v2_x1_0,
     "headline": lambda: nn.Sequential(nn.Conv2d(960, 960, 3, padding=1, groups=960)),
 }
 
@@ -54,36 +59,16 @@ def calibrate(model: nn.Module, x: torch.Tensor) -> None:
     model.eval()
 
 
-def main() -> None:
-    network, task, _, dims, weights = sys.argv[1:]
-    at_start = memory("VmRSS:")
-    torch.manual_seed(0)
-    model = NETWORKS[network]().to(memory_format=torch.channels_last)
-    n, *rest = map(int, dims.split("x"))
-    x, labels = make_input(n, *rest).requires_grad_(network == "headline"), torch.arange(n)
-    if task == "infer":
-        calibrate(model, make_input(max(n, 2), *rest))
-    save_file({name: value.contiguous() for name, value in model.state_dict().items()}, weights)
-    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+def loss_of(network: str, output: torch.Tensor) -> torch.Tensor:
+    if network == "headline":
+        return output.mean()
+    if output.dim() == 2:
+        return nn.functional.cross_entropy(output, torch.arange(len(output)))
+    return output.square().mean()
 
-    def loss_of(output: torch.Tensor) -> torch.Tensor:
-        if network == "headline":
-            return output.mean()
-        return nn.functional.cross_entropy(output, labels) if output.dim() == 2 else output.square().mean()
 
-    def step() -> torch.Tensor:
-        if task == "infer":
-            with torch.inference_mode():
-                return model(x)
-        optimizer.zero_grad()
-        x.grad = None
-        loss = loss_of(model(x))
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    first = step()
-    print((first if task == "train" else loss_of(first)).item(), flush=True)
+def serve(step: Callable[[], object], at_start: int) -> None:
+    """Answers the commands of compare.py."""
     for line in sys.stdin:
         if line.strip() == "memory":
             print(memory("VmHWM:") - at_start, flush=True)
@@ -94,6 +79,34 @@ def main() -> None:
             step()
             times.append(time.perf_counter() - start)
         print(statistics.median_low(times), flush=True)
+
+
+def main() -> None:
+    network, task, _, dims, weights = sys.argv[1:]
+    at_start = memory("VmRSS:")
+    torch.manual_seed(0)
+    model = NETWORKS[network]().to(memory_format=torch.channels_last)
+    n, *rest = map(int, dims.split("x"))
+    x = make_input(n, *rest).requires_grad_(network == "headline")
+    if task == "infer":
+        calibrate(model, make_input(max(n, 2), *rest))
+    save_file({name: value.contiguous() for name, value in model.state_dict().items()}, weights)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+
+    def step() -> torch.Tensor:
+        if task == "infer":
+            with torch.inference_mode():
+                return model(x)
+        optimizer.zero_grad()
+        x.grad = None
+        loss = loss_of(network, model(x))
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    first = step()
+    print((first if task == "train" else loss_of(network, first)).item(), flush=True)
+    serve(step, at_start)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ use super::problem::{Problem, WeightsLayout};
 use crate::ranges::{part, shifted};
 use crate::reduce::{add_rows, add_splits};
 use crate::runtime::SharedOutput;
-use crate::{Cpu, DataType, Resources, ScratchSize, Slice, SliceMut};
+use crate::{Cpu, DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 /// The tensor whose pixels add up to the bias gradient.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,16 @@ pub(super) trait SplitKernel: Debug + Send + Sync {
 /// The channels of a bias gradient that are summed at a time, on the stack.
 const BIAS_CHANNELS: usize = 256;
 
+/// Adds `rows` adjacent rows, each shorter than a line, to `sums`. Sixteen of them fill the vectors.
+fn add_short_rows(cpu: Cpu, data: Slice<'_>, rows: usize, sums: &mut [f32]) {
+    let width = sums.len();
+    let joined = &mut [0.0; LINE * LINE][..LINE * width];
+    add_rows(cpu, data, rows / LINE, LINE * width, joined);
+    let rest = rows % LINE * width;
+    add_rows(cpu, data.skip(rows * width - rest), 1, 0, &mut joined[..rest]);
+    add_rows(cpu, Slice::F32(joined), LINE, width, sums);
+}
+
 impl Splits<'_> {
     /// Adds some `pixels` to some `channels` of a split's bias gradient, or starts those with them if
     /// `is_first`. Kernels call it for pixels that they have just had in cache.
@@ -98,6 +108,9 @@ impl Splits<'_> {
             sums.fill(0.0);
         }
         let data = data.skip(pixels.start * image.channels + channels.start);
+        if channels.len() == image.channels && image.channels < LINE {
+            return add_short_rows(self.cpu, data, pixels.len(), sums);
+        }
         // These pixels are summed from zero, which keeps the chains of additions short.
         for (index, sums) in sums.chunks_mut(BIAS_CHANNELS).enumerate() {
             let own = &mut [0.0; BIAS_CHANNELS][..sums.len()];

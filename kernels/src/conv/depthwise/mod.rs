@@ -2,10 +2,13 @@
 //!
 //! The *sliding* kernels keep a row of a small window in registers, and read the input in place.
 //! Everything else is bound by arithmetic, and the *packed* kernels first copy a line of
-//! channels into a dense, zero-padded f32 patch that stays in the first-level cache.
+//! channels into a dense, zero-padded f32 patch that stays in the first-level cache. With less
+//! than a line of channels, the vectors of the *flat* kernels run along a row of pixels instead.
 
 mod channels;
 mod correlation;
+mod flat;
+mod flat_plan;
 mod packed;
 mod packed_gradient;
 mod patch;
@@ -14,6 +17,7 @@ mod sliding_gradient;
 mod sliding_plan;
 mod walk;
 
+pub(super) use flat::{Flat, FlatGradient};
 pub(super) use packed::Packed;
 pub(super) use packed_gradient::PackedGradient;
 pub(super) use sliding::Sliding;

@@ -75,3 +75,10 @@ pub(crate) const PACKED_GRADIENT_TASK_SUMS: usize = 16 * 1024;
 /// Its splits have at least this many pixels.
 /// Half: +1%. Double: -7%. On two threads.
 pub(crate) const PACKED_GRADIENT_SPLIT_PIXELS: usize = 256;
+
+/// The outputs in a box of the flat kernel.
+/// Half: +10%.
+pub(crate) const FLAT_BOX_ELEMENTS: usize = 8192;
+
+/// The most elements that its window may span, which bounds its patch.
+pub(crate) const FLAT_MAX_WINDOW: usize = 64 * 1024;

@@ -85,6 +85,15 @@ pub(crate) const POOL_TASK_ELEMENTS: usize = 16 * 1024;
 /// Half: +8%. Double: -3%.
 pub(crate) const POOL_BACKWARD_MIN_ROWS: usize = 8;
 
+/// The inputs of a row that pooling with few channels takes at a time: its two buffers take 8 KiB.
+pub(crate) const POOL_FLAT_ELEMENTS: usize = 1024;
+
+/// The most taps along an axis for which it does so. Plain sums of that many stay accurate.
+pub(crate) const POOL_FLAT_MAX_TAPS: usize = 64;
+
+/// Up to this many channels, its backward pass takes one value at a time.
+pub(crate) const POOL_SCALAR_CHANNELS: usize = 2;
+
 /// The elements in a task of softmax, unless a row is longer.
 /// Half: -2%. Double: +6%. On two threads.
 pub(crate) const SOFTMAX_TASK_ELEMENTS: usize = 4096;

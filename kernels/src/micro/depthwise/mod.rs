@@ -1,6 +1,8 @@
-//! The microkernels of depthwise convolutions. Their vectors run across a line of channels.
+//! The microkernels of depthwise convolutions. But for the flat ones, their vectors run across a line of
+//! channels.
 
 mod correlate;
+pub(crate) mod flat;
 pub(crate) mod gather;
 mod sliding;
 

@@ -1,0 +1,200 @@
+//! The forward pass.
+//!
+//! With too few channels to fill a vector, the windows that meet no padding along the width are reduced
+//! in two steps whose vectors cross pixels: first down their columns, and then along the row.
+
+use std::ops::Range;
+
+use super::{Pooling, Taps, share};
+use crate::cpu::tuning::{POOL_FLAT_ELEMENTS, POOL_FLAT_MAX_TAPS};
+use crate::format::{Axis, LINE, Slice, SliceMut};
+use crate::micro::math::{self, LongSum};
+use crate::ranges::{blocks, inside, reach};
+use crate::simd::{Access, Backend, Simd, Stored, Vector};
+
+/// The inputs of a row of outputs.
+struct Rows<'a, T> {
+    problem: &'a Pooling,
+    image: &'a [T],
+    depths: Taps,
+    heights: Taps,
+}
+
+impl<T> Rows<'_, T> {
+    /// From the start of one of the rows on.
+    #[inline(always)]
+    fn get(&self, kd: usize, kh: usize) -> &[T] {
+        let input = self.problem.src();
+        &self.image[input.pixel(0, [self.depths.at(kd), self.heights.at(kh), 0]) * input.channels..]
+    }
+}
+
+#[inline(always)]
+pub(super) fn forward<S: Backend, T: Stored<S>>(
+    simd: S,
+    problem: &Pooling,
+    src: Slice<'_>,
+    first_row: usize,
+    dst: SliceMut<'_>,
+) {
+    let Pooling { channels, axes: [depth, height, width], .. } = *problem;
+    let input = problem.src();
+    let flat = flat_outputs(problem, S::LANES);
+    let mut buffers = (!flat.is_empty()).then_some([[0.0; POOL_FLAT_ELEMENTS + LINE]; 2]);
+    for (index, dst) in T::of_mut(dst).chunks_exact_mut(problem.dst().row_len()).enumerate() {
+        let plane = (first_row + index) / height.axis.output;
+        let rows = Rows {
+            problem,
+            image: &T::of(src)[input.pixel(plane / depth.axis.output, [0; 3]) * channels..],
+            depths: depth.taps(plane % depth.axis.output),
+            heights: height.taps((first_row + index) % height.axis.output),
+        };
+        for outputs in [0..flat.start, flat.end..width.axis.output] {
+            for w in outputs {
+                reduce_window(simd, &rows, width.taps(w), &mut dst[w * channels..][..channels]);
+            }
+        }
+        if let Some(buffers) = &mut buffers {
+            reduce_flat(simd, &rows, flat.clone(), buffers, dst);
+        }
+    }
+}
+
+#[inline(always)]
+fn reduce_window<S: Simd, T: Access<S>>(simd: S, rows: &Rows<'_, T>, columns: Taps, dst: &mut [T]) {
+    let Pooling { channels, max, .. } = *rows.problem;
+    let scale = simd.splat(share(rows.depths, rows.heights, columns));
+    for (vector, dst) in dst.chunks_mut(S::LANES).enumerate() {
+        let mut maximum = simd.splat(f32::NEG_INFINITY);
+        let mut sum = LongSum::new(simd);
+        for kd in 0..rows.depths.count {
+            for kh in 0..rows.heights.count {
+                let row = &rows.get(kd, kh)[vector * S::LANES..];
+                for kw in 0..columns.count {
+                    let value = T::read(simd, &row[columns.at(kw) * channels..]);
+                    match max {
+                        true => maximum = math::max(maximum, value),
+                        false => sum.add(value),
+                    }
+                }
+            }
+        }
+        T::write(simd, dst, if max { maximum } else { sum.total() * scale });
+    }
+}
+
+/// The outputs of a row that are best reduced in two steps.
+fn flat_outputs(problem: &Pooling, lanes: usize) -> Range<usize> {
+    let Axis { input, output, kernel, stride, dilation, padding } = problem.axes[2].axis;
+    let span = reach(kernel, dilation, 1);
+    let is_small =
+        problem.axes.iter().all(|axis| !axis.adaptive && axis.axis.kernel <= POOL_FLAT_MAX_TAPS);
+    if problem.channels >= lanes
+        || !is_small
+        || span.saturating_mul(2 * problem.channels) > POOL_FLAT_ELEMENTS
+    {
+        return 0..0;
+    }
+    let unpadded = inside(-(padding as isize), stride, output, (input + 1).saturating_sub(span));
+    if unpadded.len() < 4 { 0..0 } else { unpadded }
+}
+
+#[inline(always)]
+fn combine<V: Vector>(max: bool, a: V, b: V) -> V {
+    if max { math::max(a, b) } else { a + b }
+}
+
+#[inline(always)]
+fn reduce_flat<S: Simd, T: Access<S>>(
+    simd: S,
+    rows: &Rows<'_, T>,
+    outputs: Range<usize>,
+    [columns, reduced]: &mut [[f32; POOL_FLAT_ELEMENTS + LINE]; 2],
+    dst: &mut [T],
+) {
+    let Pooling { channels, axes: [_, _, width], max, .. } = *rows.problem;
+    let Axis { kernel, stride, dilation, .. } = width.axis;
+    let span = reach(kernel, dilation, 1);
+    let identity = simd.splat(if max { f32::NEG_INFINITY } else { 0.0 });
+    let scale = if max { 1.0 } else { share(rows.depths, rows.heights, width.taps(outputs.start)) };
+    let windows = Windows { max, taps: kernel, tap_step: dilation * channels, scale };
+    for outputs in blocks(outputs, (POOL_FLAT_ELEMENTS / channels - span) / stride + 1) {
+        let first = width.taps(outputs.start).first * channels;
+        let len = reach(outputs.len(), stride, span) * channels;
+        for (vector, to) in
+            columns[..len.next_multiple_of(S::LANES)].chunks_exact_mut(S::LANES).enumerate()
+        {
+            let mut value = identity;
+            for kd in 0..rows.depths.count {
+                for kh in 0..rows.heights.count {
+                    value = combine(
+                        max,
+                        value,
+                        T::read(simd, &rows.get(kd, kh)[first + vector * S::LANES..]),
+                    );
+                }
+            }
+            f32::write(simd, to, value);
+        }
+        let step = stride * channels;
+        let count = outputs.len();
+        let results = if step >= S::LANES {
+            windows.reduce(simd, columns, step, count, reduced, channels);
+            &*reduced
+        } else {
+            // A vector holds several windows, and those between the strides are dropped afterwards.
+            let vectors = reach(count, step, channels).div_ceil(S::LANES);
+            windows.reduce(simd, columns, S::LANES, vectors, reduced, S::LANES);
+            if stride > 1 {
+                for output in 0..count {
+                    let value = f32::read(simd, &reduced[output * step..][..S::LANES]);
+                    f32::write(simd, &mut columns[output * channels..][..S::LANES], value);
+                }
+            }
+            if stride > 1 { &*columns } else { &*reduced }
+        };
+        let dst = &mut dst[outputs.start * channels..outputs.end * channels];
+        for (dst, results) in dst.chunks_mut(S::LANES).zip(results.chunks_exact(S::LANES)) {
+            T::write(simd, dst, f32::read(simd, results));
+        }
+    }
+}
+
+/// Windows along a row of columns that are reduced already.
+struct Windows {
+    max: bool,
+    taps: usize,
+    tap_step: usize,
+    scale: f32,
+}
+
+impl Windows {
+    /// Reduces a vector of windows at `count` places. Each result overwrites the excess of the one before.
+    #[inline(always)]
+    fn reduce<S: Simd>(
+        &self,
+        simd: S,
+        from: &[f32],
+        from_step: usize,
+        count: usize,
+        to: &mut [f32],
+        to_step: usize,
+    ) {
+        for index in 0..count {
+            let from = &from[index * from_step..];
+            let mut value = f32::read(simd, &from[..S::LANES]);
+            for tap in 1..self.taps {
+                value = combine(
+                    self.max,
+                    value,
+                    f32::read(simd, &from[tap * self.tap_step..][..S::LANES]),
+                );
+            }
+            f32::write(
+                simd,
+                &mut to[index * to_step..][..S::LANES],
+                value * simd.splat(self.scale),
+            );
+        }
+    }
+}
