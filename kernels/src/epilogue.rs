@@ -14,7 +14,7 @@ use crate::micro::epilogue::{Combine, SumBlock};
 use crate::micro::map::Function;
 use crate::ranges::shifted;
 use crate::runtime::SharedOutput;
-use crate::{Cpu, LINE, Slice, SliceMut};
+use crate::{Cpu, DataType, LINE, Slice, SliceMut};
 
 /// One step of an epilogue.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +107,12 @@ impl<'a> Epilogue<'a> {
         self.has_only_ops() && self.ops.is_empty()
     }
 
+    /// Whether it treats all rows and columns alike, so that adjacent rows can pass for one.
+    #[inline]
+    pub(crate) fn ignores_places(&self) -> bool {
+        self.addend.is_none() && self.operands.is_empty()
+    }
+
     #[inline]
     fn has_only_ops(&self) -> bool {
         self.scale == 1.0 && self.addend.is_none()
@@ -144,8 +150,23 @@ impl<'a> Sink<'a> {
         let mut block = SumBlock { sums, rows, first_column: columns.start, width: columns.len() };
         // SAFETY: the caller's promise.
         unsafe {
+            if let [ops @ .., PostOp::Activation(last)] = self.epilogue.ops
+                && self.output.dtype() == DataType::F32
+                && columns.len().is_multiple_of(LINE)
+                && columns.len() >= tuning::ACTIVATION_MIN_RUN
+                && self.epilogue.split_affine().is_none()
+            {
+                // Its arithmetic hides the wait for the output's lines.
+                self.transform(&mut block, Epilogue { ops, ..self.epilogue });
+                let map = self.cpu.f32_passes().map;
+                for (sums, row) in block.sums.chunks_exact(columns.len()).zip(rows) {
+                    let to = self.output.pointer(shifted(&columns, row.offset));
+                    map(&Function::Activation(*last), sums.as_ptr(), sums.as_ptr(), to, sums.len());
+                }
+                return;
+            }
             if !self.epilogue.is_empty() {
-                self.transform(&mut block);
+                self.transform(&mut block, self.epilogue);
             }
             (self.cpu.typed_passes(self.output.dtype()).store)(&block, &self.output);
         }
@@ -153,10 +174,9 @@ impl<'a> Sink<'a> {
 
     /// # Safety
     /// As for [`finish`](Self::finish).
-    unsafe fn transform(&self, block: &mut SumBlock<'_>) {
+    unsafe fn transform(&self, block: &mut SumBlock<'_>, mut epilogue: Epilogue<'_>) {
         let passes = self.cpu.f32_passes();
         let columns = block.first_column..block.first_column + block.width;
-        let mut epilogue = self.epilogue;
         if let Some((ColumnAffine { scale, shift }, rest)) = epilogue.split_affine() {
             let fused = InRegisters::of(rest.ops);
             let clip = fused.and_then(|fused| fused.clip);

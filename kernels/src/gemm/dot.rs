@@ -85,6 +85,10 @@ unsafe fn store(
     for (j, column) in columns.enumerate() {
         for (i, totals) in totals[..rows.len()].iter().enumerate() {
             let mut value = totals[j] * target.scale;
+            if let Some(bias) = target.bias {
+                // SAFETY: the caller's promise.
+                value += bias.scale * unsafe { *bias.start.add(column) };
+            }
             if let Some((rows, scale)) = addend {
                 let [row] = rows.get(i);
                 // SAFETY: the caller's promise.

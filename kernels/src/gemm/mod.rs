@@ -16,4 +16,4 @@ pub use matmul::{BatchAxis, Matmul, MatmulShape};
 pub(crate) use operands::{AStrip, BPanels, Segments};
 pub(crate) use output::{KBlock, Output, StripRows};
 pub use pack::{BLayout, k_group};
-pub(crate) use product::{Prefetch, Product};
+pub(crate) use product::{Groups, Prefetch, Product};

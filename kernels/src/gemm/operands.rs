@@ -27,6 +27,12 @@ impl<'a> Segments<'a> {
         segments
     }
 
+    /// The same, for rows of A that must hold `extra` elements more.
+    #[inline]
+    pub(super) fn reaching_further(self, extra: usize) -> Self {
+        Segments { a_reach: self.a_reach.saturating_add(extra), ..self }
+    }
+
     /// The length of the whole sum.
     pub fn k(&self) -> usize {
         self.list.iter().fold(0, |k, segment| k.saturating_add(segment.len))

@@ -8,7 +8,8 @@ use crate::cpu::tuning;
 use crate::epilogue::{Broadcast, Epilogue, InRegisters, Operand, PostOp, Sink};
 use crate::format::OutputRow;
 use crate::micro::Clip;
-use crate::micro::gemm::{Addend, RowPointers, RowTable, STRIP, Target, Traffic};
+use crate::micro::gemm::{Addend, Bias, RowPointers, RowTable, STRIP, Target, Traffic};
+use crate::ranges::blocks;
 use crate::{Cpu, DataType, LINE, Scratch, Slice, SliceMut};
 
 /// A strip of an output.
@@ -53,6 +54,7 @@ pub(crate) struct Output<'a> {
     /// Has what the registers leave.
     sink: Sink<'a>,
     scale: f32,
+    bias: Option<PlainAddend<'a>>,
     addend: Option<PlainAddend<'a>>,
     direct: Option<Direct>,
     bytes: usize,
@@ -77,18 +79,28 @@ impl<'a> Output<'a> {
             convert(cpu, data.head(columns), SliceMut::F32(wide));
             *data = Slice::F32(wide);
         }
-        let addend = epilogue.addend.and_then(|(operand, scale)| {
+        let first_row = epilogue.first_row;
+        let plain = |(operand, scale): (Operand<'a>, f32)| {
             let pitch = match operand.broadcast {
                 Broadcast { rows: [], column: 1 } => 0,
                 // A lone digit that is the whole row index is a constant stride.
                 Broadcast { rows: &[(_, pitch)], column: 1 } => pitch,
                 _ => return None,
             };
-            let data = operand.data.as_f32()?.get(epilogue.first_row * pitch..)?;
+            let data = operand.data.as_f32()?.get(first_row * pitch..)?;
             Some(PlainAddend { data, pitch, scale })
-        });
+        };
+        let (mut bias, mut addend) = (None, epilogue.addend.and_then(plain));
         if addend.is_some() {
             epilogue.addend = None;
+            bias = addend.take_if(|addend| addend.pitch == 0);
+        }
+        if let (None, None, [PostOp::Add, ops @ ..], [operand, operands @ ..]) =
+            (epilogue.addend, addend, epilogue.ops, epilogue.operands)
+            && let Some(residual) = plain((*operand, 1.0))
+        {
+            addend = Some(residual);
+            (epilogue.ops, epilogue.operands) = (ops, operands);
         }
         let (beta, ops) = match *epilogue.ops {
             [PostOp::Sum(beta), ref rest @ ..] if addend.is_none() => (beta, rest),
@@ -98,13 +110,23 @@ impl<'a> Output<'a> {
             .filter(|_| epilogue.addend.is_none() && output.dtype() == DataType::F32)
             .map(|InRegisters { clip }| Direct { beta, clip });
         let bytes = output.len() * size_of::<f32>();
-        Output { sink: Sink::new(cpu, output, epilogue), scale, addend, direct, bytes }
+        Output { sink: Sink::new(cpu, output, epilogue), scale, bias, addend, direct, bytes }
     }
 
     /// Whether sums need no room of their own between blocks of K.
     #[inline]
     pub fn is_direct(&self) -> bool {
         self.direct.is_some()
+    }
+
+    /// The most rows of `columns` that a strip may have, which keeps its sums in the first-level cache
+    /// if they wait there for the sink. They then need room for [`STAGED_SUMS`](tuning::STAGED_SUMS), or one strip.
+    #[inline]
+    pub fn long_strip_rows(&self, columns: usize) -> usize {
+        match self.is_direct() {
+            true => tuning::LONG_STRIP_ROWS,
+            false => (tuning::STAGED_SUMS / columns.next_multiple_of(LINE) / STRIP).max(1) * STRIP,
+        }
     }
 
     /// Whether `k_block` leaves partial sums for a later one, or takes them from an earlier one.
@@ -131,6 +153,8 @@ impl<'a> Output<'a> {
     ) {
         let StripRows { first, table, pitch } = strip;
         let width = columns.len();
+        let long =
+            (table.is_long() && !self.is_direct()).then(|| RowTable::even(0, 1, table.len()));
         let rows = if self.is_direct() {
             let start = first.offset + columns.start;
             let start = self.sink.output.pointer(start..table.reach(pitch, start + width));
@@ -138,7 +162,11 @@ impl<'a> Output<'a> {
         } else {
             let pitch = width.next_multiple_of(LINE);
             let start = partial_sums[..table.len() * pitch].as_mut_ptr();
-            RowPointers { start, table: RowTable::counting(table.len()), pitch }
+            RowPointers {
+                start,
+                table: long.as_ref().unwrap_or_else(|| RowTable::counting(table.len())),
+                pitch,
+            }
         };
         let Direct { beta, clip } = self.direct.unwrap_or_default();
         let addend = match self.addend {
@@ -151,6 +179,9 @@ impl<'a> Output<'a> {
             }
             None => (beta != 0.0).then_some(Addend { rows, scale: beta }),
         };
+        let bias = self.bias.filter(|_| k_block.is_first);
+        let bias =
+            bias.map(|bias| Bias { start: bias.data[columns.clone()].as_ptr(), scale: bias.scale });
         let is_whole_lines = rows.start.addr() % 64 == 0 && (pitch | width).is_multiple_of(LINE);
         let can_stream = k_block.is_last && beta == 0.0 && is_whole_lines;
         let traffic = match self.bytes {
@@ -162,7 +193,15 @@ impl<'a> Output<'a> {
             _ => Traffic::Prefetched,
         };
         let clip = clip.filter(|_| k_block.is_last);
-        multiply(&Target { rows, panel_stride: LINE, scale: self.scale, addend, clip, traffic });
+        multiply(&Target {
+            rows,
+            panel_stride: LINE,
+            scale: self.scale,
+            bias,
+            addend,
+            clip,
+            traffic,
+        });
         if k_block.is_last && !self.is_direct() {
             // SAFETY: the caller's promise.
             unsafe { strip.finish(&self.sink, partial_sums, columns) };
@@ -173,12 +212,31 @@ impl<'a> Output<'a> {
 impl StripRows<'_> {
     /// # Safety
     /// As for [`Sink::finish`].
-    pub(super) unsafe fn finish(self, sink: &Sink<'_>, sums: &mut [f32], columns: Range<usize>) {
-        let mut rows = [self.first; STRIP];
-        for (row, &number) in rows.iter_mut().zip(self.table.numbers()) {
-            *row = self.first.after(number, self.pitch);
+    pub unsafe fn finish(self, sink: &Sink<'_>, sums: &mut [f32], columns: Range<usize>) {
+        let StripRows { first, table, pitch } = self;
+        let (first_number, _) = table.first_strip();
+        let is_dense = pitch == columns.len() && pitch.is_multiple_of(LINE) && table.is_adjacent();
+        if is_dense && sink.epilogue.ignores_places() {
+            let row = first.after(first_number, pitch);
+            // SAFETY: the strip's elements are those of this one long row.
+            return unsafe {
+                sink.finish(sums, &[row], columns.start..columns.start + table.len() * pitch)
+            };
         }
-        // SAFETY: the same contract.
-        unsafe { sink.finish(sums, &rows[..self.table.len()], columns) };
+        let sums_pitch = columns.len().next_multiple_of(LINE);
+        for strip in blocks(0..table.len(), STRIP) {
+            let mut rows = [first; STRIP];
+            for (row, index) in rows.iter_mut().zip(strip.clone()) {
+                *row = first.after(table.number(index), pitch);
+            }
+            // SAFETY: the same contract.
+            unsafe {
+                sink.finish(
+                    &mut sums[strip.start * sums_pitch..],
+                    &rows[..strip.len()],
+                    columns.clone(),
+                )
+            };
+        }
     }
 }

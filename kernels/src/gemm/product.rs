@@ -8,7 +8,9 @@
 
 use super::operands::{AStrip, BPanels, Segments};
 use crate::cpu::tuning;
-use crate::micro::gemm::{Addressing, GemmKernel, PrefetchPace, RowTable, STRIP, Target, TileRow};
+use crate::micro::gemm::{
+    Addressing, GemmKernel, PrefetchPace, Repeats, RowTable, STRIP, Target, TileRow, Traffic,
+};
 use crate::ranges::reach;
 use crate::{Cpu, LINE};
 
@@ -31,6 +33,15 @@ pub(crate) enum Prefetch {
     },
 }
 
+/// Products of one shape, whose columns of C follow each other.
+#[derive(Clone, Copy)]
+pub(crate) struct Groups {
+    pub count: usize,
+    /// The elements from one group to the next, in A and in B.
+    pub a: usize,
+    pub b: usize,
+}
+
 /// Adjacent tiles of one width.
 #[derive(Clone, Copy, Default)]
 struct Band {
@@ -47,6 +58,7 @@ pub(crate) struct Product<'a> {
     b: BPanels<'a>,
     segments: Segments<'a>,
     columns: usize,
+    groups: Groups,
     /// The second may be empty.
     bands: [Band; 2],
     addressing: Addressing,
@@ -166,12 +178,28 @@ impl<'a> Product<'a> {
             b,
             segments,
             columns,
+            groups: Groups { count: 1, a: 0, b: 0 },
             bands,
             addressing,
             tiles,
             prefetch,
             prefetch_per_tile,
             prefetch_per_step,
+        }
+    }
+
+    /// The same for each of `groups`, which one call of a tile then goes through. Strips cannot be long.
+    #[inline]
+    pub fn for_groups(self, groups: Groups) -> Self {
+        let b_reach = reach(self.columns.div_ceil(LINE), self.b.panel_stride, LINE);
+        let b_reach = reach(groups.count, groups.b, b_reach).saturating_add(self.segments.b_last);
+        assert!(
+            groups.count > 0 && (self.segments.list.is_empty() || b_reach <= self.b.data.len())
+        );
+        Product {
+            groups,
+            segments: self.segments.reaching_further(reach(groups.count, groups.a, 0)),
+            ..self
         }
     }
 
@@ -189,7 +217,7 @@ impl<'a> Product<'a> {
         let rows = a.table.len();
         let panels = self.columns.div_ceil(LINE);
         let last_panel = self.columns - panels.saturating_sub(1) * LINE;
-        assert!(panel_stride >= LINE);
+        assert!(panel_stride >= LINE && self.groups.count == 1);
         assert!(reach(rows, pitch, reach(panels, panel_stride, last_panel)) <= c.len());
         let table = if a.table.is_counting() { a.table } else { RowTable::counting(rows) };
         let target = Target::plain(c.as_mut_ptr(), table, pitch, panel_stride, accumulate);
@@ -200,6 +228,9 @@ impl<'a> Product<'a> {
     /// The most rows that a long strip should have.
     #[inline]
     pub fn long_strip_rows(&self) -> usize {
+        if self.groups.count > 1 {
+            return STRIP;
+        }
         if self.bands[1].vectors == 0 {
             return tuning::LONG_STRIP_ROWS;
         }
@@ -245,14 +276,28 @@ impl<'a> Product<'a> {
     /// Multiplies `a`, and prefetches from `ahead` on unless it is B that is prefetched.
     ///
     /// # Safety
-    /// `target` must be valid, and the caller's, for the strip's rows and the block's columns. It must
-    /// have as many rows as the strip.
+    /// `target` must be valid, and the caller's, for the strip's rows and the columns of all the
+    /// groups. It must have as many rows as the strip.
     #[inline]
     pub unsafe fn multiply(&self, a: AStrip<'_>, ahead: *const u8, target: &Target<'_>) {
         let rows = a.table.len();
         assert!(a.data.dtype() == self.kernel.a);
         if self.addressing == Addressing::AdjacentRows {
             assert!(a.pitch == self.b.k_group && a.table.is_counting());
+        }
+        let unstreamed;
+        let mut target = target;
+        let mut repeats = Repeats { count: 1, ..Repeats::default() };
+        if let Groups { count: count @ 2.., a: a_step, b } = self.groups {
+            assert!(!a.table.is_long() && target.panel_stride == LINE);
+            let a = a_step.wrapping_mul(a.data.dtype().bytes());
+            repeats =
+                Repeats { count, a, b, c: self.columns, addend: self.columns, bias: self.columns };
+            if target.traffic == Traffic::Streamed {
+                // A group need not be whole lines.
+                unstreamed = Target { traffic: Traffic::Prefetched, ..*target };
+                target = &unstreamed;
+            }
         }
         let mut row = TileRow {
             a: a.checked(&self.segments),
@@ -262,7 +307,7 @@ impl<'a> Product<'a> {
             panel_stride: self.b.panel_stride,
             segments: self.segments.list,
             first_row: 0,
-            repeats: 1,
+            repeats,
             first_column: 0,
             end_column: 0,
             prefetch: self.first_prefetch(ahead, rows),
@@ -279,7 +324,13 @@ impl<'a> Product<'a> {
                 // The last two rows of tiles share their rows evenly, as a low tile waits on its few sums.
                 let mut rows_left = rows - row.first_row;
                 if a.table.is_long() {
-                    row.repeats = rows / band.mr;
+                    row.repeats = Repeats {
+                        count: rows / band.mr,
+                        a: row.a.distance(band.mr),
+                        c: target.rows.distance(band.mr),
+                        addend: target.addend.map_or(0, |addend| addend.rows.distance(band.mr)),
+                        ..repeats
+                    };
                     rows_left = band.mr;
                 }
                 let tile = |rows: usize| self.kernel.tile(self.addressing, rows, band.vectors);
@@ -289,7 +340,7 @@ impl<'a> Product<'a> {
                 // tile that is one row too tall is `Strided`, and finds the last row twice in the tables.
                 // The tallest tile divides a strip, and so a long one.
                 unsafe { (tile.run)(&row) };
-                row.first_row += row.repeats * tile.mr;
+                row.first_row += if a.table.is_long() { rows } else { tile.mr };
                 row.prefetch.start = row.prefetch.start.wrapping_add(row.prefetch.per_row);
             }
             row.prefetch.tiles = 0;

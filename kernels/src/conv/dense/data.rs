@@ -2,7 +2,7 @@
 //! a segment of the sum.
 //!
 //! ```text
-//! for each box of pixels, each group, and each NC destination channels:       a task
+//! for each box of pixels, and each NC channels of a group or a few groups:    a task
 //!     for each KC rows of the weights:                                        in the second-level cache
 //!         for each class of pixels that meet the padding alike:               one list of segments
 //!             for each strip of 12 pixels: tiles of MR pixels by NR channels
@@ -13,7 +13,7 @@ use super::task::Task;
 use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::copy::convert;
 use crate::gemm::Output;
-use crate::ranges::{block, shifted};
+use crate::ranges::block;
 use crate::{DataType, Resources, ScratchSize, Slice, SliceMut};
 
 impl Dense {
@@ -47,7 +47,7 @@ impl DataKernel for Dense {
             self.cut(&shapes, workers, self.kc < matrix.rows && !output.is_direct());
         let boxes = grid.len();
         let parts_per_group = matrix.columns.div_ceil(nc);
-        let parts = problem.geometry.groups * parts_per_group;
+        let parts = self.group_parts() * parts_per_group;
         // Whichever of the weights and the input is larger is walked only once.
         let boxes_are_innermost = matrix.rows * matrix.columns > shapes.src.len();
         let bytes = self.scratch_size().per_worker();
@@ -59,7 +59,9 @@ impl DataKernel for Dense {
                     true => (task % boxes, task / boxes),
                     false => (task / parts, task % parts),
                 };
-                let group = part / parts_per_group;
+                let groups =
+                    block(problem.geometry.groups, self.groups_per_task, part / parts_per_group);
+                let group = groups.start;
                 let columns = block(matrix.columns, nc, part % parts_per_group);
                 let first_weight = matrix.start(group, columns.start);
                 let mut task = Task {
@@ -69,7 +71,9 @@ impl DataKernel for Dense {
                     first_pixel: 0,
                     weights: weights.skip(first_weight),
                     output: &output,
-                    channels: shifted(&columns, group * matrix.columns),
+                    channels: group * matrix.columns + columns.start
+                        ..(groups.end - 1) * matrix.columns + columns.end,
+                    groups: groups.len(),
                     pixels: grid.get(pixel_box),
                 };
                 task.copy_input(input_copy.reborrow());

@@ -18,8 +18,8 @@ use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::cpu::tuning::{self, WIDEST_NR};
 use crate::epilogue::Sink;
 use crate::format::{OutputRow, WeightFormat};
-use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments};
-use crate::micro::gemm::{RowTable, STRIP, Segment, Target, Traffic};
+use crate::gemm::{AStrip, BPanels, KBlock, Output, Prefetch, Product, Segments, StripRows};
+use crate::micro::gemm::{RowTable, STRIP, Segment, Target, Traffic, strips};
 use crate::ranges::{block, blocks, even_block, inside, shifted};
 use crate::{LINE, Resources, ScratchSize, Slice};
 
@@ -31,6 +31,13 @@ pub(in crate::conv) struct FewPixels {
     nc: usize,
 }
 
+/// Where the sums go.
+enum Destination<'a> {
+    Output(Output<'a>),
+    /// After all the taps have been added up in scratch.
+    Sink(Sink<'a>),
+}
+
 /// Some columns of one group.
 struct ColumnTask<'a> {
     shapes: Shapes,
@@ -39,6 +46,24 @@ struct ColumnTask<'a> {
     /// From the first of the columns on.
     weights: Slice<'a>,
     columns: usize,
+    /// Those of a long strip.
+    max_rows: usize,
+}
+
+/// What is to be added to a strip.
+struct StripProduct<'a> {
+    product: &'a Product<'a>,
+    a: AStrip<'a>,
+    ahead: *const u8,
+}
+
+impl StripProduct<'_> {
+    /// # Safety
+    /// As for [`Product::multiply`].
+    unsafe fn add_to(&self, target: &Target<'_>) {
+        // SAFETY: the same contract.
+        unsafe { self.product.multiply(self.a, self.ahead, target) }
+    }
 }
 
 impl FewPixels {
@@ -80,6 +105,7 @@ impl FewPixels {
         &self,
         shapes: &Shapes,
         tap: [usize; 3],
+        max_rows: usize,
         visit: &mut dyn FnMut(&RowTable, &RowTable),
     ) {
         let axes = &self.problem.geometry.axes;
@@ -91,7 +117,7 @@ impl FewPixels {
         let (input, output) =
             if is_forward { (shapes.src, shapes.dst) } else { (shapes.dst, shapes.src) };
         let [depths, heights, columns] = self.outputs_of(tap);
-        let mut strips = Strips::new(pair(axes[2].stride, 1), tuning::LONG_STRIP_ROWS, visit);
+        let mut strips = Strips::new(pair(axes[2].stride, 1), max_rows, visit);
         for image in 0..output.batch {
             for d in depths.clone() {
                 for h in heights.clone() {
@@ -107,9 +133,20 @@ impl FewPixels {
         strips.finish();
     }
 
-    /// Adds the task's products to `sums`, which has a row of whole lines for each pixel.
-    fn multiply(&self, task: &ColumnTask<'_>, sums: &mut [f32]) {
-        let &ColumnTask { shapes, input, weights, columns } = task;
+    /// Whether the one tap reaches every pixel, so that the sums can go straight to an [`Output`].
+    fn is_pointwise(&self) -> bool {
+        let geometry = &self.problem.geometry;
+        let outputs: usize = self.outputs_of([0; 3]).iter().map(Range::len).product();
+        geometry.taps() == 1 && geometry.batch * outputs == self.problem.shapes().dst.pixels()
+    }
+
+    /// Calls `add` for each block of the sum and each strip of the destination's pixels, with their product.
+    fn multiply(
+        &self,
+        task: &ColumnTask<'_>,
+        add: &mut dyn FnMut(KBlock, &RowTable, &StripProduct<'_>),
+    ) {
+        let &ColumnTask { shapes, input, weights, columns, max_rows } = task;
         let cpu = self.problem.cpu;
         let pitch = columns.next_multiple_of(LINE);
         let panel_stride = self.matrix.rows * LINE;
@@ -143,19 +180,64 @@ impl FewPixels {
                 let next =
                     if k.end < self.matrix.rows { k.end * LINE } else { pitch * self.matrix.rows };
                 let mut rows_done = 0;
-                self.for_each_strip(&shapes, tap, &mut |windows, pixels| {
+                self.for_each_strip(&shapes, tap, max_rows, &mut |windows, pixels| {
                     let a = AStrip { data: input, table: windows, pitch: shapes.src.channels };
                     let ahead = weights.address(next + rows_done * k.len() * LINE / rows);
-                    let start = sums[..pixels.reach(pitch, pitch)].as_mut_ptr();
-                    let target = Target::plain(start, pixels, pitch, LINE, true);
-                    // SAFETY: `sums` is borrowed exclusively, and was cut to these pixels, of which
-                    // there are as many as windows.
-                    unsafe {
-                        product.multiply(a, ahead, &Target { traffic: Traffic::Cached, ..target })
-                    };
+                    let k_block =
+                        KBlock { is_first: k.start == 0, is_last: k.end == self.matrix.rows };
+                    add(k_block, pixels, &StripProduct { product: &product, a, ahead });
                     rows_done += pixels.len();
                 });
             }
+        }
+    }
+}
+
+/// Each computes a task's `channels`, which nothing else may access. `sums` has a row of whole lines for
+/// each pixel.
+impl FewPixels {
+    unsafe fn add_pointwise(
+        &self,
+        task: &ColumnTask<'_>,
+        output: &Output<'_>,
+        channels: Range<usize>,
+        sums: &mut [f32],
+    ) {
+        let pitch = task.shapes.dst.channels;
+        self.multiply(task, &mut |k_block, table, product| {
+            let first_row = if output.keeps_partial_sums(k_block) { table.number(0) } else { 0 };
+            let sums = &mut sums[first_row * task.columns.next_multiple_of(LINE)..];
+            let strip = StripRows { first: OutputRow::default(), table, pitch };
+            // SAFETY: the channels are the caller's, and so the target for them.
+            unsafe {
+                output.add_k_block(strip, channels.clone(), k_block, sums, |target| {
+                    product.add_to(target)
+                })
+            };
+        });
+    }
+
+    unsafe fn add_taps(
+        &self,
+        task: &ColumnTask<'_>,
+        sink: &Sink<'_>,
+        channels: Range<usize>,
+        sums: &mut [f32],
+    ) {
+        let dst = task.shapes.dst;
+        let pitch = task.columns.next_multiple_of(LINE);
+        sums[..dst.pixels() * pitch].fill(0.0);
+        self.multiply(task, &mut |_, pixels, product| {
+            let start = sums[..pixels.reach(pitch, pitch)].as_mut_ptr();
+            let target = Target::plain(start, pixels, pitch, LINE, true);
+            // SAFETY: `sums` is borrowed exclusively, and was cut to these pixels.
+            unsafe { product.add_to(&Target { traffic: Traffic::Cached, ..target }) };
+        });
+        for rows in strips(0..dst.pixels(), tuning::LONG_STRIP_ROWS) {
+            let table = &RowTable::even(rows.start, 1, rows.len());
+            let strip = StripRows { first: OutputRow::default(), table, pitch: dst.channels };
+            // SAFETY: the caller's promise.
+            unsafe { strip.finish(sink, &mut sums[rows.start * pitch..], channels.clone()) };
         }
     }
 }
@@ -166,14 +248,27 @@ impl DataKernel for FewPixels {
     }
 
     fn scratch(&self) -> ScratchSize {
-        ScratchSize::default().and_each::<f32>(self.problem.shapes().dst.pixels() * self.nc)
+        let dst = self.problem.shapes().dst;
+        ScratchSize::default()
+            .and_shared::<f32>(dst.channels)
+            .and_each::<f32>(dst.pixels() * self.nc)
     }
 
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
         let FewPixels { problem, matrix, .. } = self;
         let shapes = problem.check(&call);
         let DataCall { batch, input, weights, output, epilogue, .. } = call;
-        let sink = Sink::new(problem.cpu, output, epilogue);
+        let resources = &mut resources.reborrow();
+        let destination = match self.is_pointwise() {
+            true => Destination::Output(Output::new(
+                problem.cpu,
+                output,
+                epilogue,
+                shapes.dst.channels,
+                &mut resources.scratch,
+            )),
+            false => Destination::Sink(Sink::new(problem.cpu, output, epilogue)),
+        };
         let groups = problem.geometry.groups;
         let pixels = shapes.dst.pixels();
         // Reading a weight takes about as long as four multiply-adds.
@@ -197,23 +292,26 @@ impl DataKernel for FewPixels {
                 for task in tasks {
                     let group = task / parts;
                     let columns = block(matrix.columns, nc, task % parts);
-                    let pitch = columns.len().next_multiple_of(LINE);
+
                     let task = ColumnTask {
                         shapes,
                         input: input.skip(group * matrix.src_channels),
                         weights: weights.skip(matrix.start(group, columns.start)),
                         columns: columns.len(),
+                        max_rows: match &destination {
+                            Destination::Output(output) => output.long_strip_rows(columns.len()),
+                            Destination::Sink(_) => tuning::LONG_STRIP_ROWS,
+                        },
                     };
-                    sums[..pixels * pitch].fill(0.0);
-                    self.multiply(&task, sums);
                     let channels = shifted(&columns, group * matrix.columns);
-                    for strip in blocks(0..pixels, STRIP) {
-                        let rows: [_; STRIP] = std::array::from_fn(|i| {
-                            OutputRow::at(strip.start + i, shapes.dst.channels)
-                        });
-                        let sums = &mut sums[strip.start * pitch..];
-                        // SAFETY: tasks differ in their channels.
-                        unsafe { sink.finish(sums, &rows[..strip.len()], channels.clone()) };
+                    // SAFETY: tasks differ in their channels.
+                    unsafe {
+                        match &destination {
+                            Destination::Output(output) => {
+                                self.add_pointwise(&task, output, channels, sums)
+                            }
+                            Destination::Sink(sink) => self.add_taps(&task, sink, channels, sums),
+                        }
                     }
                 }
             },

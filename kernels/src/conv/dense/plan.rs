@@ -20,6 +20,8 @@ pub(in crate::conv) struct Dense {
     pub(super) kc: usize,
     /// The most columns in a task: their weights for one block stay in the second-level cache.
     nc: usize,
+    /// The most groups in a task. With more than one, it has all their columns.
+    pub(super) groups_per_task: usize,
     /// The most taps that one pixel uses.
     max_taps: usize,
     /// The type that the tiles read the input in.
@@ -63,7 +65,20 @@ impl Dense {
             .min(matrix.columns.next_multiple_of(LINE));
         let format = WeightFormat { dtype: problem.dtype, k_group: matrix.k_group() };
         let tile_dtype = problem.cpu.gemm(format).a;
-        Dense { problem: *problem, matrix, phases, kc, nc, max_taps, tile_dtype }
+        let can_share = tile_dtype == problem.dtype
+            && !matrix.is_narrow()
+            && kc == matrix.rows
+            && matrix.columns < WIDEST_NR;
+        let max_groups = (tuning::CONV_GROUPS_WEIGHTS / (max_k * nc))
+            .min(tuning::CONV_GROUPS_CHANNELS / matrix.columns);
+        let groups_per_task =
+            if can_share { even_block(problem.geometry.groups, max_groups, 1) } else { 1 };
+        Dense { problem: *problem, matrix, phases, kc, nc, groups_per_task, max_taps, tile_dtype }
+    }
+
+    /// The sets of groups that are tasks of their own.
+    pub(super) fn group_parts(&self) -> usize {
+        self.problem.geometry.groups.div_ceil(self.groups_per_task)
     }
 
     /// Whether the arithmetic is in f32 although the operands are not.
@@ -92,7 +107,12 @@ impl Dense {
             // A dot product needs f32 weights too.
             (true, true) => self.widened_weights_len() > 0,
             (true, false) => has_few_channels,
-            (false, _) => has_few_channels && geometry.groups > 1,
+            (false, _) => {
+                let pixel_len = geometry.groups * self.matrix.src_channels;
+                has_few_channels
+                    && geometry.groups > self.groups_per_task
+                    && pixel_len.is_multiple_of(tuning::CROWDING_PITCH)
+            }
         };
         if pays && geometry.taps() > 1 { tuning::CONV_COPY_ELEMENTS } else { 0 }
     }
@@ -107,7 +127,11 @@ impl Dense {
     }
 
     fn partial_sums_len(&self) -> usize {
-        if self.kc < self.matrix.rows { tuning::CONV_PARTIAL_SUMS } else { STRIP * self.nc }
+        if self.kc < self.matrix.rows {
+            tuning::CONV_PARTIAL_SUMS
+        } else {
+            tuning::STAGED_SUMS.max(STRIP * self.nc * self.groups_per_task)
+        }
     }
 
     /// Room for a bias and the widened weights; and for each worker, its buffers and a copy of the input.
@@ -133,7 +157,7 @@ impl Dense {
 
     /// The pixels in a box, however few workers there are.
     fn max_box_pixels(&self, &Shapes { src, dst }: &Shapes) -> usize {
-        let groups = self.problem.geometry.groups;
+        let groups = self.group_parts();
         let phases = phase_choices(&self.phases);
         let mut pixels = tuning::CONV_BOX_PIXELS;
         if groups * phases > 1 {
@@ -148,7 +172,8 @@ impl Dense {
         }
         if self.input_copy_len() > 0 {
             // Half the copy is left for the rows that the box's windows reach beyond it.
-            let per_pixel = (src.pixels() * self.matrix.src_channels).div_ceil(dst.pixels().max(1));
+            let per_pixel = (src.pixels() * self.groups_per_task * self.matrix.src_channels)
+                .div_ceil(dst.pixels().max(1));
             let fitting = self.input_copy_len() / 2 / per_pixel.max(1);
             pixels = pixels.min(fitting.max(tuning::CONV_MIN_BOX_PIXELS * phases));
         }
@@ -171,8 +196,7 @@ impl Dense {
         let mut nc = self.nc;
         loop {
             let grid = Grid::contiguous(dst.batch, dst.size, pixels.min(max_pixels), unit);
-            let tasks =
-                grid.len() * self.problem.geometry.groups * self.matrix.columns.div_ceil(nc);
+            let tasks = grid.len() * self.group_parts() * self.matrix.columns.div_ceil(nc);
             let is_even = tasks >= 2 * workers && tasks.is_multiple_of(workers);
             if workers == 1 || is_even || tasks >= tuning::TASKS_PER_WORKER * workers {
                 return Cut { grid, nc };
@@ -182,7 +206,7 @@ impl Dense {
                 nc = (nc / 2).next_multiple_of(WIDEST_NR);
             } else if pixels >= tuning::CONV_MIN_BOX_PIXELS * phases {
                 pixels = pixels.div_ceil(2);
-            } else if nc > LINE && tasks < workers {
+            } else if nc > LINE && tasks < workers && self.groups_per_task == 1 {
                 nc = (nc / 2).next_multiple_of(LINE);
             } else {
                 return Cut { grid, nc };

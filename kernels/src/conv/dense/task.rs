@@ -13,14 +13,14 @@ use crate::conv::phase::{OutputRun, Phase};
 use crate::cpu::tuning;
 use crate::format::OutputRow;
 use crate::gemm::{
-    AStrip, BPanels, DotProduct, KBlock, Output, Prefetch, Product, Segments, StripRows,
+    AStrip, BPanels, DotProduct, Groups, KBlock, Output, Prefetch, Product, Segments, StripRows,
 };
 use crate::micro::copy::{Loop, LoopNest};
 use crate::micro::gemm::{RowTable, STRIP, Segment, Target};
 use crate::ranges::{blocks, overlap};
 use crate::{LINE, Slice, SliceMut};
 
-/// A box of pixels, at some columns of one group.
+/// A box of pixels, at some columns of one group, or at all those of a few.
 pub(super) struct Task<'a> {
     pub plan: &'a Dense,
     pub shapes: Shapes,
@@ -33,6 +33,7 @@ pub(super) struct Task<'a> {
     pub output: &'a Output<'a>,
     /// Among those of all groups.
     pub channels: Range<usize>,
+    pub groups: usize,
     pub pixels: PixelBox,
 }
 
@@ -57,13 +58,13 @@ struct InputPrefetch {
 }
 
 impl<'a> Task<'a> {
-    /// Copies the group's channels of the pixels that the box reads, if they fit in `to`.
+    /// Copies the groups' channels of the pixels that the box reads, if they fit in `to`.
     pub fn copy_input(&mut self, mut to: SliceMut<'a>) {
         if to.is_empty() {
             return;
         }
         let src = self.shapes.src;
-        let channels = self.plan.matrix.src_channels;
+        let channels = self.groups * self.plan.matrix.src_channels;
         let mut low = src.size.map(|size| size - 1);
         let mut high = [0; 3];
         for axis in 0..3 {
@@ -234,7 +235,7 @@ impl<'a> Task<'a> {
         let pitch = self.shapes.src.channels;
         if matrix.is_narrow() {
             let product = DotProduct::new(cpu, self.weights, matrix.rows, columns, list);
-            let max_rows = if self.output.is_direct() { tuning::LONG_STRIP_ROWS } else { STRIP };
+            let max_rows = self.output.long_strip_rows(columns);
             return self.for_each_strip(class, max_rows, &mut |table, pixels| {
                 // SAFETY: `add` gives a target for these rows and columns.
                 add(pixels, &|target| unsafe {
@@ -250,9 +251,19 @@ impl<'a> Task<'a> {
         };
         let prefetch = self.input_prefetch(class, list);
         if data.dtype() == self.plan.tile_dtype {
-            let product =
-                Product::new(cpu, b, Segments::new(list, 1, LINE), columns, prefetch.what);
-            let max_rows = if self.output.is_direct() { product.long_strip_rows() } else { STRIP };
+            let product = Product::new(
+                cpu,
+                b,
+                Segments::new(list, 1, LINE),
+                columns / self.groups,
+                prefetch.what,
+            )
+            .for_groups(Groups {
+                count: self.groups,
+                a: matrix.src_channels,
+                b: matrix.start(1, 0),
+            });
+            let max_rows = product.long_strip_rows().min(self.output.long_strip_rows(columns));
             return self.for_each_strip(class, max_rows, &mut |table, pixels| {
                 let ahead = self.prefetch_start(&prefetch, table);
                 // SAFETY: as above.

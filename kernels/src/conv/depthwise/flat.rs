@@ -61,8 +61,7 @@ impl Flat {
     unsafe fn finish(&self, sink: &Sink<'_>, sums: &mut [f32], first: usize, count: usize) {
         let channels = self.0.channels;
         let len = count * channels;
-        if sink.epilogue.addend.is_none() && sink.epilogue.operands.is_empty() {
-            // No step cares which channel it has, so the pixels can pass for the columns of one row.
+        if sink.epilogue.ignores_places() {
             let next_row: [f32; LINE] = *sums[len..].first_chunk().expect("a spare line");
             // SAFETY: the caller's promise.
             unsafe { sink.finish(sums, &[OutputRow::at(first, channels)], 0..len) };

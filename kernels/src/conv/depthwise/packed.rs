@@ -16,7 +16,7 @@ use crate::conv::phase::{Phase, choose_phases, phase_choices};
 use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::cpu::tuning;
 use crate::epilogue::Sink;
-use crate::format::{Image, OutputRow};
+use crate::format::{Image, OutputRow, WeightFormat};
 use crate::micro::depthwise::gather::{Gather, PixelRun};
 use crate::micro::depthwise::{CorrelationTarget, SumRow};
 use crate::ranges::part;
@@ -48,6 +48,13 @@ struct PackedCall<'a> {
 impl Packed {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
         let channels = Channels::of(problem)?;
+        let lanes = problem.cpu.gemm(WeightFormat::ungrouped(DataType::F32)).lanes;
+        if problem.dtype == DataType::F32
+            && channels.planes >= lanes
+            && problem.group_dst_channels() >= lanes
+        {
+            return Err("a group fills the vectors of a dense layer");
+        }
         let phases: [Vec<Phase>; 3] = problem.geometry.axes.map(|axis| {
             problem.direction.phases(axis).into_iter().flat_map(Phase::undilated).collect()
         });

@@ -64,6 +64,15 @@ pub(crate) const CONV_MIN_PHASE_PIXELS: usize = 192;
 /// Half: 0%. Double: -6%.
 pub(crate) const GROUPED_CONV_MIN_PHASE_PIXELS: usize = 96;
 
+/// Small groups share a task, and each call of a tile, up to this many weights with their padding.
+pub(crate) const CONV_GROUPS_WEIGHTS: usize = 32 * 1024;
+
+/// And up to this many destination channels.
+pub(crate) const CONV_GROUPS_CHANNELS: usize = 16 * LINE;
+
+/// Pixels that are a multiple of this many elements apart crowd a few sets of the first-level cache.
+pub(crate) const CROWDING_PITCH: usize = 256;
+
 /// The most elements of the input that a task copies.
 /// Half: +1%. Double: +2%.
 pub(crate) const CONV_COPY_ELEMENTS: usize = 64 * 1024;

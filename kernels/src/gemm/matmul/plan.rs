@@ -179,12 +179,18 @@ impl Matmul {
         (tuning::GEMM_PARTIAL_SUMS / self.nc.max(1)).max(STRIP).min(m)
     }
 
+    #[inline]
+    pub(super) fn partial_sums_len(&self) -> usize {
+        let [m, _, _] = self.shape.size;
+        (self.partial_sum_rows() * self.nc).max(tuning::STAGED_SUMS.min(m.saturating_mul(self.nc)))
+    }
+
     /// Room for the partial sums, a strip of A, and a block of B.
     #[inline]
     pub(super) fn worker_scratch(&self) -> ScratchSize {
         let packed_columns = if self.route == Route::Blocked { self.nc } else { LINE };
         ScratchSize::default()
-            .and_each::<f32>(self.partial_sum_rows() * self.nc)
+            .and_each::<f32>(self.partial_sums_len())
             .and_each::<f32>(STRIP * self.kc)
             .and_each::<f32>(packed_columns * self.kc)
     }

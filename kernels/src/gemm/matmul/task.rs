@@ -55,7 +55,7 @@ impl Task<'_> {
     #[inline]
     pub unsafe fn run(&self, mut scratch: Scratch<'_>) {
         let matmul = self.matmul;
-        let sums = scratch.take::<f32>(matmul.partial_sum_rows() * matmul.nc);
+        let sums = scratch.take::<f32>(matmul.partial_sums_len());
         let strip = scratch.take::<f32>(STRIP * matmul.kc);
         // SAFETY: each call stays inside the task's block.
         unsafe {
@@ -243,8 +243,10 @@ impl Task<'_> {
             true => width.next_multiple_of(LINE),
             false => 0,
         };
-        let can_be_long = reads_a_in_place && self.output.is_direct();
-        let max_rows = if can_be_long { product.long_strip_rows() } else { STRIP };
+        let max_rows = match self.rows.len() > STRIP && reads_a_in_place {
+            true => product.long_strip_rows().min(self.output.long_strip_rows(width)),
+            false => STRIP,
+        };
         for rows in strips(self.rows.clone(), max_rows) {
             let long = (rows.len() > STRIP).then(|| RowTable::even(0, 1, rows.len()));
             let table = long.as_ref().unwrap_or_else(|| RowTable::counting(rows.len()));
@@ -275,7 +277,7 @@ impl Task<'_> {
     unsafe fn dot(&self, b_strides: Strides, sums: &mut [f32]) {
         let a_pitch = self.matmul.shape.a.row;
         let columns = &self.columns;
-        let max_rows = if self.output.is_direct() { tuning::LONG_STRIP_ROWS } else { STRIP };
+        let max_rows = self.output.long_strip_rows(columns.len());
         for rows in strips(self.rows.clone(), max_rows) {
             let table = &RowTable::even(0, 1, rows.len());
             self.for_each_term(DOT_KC, |term| {

@@ -24,5 +24,5 @@ pub(crate) use pairs::Bf16Pairs;
 pub(crate) use rows::strips;
 pub use rows::{RowPointers, RowTable, STRIP};
 pub use segment::Segment;
-pub use target::{Addend, Target, Traffic};
-pub use tile::{Addressing, PrefetchPace, TileRow};
+pub use target::{Addend, Bias, Target, Traffic};
+pub use tile::{Addressing, PrefetchPace, Repeats, TileRow};

@@ -81,10 +81,24 @@ impl RowTable {
         self.len > STRIP
     }
 
+    /// Whether each number is known to be one more than the one before.
+    #[inline]
+    pub(crate) fn is_adjacent(&self) -> bool {
+        self.is_even && self.last + 1 == self.numbers[0] + self.len
+    }
+
     /// Whether the numbers are `0..len`.
     #[inline]
     pub(crate) fn is_counting(&self) -> bool {
-        self.is_even && self.numbers[0] == 0 && self.last + 1 == self.len
+        self.is_adjacent() && self.numbers[0] == 0
+    }
+
+    #[inline]
+    pub(crate) fn number(&self, index: usize) -> usize {
+        match self.is_long() {
+            true => self.numbers[0] + index * (self.numbers[1] - self.numbers[0]),
+            false => self.numbers[index],
+        }
     }
 
     /// Panics if the strip is long.

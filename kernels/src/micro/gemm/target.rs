@@ -1,25 +1,38 @@
 //! Where a tile's accumulators go.
 
 use super::rows::{RowPointers, RowTable};
+use super::tile::Repeats;
 use crate::cpu::hints::prefetch;
 use crate::format::LINE;
 use crate::micro::activation::Clip;
 use crate::simd::{Simd, Vector};
 
-/// A strip of C, and what a tile does in its registers: `c = clip(scale * sums + addend)`.
+/// A strip of C, and what a tile does in its registers: `c = clip(scale * sums + bias + addend)`.
+#[derive(Clone, Copy)]
 pub struct Target<'a> {
     /// The rows of C.
     pub rows: RowPointers<'a, f32>,
-    /// The distance from 16 columns to the next 16, in C and in the addend.
+    /// The distance from 16 columns to the next 16, in C and in what is added.
     pub panel_stride: usize,
     /// The factor of the sums.
     pub scale: f32,
-    /// A bias, or C itself.
+    /// A row that is added to every row.
+    pub bias: Option<Bias>,
+    /// Another matrix, or C itself.
     pub addend: Option<Addend<'a>>,
     /// What limits the result.
     pub clip: Option<Clip>,
     /// How far away C is.
     pub traffic: Traffic,
+}
+
+/// A value for each column.
+#[derive(Clone, Copy)]
+pub struct Bias {
+    /// Where that of column 0 is.
+    pub start: *const f32,
+    /// What they are multiplied by.
+    pub scale: f32,
 }
 
 /// Rows that are added to the sums. They are only read.
@@ -58,6 +71,7 @@ impl Target<'_> {
             rows,
             panel_stride,
             scale: 1.0,
+            bias: None,
             addend: accumulate.then_some(Addend { rows, scale: 1.0 }),
             clip: None,
             traffic: if accumulate { Traffic::Prefetched } else { Traffic::Cached },
@@ -76,15 +90,10 @@ pub(super) struct TileTarget<'a, const MR: usize> {
     target: &'a Target<'a>,
     rows: [*mut f32; MR],
     addends: [*mut f32; MR],
-    /// How far the present row of tiles is below those, and the distance to the next one.
-    descent: Descent,
-    addend_descent: Descent,
-}
-
-#[derive(Clone, Copy)]
-struct Descent {
+    /// How far the repeats have moved on from those, and in the bias.
     offset: usize,
-    step: usize,
+    addend_offset: usize,
+    bias_offset: usize,
 }
 
 impl<'a, const MR: usize> TileTarget<'a, MR> {
@@ -98,17 +107,17 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
             target,
             rows: target.rows.get(first_row),
             addends: addends.get(first_row),
-            descent: Descent { offset: 0, step: target.rows.distance(MR) },
-            addend_descent: Descent { offset: 0, step: addends.distance(MR) },
+            offset: 0,
+            addend_offset: 0,
+            bias_offset: 0,
         }
     }
 
-    /// Goes on to the next row of tiles in a long strip.
     #[inline(always)]
-    pub fn move_down(&mut self) {
-        for descent in [&mut self.descent, &mut self.addend_descent] {
-            descent.offset = descent.offset.wrapping_add(descent.step);
-        }
+    pub fn move_on(&mut self, repeats: &Repeats) {
+        self.offset = self.offset.wrapping_add(repeats.c);
+        self.addend_offset = self.addend_offset.wrapping_add(repeats.addend);
+        self.bias_offset = self.bias_offset.wrapping_add(repeats.bias);
     }
 
     /// Prefetches a tile of `width` columns in `panel` and after it, if C is far.
@@ -116,7 +125,7 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
     pub fn prefetch(&self, panel: usize, width: usize) {
         if matches!(self.target.traffic, Traffic::Prefetched) {
             for line in 0..width.div_ceil(LINE) {
-                let offset = self.descent.offset + (panel + line) * self.target.panel_stride;
+                let offset = self.offset + (panel + line) * self.target.panel_stride;
                 for i in 0..MR {
                     prefetch(self.rows[i].wrapping_add(offset));
                 }
@@ -128,7 +137,7 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
     /// has at least one. Only if `can_stream` does it have the code to store past the caches.
     ///
     /// # Safety
-    /// Those columns of the rows, and of their addends, must be valid and the caller's.
+    /// Those columns of the rows, of the bias and of the addend, must be valid and the caller's.
     #[inline(always)]
     pub unsafe fn store<S: Simd, const VECTORS: usize>(
         &self,
@@ -155,28 +164,32 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
         }
         // SAFETY: the caller's promise. Only the last vector can be partial.
         unsafe {
+            // A masked load costs too little to be worth a branch.
+            let lanes = |v: usize| (v == last).then_some(last_lanes.min(S::LANES));
+            if let Some(bias) = &target.bias {
+                let scale = simd.splat(bias.scale);
+                for v in 0..VECTORS {
+                    let value = load(
+                        simd,
+                        bias.start.wrapping_add(self.bias_offset + offsets[v]),
+                        lanes(v),
+                    );
+                    for i in 0..MR {
+                        sums[i][v] = value.mul_add(scale, sums[i][v]);
+                    }
+                }
+            }
             if let Some(addend) = &target.addend {
                 let scale = simd.splat(addend.scale);
-                let is_bias = addend.rows.pitch == 0;
-                for v in 0..VECTORS {
-                    let offset = self.addend_descent.offset + offsets[v];
-                    // A masked load costs too little to be worth a branch.
-                    let lanes = (v == last).then_some(last_lanes.min(S::LANES));
-                    if is_bias {
-                        let value = load(simd, self.addends[0].wrapping_add(offset), lanes);
-                        for i in 0..MR {
-                            sums[i][v] = value.mul_add(scale, sums[i][v]);
-                        }
-                    } else {
-                        for i in 0..MR {
-                            let value = load(simd, self.addends[i].wrapping_add(offset), lanes);
-                            sums[i][v] = value.mul_add(scale, sums[i][v]);
-                        }
+                for i in 0..MR {
+                    for v in 0..VECTORS {
+                        let from = self.addends[i].wrapping_add(self.addend_offset + offsets[v]);
+                        sums[i][v] = load(simd, from, lanes(v)).mul_add(scale, sums[i][v]);
                     }
                 }
             }
             for offset in &mut offsets {
-                *offset += self.descent.offset;
+                *offset += self.offset;
             }
             if let Some(clip) = target.clip {
                 for i in 0..MR {

@@ -43,8 +43,8 @@ pub struct TileRow<'a> {
     pub segments: &'a [Segment],
     /// The first of the strip's rows that these tiles have.
     pub first_row: usize,
-    /// The rows of tiles. With more than one, the strips of A and of the target must be long.
-    pub repeats: usize,
+    /// How the row of tiles is repeated.
+    pub repeats: Repeats,
     /// The first column. Each tile must start a panel.
     pub first_column: usize,
     /// The column after the last.
@@ -53,6 +53,24 @@ pub struct TileRow<'a> {
     pub prefetch: PrefetchPace,
     /// Where the sums go.
     pub target: &'a Target<'a>,
+}
+
+/// The same row of tiles at several places: further down a long strip, or in the next groups of a
+/// convolution. Each operand moves on by a distance of its own.
+#[derive(Clone, Copy, Default)]
+pub struct Repeats {
+    /// How often it is computed.
+    pub count: usize,
+    /// In bytes.
+    pub a: usize,
+    /// In elements, as are those below.
+    pub b: usize,
+    /// The distance in C.
+    pub c: usize,
+    /// The distance in the target's addend.
+    pub addend: usize,
+    /// The distance in its bias.
+    pub bias: usize,
 }
 
 /// Memory to prefetch, a little with every step, so that no burst of misses stalls the arithmetic.
@@ -125,12 +143,12 @@ pub(super) unsafe fn multiply<
     let mut a_rows = row.a.get::<MR>(row.first_row);
     let mut target = TileTarget::<MR>::new(row.target, row.first_row);
     let mut prefetch_start = row.prefetch.start;
-    let a_distance = row.a.distance(MR);
-    for _ in 0..row.repeats {
+    let mut first_panel = row.b.cast::<M::B>();
+    for _ in 0..row.repeats.count {
         let mut column = row.first_column;
         let mut tile = 0;
         while column < row.end_column {
-            let panel = row.b.cast::<M::B>().wrapping_add(column / LINE * row.panel_stride);
+            let panel = first_panel.wrapping_add(column / LINE * row.panel_stride);
             // A tile with no share prefetches what it is about to read anyway, which spares it a branch.
             let mut ahead = panel;
             let mut ahead_step = 0;
@@ -201,9 +219,10 @@ pub(super) unsafe fn multiply<
         }
 
         for a in &mut a_rows {
-            *a = a.wrapping_add(a_distance);
+            *a = a.wrapping_add(row.repeats.a);
         }
-        target.move_down();
+        first_panel = first_panel.wrapping_add(row.repeats.b);
+        target.move_on(&row.repeats);
         prefetch_start = prefetch_start.wrapping_add(row.prefetch.per_row);
     }
 }

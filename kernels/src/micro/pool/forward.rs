@@ -62,24 +62,62 @@ pub(super) fn forward<S: Backend, T: Stored<S>>(
 
 #[inline(always)]
 fn reduce_window<S: Simd, T: Access<S>>(simd: S, rows: &Rows<'_, T>, columns: Taps, dst: &mut [T]) {
+    let scale = share(rows.depths, rows.heights, columns);
+    let mut channel = 0;
+    while channel + 4 * S::LANES <= dst.len() {
+        reduce_vectors::<S, T, 4>(simd, rows, columns, scale, channel, dst);
+        channel += 4 * S::LANES;
+    }
+    while channel < dst.len() {
+        reduce_vectors::<S, T, 1>(simd, rows, columns, scale, channel, dst);
+        channel += S::LANES;
+    }
+}
+
+/// Reduces `N` vectors of a window, from `channel` on. Only a lone one may be partial.
+#[inline(always)]
+fn reduce_vectors<S: Simd, T: Access<S>, const N: usize>(
+    simd: S,
+    rows: &Rows<'_, T>,
+    columns: Taps,
+    scale: f32,
+    channel: usize,
+    dst: &mut [T],
+) {
     let Pooling { channels, max, .. } = *rows.problem;
-    let scale = simd.splat(share(rows.depths, rows.heights, columns));
-    for (vector, dst) in dst.chunks_mut(S::LANES).enumerate() {
-        let mut maximum = simd.splat(f32::NEG_INFINITY);
-        let mut sum = LongSum::new(simd);
-        for kd in 0..rows.depths.count {
-            for kh in 0..rows.heights.count {
-                let row = &rows.get(kd, kh)[vector * S::LANES..];
-                for kw in 0..columns.count {
-                    let value = T::read(simd, &row[columns.at(kw) * channels..]);
-                    match max {
-                        true => maximum = math::max(maximum, value),
-                        false => sum.add(value),
+    let mut maxima = [simd.splat(f32::NEG_INFINITY); N];
+    let mut sums = [LongSum::new(simd); N];
+    for kd in 0..rows.depths.count {
+        for kh in 0..rows.heights.count {
+            let row = &rows.get(kd, kh)[channel..];
+            let pixel = |kw: usize| {
+                let pixel = &row[columns.at(kw) * channels..];
+                if N > 1 { &pixel[..N * S::LANES] } else { pixel }
+            };
+            if max {
+                for pixel in (0..columns.count).map(pixel) {
+                    for i in 0..N {
+                        maxima[i] = math::max(maxima[i], T::read(simd, &pixel[i * S::LANES..]));
                     }
+                }
+                continue;
+            }
+            for part in blocks(0..columns.count, POOL_FLAT_MAX_TAPS) {
+                let mut parts = [simd.zero(); N];
+                for pixel in part.map(pixel) {
+                    for i in 0..N {
+                        parts[i] = parts[i] + T::read(simd, &pixel[i * S::LANES..]);
+                    }
+                }
+                for i in 0..N {
+                    sums[i].add(parts[i]);
                 }
             }
         }
-        T::write(simd, dst, if max { maximum } else { sum.total() * scale });
+    }
+    for i in 0..N {
+        let value = if max { maxima[i] } else { sums[i].total() * simd.splat(scale) };
+        T::write(simd, &mut dst[channel + i * S::LANES..], value);
     }
 }
 

@@ -1,7 +1,7 @@
 use anydnn_kernels::micro::Clip;
 use anydnn_kernels::micro::gemm::{
-    Addend, Addressing, DotOperands, DotTotals, GemmKernel, GemmTile, PrefetchPace, RowPointers,
-    RowTable, STRIP, Segment, Target, TileRow, Traffic,
+    Addend, Addressing, Bias, DotOperands, DotTotals, GemmKernel, GemmTile, PrefetchPace, Repeats,
+    RowPointers, RowTable, STRIP, Segment, Target, TileRow, Traffic,
 };
 use anydnn_kernels::{DataType, LINE};
 
@@ -33,20 +33,34 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
     let c_pitch = columns + 3;
     let before = integers(3, (rows - 1) * c_pitch + columns);
 
+    let bias = integers(4, columns);
+
     let mut expected = before.clone();
     for i in 0..rows {
         for j in 0..columns {
             let sum: f32 = RUNS.into_iter().flatten().map(|k| a[a_at(i, k)] * b[b_at(k, j)]).sum();
             let c = &mut expected[i * c_pitch + j];
-            *c = if has_epilogue { (2.0 * sum + 0.5 * *c).clamp(-20.0, 30.0) } else { sum };
+            *c = if has_epilogue {
+                (2.0 * sum + 3.0 * bias[j] + 0.5 * *c).clamp(-20.0, 30.0)
+            } else {
+                sum
+            };
         }
     }
 
     let mut a = Guarded::new(kernel.a, &a);
     let mut b = Guarded::new(kernel.b.dtype, &b);
+    let mut bias = Guarded::new(DataType::F32, &bias);
     let mut c = Guarded::new(DataType::F32, &before);
     let table = &RowTable::even(0, 1, rows);
-    let repeats = rows / tile.mr;
+    let c_distance = tile.mr * c_pitch;
+    let repeats = Repeats {
+        count: rows / tile.mr,
+        a: tile.mr * a_pitch * kernel.a.bytes(),
+        c: c_distance,
+        addend: c_distance,
+        ..Repeats::default()
+    };
     let rows = RowPointers { start: c.start().cast(), table, pitch: c_pitch };
     let row = TileRow {
         a: RowPointers { start: a.start(), table, pitch: a_pitch * kernel.a.bytes() },
@@ -70,6 +84,7 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
             rows,
             panel_stride: LINE,
             scale: if has_epilogue { 2.0 } else { 1.0 },
+            bias: has_epilogue.then_some(Bias { start: bias.start().cast(), scale: 3.0 }),
             addend: has_epilogue.then_some(Addend { rows, scale: 0.5 }),
             clip: has_epilogue.then_some(Clip { low: -20.0, high: 30.0 }),
             traffic: Traffic::Prefetched,
