@@ -154,11 +154,7 @@ proptest! {
 
     #[test]
     fn winograd(
-        conv in problem(
-            dense_channels(),
-winograd_axes(),
-        )
-        .prop_filter("small", is_small),
+        conv in problem(dense_channels(), winograd_axes()).prop_filter("small", is_small),
         setup in setup(),
         recipe in post_ops(),
     ) {
@@ -211,6 +207,33 @@ fn large_dense_layers_are_cut_into_stages_blocks_and_splits() {
         Conv::new([1, 300, 1, 1], [320, 300, 1, 1]),
         Conv::new([2, 256, 20, 21], [7, 256, 1, 1]),
     ] {
+        check(&conv, &Setup::of(DType::F32), None);
+        check(&conv, &Setup::of(DType::Bf16), None);
+    }
+}
+
+#[test]
+fn large_layers_with_a_short_axis_reach_their_kernels() {
+    let grouped = |groups, width, kernel| {
+        Conv::new([1, groups * width, 15, 16], [groups * width, width, kernel, kernel])
+            .groups(groups)
+    };
+    for (kernel, conv) in [
+        ("depthwise_flat", Conv::new([1, 1, 150, 170], [1, 1, 3, 3]).padding([1, 1])),
+        ("depthwise_flat", Conv::new([1, 1, 9000], [1, 1, 129])),
+        ("depthwise_flat", Conv::new([2, 12, 40, 50], [12, 1, 5, 3]).groups(12).dilation([1, 2])),
+        ("few_pixels", Conv::new([2, 2 * 70, 5, 6], [2 * 20, 70, 3, 3]).groups(2).padding([1, 1])),
+        ("few_pixels", Conv::new([1, 600, 4, 5], [130, 600, 1, 1])),
+        ("few_pixels", Conv::new([1, 300, 6, 7], [260, 300, 1, 1]).stride([2, 2]).padding([1, 0])),
+        ("dense", grouped(32, 16, 2)),
+        ("dense", grouped(7, 24, 3).stride([1, 2]).padding([1, 8])),
+        ("dense", grouped(5, 44, 1)),
+    ] {
+        let conv = conv.algorithm(Algorithm::Direct);
+        for isa in isas() {
+            let plan = conv.forward().max_isa(isa).plan().unwrap();
+            assert_eq!(plan.info().kernel(), kernel, "{}", plan.info());
+        }
         check(&conv, &Setup::of(DType::F32), None);
         check(&conv, &Setup::of(DType::Bf16), None);
     }

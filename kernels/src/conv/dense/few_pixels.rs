@@ -193,9 +193,10 @@ impl FewPixels {
     }
 }
 
-/// Each computes a task's `channels`, which nothing else may access. `sums` has a row of whole lines for
-/// each pixel.
+/// Each computes a task's `channels`. `sums` has a row of whole lines for each pixel.
 impl FewPixels {
+    /// # Safety
+    /// Nothing else may access `channels` of the output.
     unsafe fn add_pointwise(
         &self,
         task: &ColumnTask<'_>,
@@ -217,6 +218,8 @@ impl FewPixels {
         });
     }
 
+    /// # Safety
+    /// Nothing else may access `channels` of the output.
     unsafe fn add_taps(
         &self,
         task: &ColumnTask<'_>,

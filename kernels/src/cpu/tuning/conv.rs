@@ -65,9 +65,10 @@ pub(crate) const CONV_MIN_PHASE_PIXELS: usize = 192;
 pub(crate) const GROUPED_CONV_MIN_PHASE_PIXELS: usize = 96;
 
 /// Small groups share a task, and each call of a tile, up to this many weights with their padding.
+/// Half is slower, and one group at a time takes 2 to 3 times as long on 6 strided groups of 8.
 pub(crate) const CONV_GROUPS_WEIGHTS: usize = 32 * 1024;
 
-/// And up to this many destination channels.
+/// And up to this many destination channels. Other values make little difference.
 pub(crate) const CONV_GROUPS_CHANNELS: usize = 16 * LINE;
 
 /// Pixels that are a multiple of this many elements apart crowd a few sets of the first-level cache.
