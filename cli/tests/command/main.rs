@@ -300,7 +300,7 @@ fn mistakes_are_named_with_their_place_and_set_the_status() {
         (&["--mode=L", "--save=none", "ic1oc1iw2kw1"], 2, "--save"),
         (&["--speed=11"], 2, "--speed"),
         (&["--stag=abcq", "ic1oc1ih2kh1"], 1, "abcq"),
-        (&["--alg=winograd", "ic1oc1ih2kh1"], 1, "3x3"),
+        (&["--alg=winograd", "ic1oc1ih2kh1"], 1, "3, 5 or 7"),
         (&["g3ic4oc3iw2kw1"], 1, "groups"),
         (&["--matmul", "2x3:4x5"], 1, "[2, 3] and [4, 5]"),
         (&["mb2000000ic2000000oc1iw2000kw1"], 1, "alloc"),

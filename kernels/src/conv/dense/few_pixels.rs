@@ -8,6 +8,8 @@
 //!     for each tap, for each KC source channels:              read once, while the next are prefetched
 //!         for each strip of pixels: tiles of MR pixels by NR channels
 //! ```
+//!
+//! A pool with more workers than such tasks cuts them into bands of the destination's rows.
 
 use std::ops::Range;
 
@@ -20,7 +22,7 @@ use crate::epilogue::Sink;
 use crate::format::{OutputRow, WeightFormat};
 use crate::gemm::{AStrip, BPanels, KBlock, Output, Prefetch, Product, Segments, StripRows};
 use crate::micro::gemm::{RowTable, STRIP, Segment, Target, Traffic, strips};
-use crate::ranges::{block, blocks, even_block, inside, shifted};
+use crate::ranges::{block, blocks, even_block, inside, part, shifted};
 use crate::{LINE, Resources, ScratchSize, Slice};
 
 #[derive(Debug)]
@@ -46,6 +48,8 @@ struct ColumnTask<'a> {
     /// From the first of the columns on.
     weights: Slice<'a>,
     columns: usize,
+    /// Whole rows of the destination.
+    pixels: Range<usize>,
     /// Those of a long strip.
     max_rows: usize,
 }
@@ -103,11 +107,11 @@ impl FewPixels {
     /// Calls `visit` with the source's and the destination's pixels of each strip that `tap` connects.
     fn for_each_strip(
         &self,
-        shapes: &Shapes,
+        task: &ColumnTask<'_>,
         tap: [usize; 3],
-        max_rows: usize,
         visit: &mut dyn FnMut(&RowTable, &RowTable),
     ) {
+        let ColumnTask { shapes, max_rows, .. } = *task;
         let axes = &self.problem.geometry.axes;
         let is_forward = self.problem.direction == Direction::Forward;
         let pair = |input, output| match is_forward {
@@ -123,10 +127,10 @@ impl FewPixels {
                 for h in heights.clone() {
                     let first = [d, h, columns.start];
                     let read = std::array::from_fn(|i| axes[i].position(first[i], tap[i]));
-                    strips.add(
-                        pair(input.pixel(image, read), output.pixel(image, first)),
-                        columns.len(),
-                    );
+                    let start = pair(input.pixel(image, read), output.pixel(image, first));
+                    if task.pixels.contains(&start.own) {
+                        strips.add(start, columns.len());
+                    }
                 }
             }
         }
@@ -146,7 +150,7 @@ impl FewPixels {
         task: &ColumnTask<'_>,
         add: &mut dyn FnMut(KBlock, &RowTable, &StripProduct<'_>),
     ) {
-        let &ColumnTask { shapes, input, weights, columns, max_rows } = task;
+        let &ColumnTask { shapes, input, weights, columns, .. } = task;
         let cpu = self.problem.cpu;
         let pitch = columns.next_multiple_of(LINE);
         let panel_stride = self.matrix.rows * LINE;
@@ -180,7 +184,7 @@ impl FewPixels {
                 let next =
                     if k.end < self.matrix.rows { k.end * LINE } else { pitch * self.matrix.rows };
                 let mut rows_done = 0;
-                self.for_each_strip(&shapes, tap, max_rows, &mut |windows, pixels| {
+                self.for_each_strip(task, tap, &mut |windows, pixels| {
                     let a = AStrip { data: input, table: windows, pitch: shapes.src.channels };
                     let ahead = weights.address(next + rows_done * k.len() * LINE / rows);
                     let k_block =
@@ -196,7 +200,7 @@ impl FewPixels {
 /// Each computes a task's `channels`. `sums` has a row of whole lines for each pixel.
 impl FewPixels {
     /// # Safety
-    /// Nothing else may access `channels` of the output.
+    /// Nothing else may access `channels` of the task's pixels.
     unsafe fn add_pointwise(
         &self,
         task: &ColumnTask<'_>,
@@ -219,7 +223,7 @@ impl FewPixels {
     }
 
     /// # Safety
-    /// Nothing else may access `channels` of the output.
+    /// Nothing else may access `channels` of the task's pixels.
     unsafe fn add_taps(
         &self,
         task: &ColumnTask<'_>,
@@ -229,14 +233,14 @@ impl FewPixels {
     ) {
         let dst = task.shapes.dst;
         let pitch = task.columns.next_multiple_of(LINE);
-        sums[..dst.pixels() * pitch].fill(0.0);
+        sums[task.pixels.start * pitch..task.pixels.end * pitch].fill(0.0);
         self.multiply(task, &mut |_, pixels, product| {
             let start = sums[..pixels.reach(pitch, pitch)].as_mut_ptr();
             let target = Target::plain(start, pixels, pitch, LINE, true);
             // SAFETY: `sums` is borrowed exclusively, and was cut to these pixels.
             unsafe { product.add_to(&Target { traffic: Traffic::Cached, ..target }) };
         });
-        for rows in strips(0..dst.pixels(), tuning::LONG_STRIP_ROWS) {
+        for rows in strips(task.pixels.clone(), tuning::LONG_STRIP_ROWS) {
             let table = &RowTable::even(rows.start, 1, rows.len());
             let strip = StripRows { first: OutputRow::default(), table, pitch: dst.channels };
             // SAFETY: the caller's promise.
@@ -286,13 +290,20 @@ impl DataKernel for FewPixels {
             nc = even_block(matrix.columns, nc - LINE, LINE);
         }
         let parts = matrix.columns.div_ceil(nc);
+        let width = shapes.dst.width();
+        let dst_rows = pixels / width;
+        let bands = (workers / (groups * parts))
+            .min(pixels / tuning::CONV_MIN_BOX_PIXELS)
+            .min(dst_rows)
+            .max(1);
         resources.share(
             workers,
-            groups * parts,
+            groups * parts * bands,
             self.scratch().per_worker(),
             &|tasks, mut scratch| {
                 let sums = scratch.take::<f32>(pixels * nc);
                 for task in tasks {
+                    let (task, band) = (task / bands, part(dst_rows, bands, task % bands));
                     let group = task / parts;
                     let columns = block(matrix.columns, nc, task % parts);
 
@@ -301,13 +312,14 @@ impl DataKernel for FewPixels {
                         input: input.skip(group * matrix.src_channels),
                         weights: weights.skip(matrix.start(group, columns.start)),
                         columns: columns.len(),
+                        pixels: band.start * width..band.end * width,
                         max_rows: match &destination {
                             Destination::Output(output) => output.long_strip_rows(columns.len()),
                             Destination::Sink(_) => tuning::LONG_STRIP_ROWS,
                         },
                     };
                     let channels = shifted(&columns, group * matrix.columns);
-                    // SAFETY: tasks differ in their channels.
+                    // SAFETY: tasks differ in their channels or their pixels.
                     unsafe {
                         match &destination {
                             Destination::Output(output) => {
