@@ -222,7 +222,7 @@ fn large_layers_with_a_short_axis_reach_their_kernels() {
         ("depthwise_flat", Conv::new([1, 1, 150, 170], [1, 1, 3, 3]).padding([1, 1])),
         ("depthwise_flat", Conv::new([1, 1, 9000], [1, 1, 129])),
         ("depthwise_flat", Conv::new([2, 12, 40, 50], [12, 1, 5, 3]).groups(12).dilation([1, 2])),
-        ("few_pixels", Conv::new([2, 2 * 70, 5, 6], [2 * 20, 70, 3, 3]).groups(2).padding([1, 1])),
+        ("few_pixels", Conv::new([2, 2 * 70, 4, 6], [2 * 20, 70, 3, 3]).groups(2).padding([1, 1])),
         ("few_pixels", Conv::new([1, 600, 4, 5], [130, 600, 1, 1])),
         ("few_pixels", Conv::new([1, 300, 6, 7], [260, 300, 1, 1]).stride([2, 2]).padding([1, 0])),
         ("dense", grouped(32, 16, 2)),

@@ -26,7 +26,7 @@ fn convolutions_give_the_same_bits() {
         Conv::transposed([2, 70, 12, 12], [3, 70, 4, 4]).stride([2, 2]),
         Conv::new([2, 24, 36, 36], [24, 4, 3, 3]).groups(6),
         Conv::new([2, 600, 9, 10], [120, 600, 1, 1]),
-        Conv::new([2, 80, 13, 13], [70, 80, 2, 3]).stride([2, 1]).padding([1, 0]),
+        Conv::new([1, 260, 13, 15], [200, 260, 2, 3]).stride([2, 2]).padding([1, 0]),
         Conv::new([1, 12 * 24, 20, 20], [12 * 24, 24, 2, 2]).groups(12),
         Conv::new([2, 3, 90, 90], [3, 1, 5, 5]).groups(3),
         Conv::new([3, 33, 28, 28], [66, 33, 3, 3]).padding([1, 1]).algorithm(Algorithm::Winograd),

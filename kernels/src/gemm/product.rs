@@ -336,6 +336,13 @@ impl<'a> Product<'a> {
                 let tile = |rows: usize| self.kernel.tile(self.addressing, rows, band.vectors);
                 let tile = tile(rows_left).or_else(|| tile(rows_left.div_ceil(2).min(band.mr)));
                 let tile = tile.expect("a kernel has tiles for half a strip");
+                // Standing in for another tile, it would also prefetch whole panels beyond what was asked.
+                if tile.addressing == Addressing::Strided
+                    && band.vectors * self.kernel.lanes > LINE
+                    && matches!(self.prefetch, Prefetch::Bytes(_) | Prefetch::Rows { .. })
+                {
+                    row.prefetch.tiles = 0;
+                }
                 // SAFETY: B was checked when this was made, A above, and the target by the caller. A
                 // tile that is one row too tall is `Strided`, and finds the last row twice in the tables.
                 // The tallest tile divides a strip, and so a long one.

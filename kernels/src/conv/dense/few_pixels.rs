@@ -75,7 +75,8 @@ impl FewPixels {
         let matrix = GroupMatrix::of_weights(problem);
         let Shapes { src, dst } = problem.shapes();
         let windows = problem.geometry.shapes(Direction::Forward).dst.pixels();
-        if windows > tuning::FEW_PIXELS_MAX || dst.pixels() > 4 * tuning::FEW_PIXELS_MAX {
+        let max_windows = problem.cpu.tuning().few_pixels_max;
+        if windows > max_windows || dst.pixels() > 4 * max_windows {
             return Err("there are many pixels");
         }
         let min_channels = if windows <= STRIP { LINE } else { tuning::FEW_PIXELS_MIN_CHANNELS };
@@ -168,21 +169,26 @@ impl FewPixels {
                 let segment = Segment { a: channels.start, b: k.start * LINE, len: k.len() };
                 let segments = Segments::new(segment.as_list(), 1, LINE);
                 let b = BPanels { data: weights, panel_stride, k_group: self.matrix.k_group() };
-                let product = match rows == 1
-                    && columns.is_multiple_of(cpu.gemm(b.format()).lone_row_nr())
-                {
-                    true => Product::for_lone_row(
-                        cpu,
-                        b,
-                        segments,
-                        columns,
-                        tuning::PANEL_PREFETCH_DISTANCE,
-                    ),
-                    false => Product::new(cpu, b, segments, columns, Prefetch::NextBlock { rows }),
-                };
-                // After the last block comes the first of the next task.
+                // After the last block comes the first of the next task, if there is one. Prefetching
+                // memory that is not mapped costs a walk of the page tables each time.
                 let next =
                     if k.end < self.matrix.rows { k.end * LINE } else { pitch * self.matrix.rows };
+                let prefetch = if next < weights.len() {
+                    Prefetch::NextBlock { rows }
+                } else {
+                    Prefetch::Nothing
+                };
+                let product =
+                    match rows == 1 && columns.is_multiple_of(cpu.gemm(b.format()).lone_row_nr()) {
+                        true => Product::for_lone_row(
+                            cpu,
+                            b,
+                            segments,
+                            columns,
+                            tuning::PANEL_PREFETCH_DISTANCE,
+                        ),
+                        false => Product::new(cpu, b, segments, columns, prefetch),
+                    };
                 let mut rows_done = 0;
                 self.for_each_strip(task, tap, &mut |windows, pixels| {
                     let a = AStrip { data: input, table: windows, pitch: shapes.src.channels };

@@ -18,12 +18,8 @@ pub(crate) const NARROW_CONV_MIN_CHANNELS: usize = 8;
 /// takes twice as long as with tiles.
 pub(crate) const NARROW_CONV_MIN_K: usize = 64;
 
-/// The most windows for which each tap is a product of its own. That is 3 times as fast on a 3x3
-/// image, 1.7 times on 7x7 if the weights come from memory, and about as fast on 14x14.
-pub(crate) const FEW_PIXELS_MAX: usize = 14 * 14;
-
-/// The fewest source channels of a group for that, as the sums are loaded and stored for each tap. With
-/// 32 on a 7x7 image it loses 10%.
+/// The fewest source channels of a group for which each tap is a product of its own, as the sums are
+/// loaded and stored for each. With 32 on a 7x7 image that loses 10%.
 pub(crate) const FEW_PIXELS_MIN_CHANNELS: usize = 64;
 
 /// The most source channels in a block of its weights.

@@ -18,6 +18,10 @@ pub(crate) struct Tuning {
     pub few_rows_streams: Streams,
     /// The most columns in a task of either: 256 vectors.
     pub few_rows_nc: usize,
+    /// The most windows for which each tap of a convolution is a product of its own. On a Zen 3 that is 3
+    /// times as fast on a 3x3 image, 1.7 times on 7x7 if the weights come from memory, and about as fast on
+    /// 14x14. On a Skylake it loses up to 25% from 8x8 on.
+    pub few_pixels_max: usize,
     /// What taking one value of a Winograd tile to a point, or back, costs in multiply-adds. It was
     /// fitted with [`winograd_costs`](super::winograd_costs).
     pub winograd_tile_cost: f64,
@@ -52,6 +56,7 @@ pub(crate) fn portable(processor: &Processor) -> Tuning {
         memory_bound_streams: Streams { rows: 8, prefetch_distance: 0 },
         few_rows_streams: Streams { rows: 16, prefetch_distance: 192 },
         few_rows_nc: 2048,
+        few_pixels_max: 14 * 14,
         winograd_tile_cost: 18.0,
         slides_whole_pixels: false,
     }
@@ -71,6 +76,7 @@ pub(crate) fn avx512(processor: &Processor) -> Tuning {
         memory_bound_streams: Streams { rows: 32, prefetch_distance: 512 },
         few_rows_streams: Streams { rows: 16, prefetch_distance: 1024 },
         few_rows_nc: 4096,
+        few_pixels_max: 7 * 7,
         // An estimate: wider vectors speed up the products more than the transforms.
         winograd_tile_cost: 20.0,
         slides_whole_pixels: processor.microarchitecture != Zen5,

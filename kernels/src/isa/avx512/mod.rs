@@ -24,9 +24,9 @@ const fn f32_kernels<S: Backend>() -> TypedKernels {
                 Strided:          [1 2 4 6 8 12] x 1, [1 2 3 4 5 6] x 2, [1 2 4 6] x 3,
                                   [1 2 3 4 5 6] x 4, [1] x 8;
                 UnitPrefetching:  [12] x 1, [6] x 2, [6] x 3, [6] x 4;
-                Unit:             [6] x 2, [6] x 4;
+                Unit:             [12] x 1, [6] x 2, [6] x 3, [6] x 4;
                 AdjacentRows:     [12] x 1, [6] x 2, [6] x 3, [6] x 4;
-                Panels:           [6] x 2, [6] x 4;
+                Panels:           [12] x 1, [6] x 2, [6] x 3, [6] x 4;
             }]
         },
         dot: dot_kernel!(S, f32; [1 6] x 1, [1 6] x 2, [1 6] x 3, [1 2 6] x 4),

@@ -153,80 +153,105 @@ unsafe fn sweep<S: Simd, T: Access<S>, X: Transform, const FROM: usize, const TO
     from: *const u8,
     to: *mut f32,
 ) {
-    let Sweep { outer, inner, channels, line, pitches, written, finish, .. } = *job;
-    let read = job.read.clone();
-    let is_whole = read == (0..FROM) && written >= TO;
+    // A copy, which no store can alias, stays in registers.
+    let job = &job.clone();
+    let Sweep { outer, inner, channels, .. } = *job;
+    let is_whole = job.read == (0..FROM) && job.written >= TO;
     let whole_channels = if is_whole { channels / S::LANES * S::LANES } else { 0 };
-    let from = from.cast::<T>().wrapping_sub(read.start.wrapping_mul(pitches.from));
+    let from = from.cast::<T>().wrapping_sub(job.read.start.wrapping_mul(job.pitches.from));
     for outer_turn in 0..outer.count {
-        for turn in 0..inner.count {
-            let from = from.wrapping_add(outer_turn * outer.from + turn * inner.from);
-            let to = to.wrapping_add(outer_turn * outer.to + turn * inner.to);
+        let mut from = from.wrapping_add(outer_turn * outer.from);
+        let mut to = to.wrapping_add(outer_turn * outer.to);
+        for _ in 0..inner.count {
             let mut channel = 0;
-            while channel < channels {
-                let mut at = from.wrapping_add(channel);
-                let mut values = [simd.zero(); FROM];
-                let is_whole = channel < whole_channels;
-                // SAFETY: the caller grants `channels` of the values that are read.
-                unsafe {
-                    if is_whole {
-                        for i in 0..FROM {
-                            values[i] = T::load(simd, at);
-                            at = opaque(at.wrapping_add(pitches.from));
-                        }
-                    } else {
-                        for i in 0..FROM {
-                            if read.contains(&i) {
-                                values[i] = T::load_up_to(simd, at, channels - channel);
-                            }
-                            at = opaque(at.wrapping_add(pitches.from));
-                        }
-                    }
+            // SAFETY: the caller grants all that the sweep reaches.
+            unsafe {
+                while channel < whole_channels {
+                    transform::<S, T, X, FROM, TO, true>(simd, job, from, to, channel);
+                    channel += S::LANES;
                 }
-                if !X::IS_LAST
-                    && let Some(distance) = job.prefetch_distance
-                    && channel % LINE == 0
-                {
-                    let mut ahead = from.wrapping_add(channel).wrapping_byte_add(distance);
-                    for _ in 0..FROM {
-                        prefetch(ahead);
-                        ahead = opaque(ahead.wrapping_add(pitches.from));
-                    }
+                while channel < channels {
+                    transform::<S, T, X, FROM, TO, false>(simd, job, from, to, channel);
+                    channel += S::LANES;
                 }
-                let mut results = X::apply::<S, FROM, TO>(simd, values);
-                let mut at = to.wrapping_add(channel / LINE * line + channel % LINE);
-                // SAFETY: the caller grants whole vectors of the bias, and of the results that are written.
-                unsafe {
-                    match finish {
-                        _ if !X::IS_LAST => {}
-                        Finish::Store => {}
-                        Finish::Add => {
-                            for i in 0..TO {
-                                if i < written {
-                                    results[i] = results[i] + simd.load_f32(at.add(i * pitches.to));
-                                }
-                            }
-                        }
-                        Finish::AddBias(bias, clip) => {
-                            let bias = simd.load_f32(bias.as_ptr().add(channel));
-                            for i in 0..TO {
-                                results[i] = results[i] + bias;
-                            }
-                            if let Some(clip) = clip {
-                                clip.apply_to_all(simd, &mut results);
-                            }
-                        }
-                    }
-                    for i in 0..TO {
-                        if i >= written {
-                            break;
-                        }
-                        simd.store_f32(at, results[i]);
-                        at = opaque(at.wrapping_add(pitches.to)).cast_mut();
-                    }
-                }
-                channel += S::LANES;
             }
+            from = from.wrapping_add(inner.from);
+            to = to.wrapping_add(inner.to);
+        }
+    }
+}
+
+/// Transforms the vector at `channel`. If it is `WHOLE`, no lane, value or result is left out.
+#[inline(always)]
+unsafe fn transform<
+    S: Simd,
+    T: Access<S>,
+    X: Transform,
+    const FROM: usize,
+    const TO: usize,
+    const WHOLE: bool,
+>(
+    simd: S,
+    job: &Sweep<'_>,
+    from: *const T,
+    to: *mut f32,
+    channel: usize,
+) {
+    let Sweep { channels, line, pitches, written, .. } = *job;
+    let from = from.wrapping_add(channel);
+    let mut at = from;
+    let mut values = [simd.zero(); FROM];
+    for i in 0..FROM {
+        // SAFETY: the caller grants `channels` of the values that are read.
+        unsafe {
+            if WHOLE {
+                values[i] = T::load(simd, at);
+            } else if job.read.contains(&i) {
+                values[i] = T::load_up_to(simd, at, channels - channel);
+            }
+        }
+        at = opaque(at.wrapping_add(pitches.from));
+    }
+    if !X::IS_LAST
+        && let Some(distance) = job.prefetch_distance
+        && channel.is_multiple_of(LINE)
+    {
+        let mut ahead = from.wrapping_byte_add(distance);
+        for _ in 0..FROM {
+            prefetch(ahead);
+            ahead = opaque(ahead.wrapping_add(pitches.from));
+        }
+    }
+    let mut results = X::apply::<S, FROM, TO>(simd, values);
+    let mut at = to.wrapping_add(channel / LINE * line + channel % LINE);
+    // SAFETY: the caller grants whole vectors of the bias, and of the results that are written.
+    unsafe {
+        match job.finish {
+            _ if !X::IS_LAST => {}
+            Finish::Store => {}
+            Finish::Add => {
+                for i in 0..TO {
+                    if WHOLE || i < written {
+                        results[i] = results[i] + simd.load_f32(at.add(i * pitches.to));
+                    }
+                }
+            }
+            Finish::AddBias(bias, clip) => {
+                let bias = simd.load_f32(bias.as_ptr().add(channel));
+                for i in 0..TO {
+                    results[i] = results[i] + bias;
+                }
+                if let Some(clip) = clip {
+                    clip.apply_to_all(simd, &mut results);
+                }
+            }
+        }
+        // With a `break`, this would stay a loop, and the results would go through the stack.
+        for i in 0..TO {
+            if WHOLE || i < written {
+                simd.store_f32(at, results[i]);
+            }
+            at = opaque(at.wrapping_add(pitches.to)).cast_mut();
         }
     }
 }
