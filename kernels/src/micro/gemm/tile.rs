@@ -11,7 +11,7 @@
 use super::rows::RowPointers;
 use super::segment::Segment;
 use super::target::{Target, TileTarget};
-use crate::cpu::hints::{keep_order, prefetch};
+use crate::cpu::hints::{keep_order, opaque, prefetch};
 use crate::format::LINE;
 use crate::micro::multiply::Multiply;
 use crate::simd::{Simd, Vector};
@@ -163,7 +163,10 @@ pub(super) unsafe fn multiply<
                 let mut b = panel.wrapping_add(segment.b);
                 let mut steps = segment.len / M::K_GROUP;
                 if const { MODE != Strided as usize } {
-                    while steps >= UNROLL {
+                    // B's pointer is the counter too, as twelve rows leave no register for another.
+                    let end = b.wrapping_add(steps / UNROLL * UNROLL * b_step);
+                    steps %= UNROLL;
+                    while b != end {
                         if MODE == UnitPrefetching as usize || MODE == AdjacentRows as usize {
                             prefetch(ahead);
                             prefetch(ahead.wrapping_byte_add(64));
@@ -184,7 +187,7 @@ pub(super) unsafe fn multiply<
                             a_offset = a_offset.wrapping_add(a_step);
                             b = b.wrapping_add(b_step);
                         }
-                        steps -= UNROLL;
+                        b = opaque(b);
                     }
                 }
                 while steps > 0 {
