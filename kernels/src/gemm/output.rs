@@ -153,8 +153,7 @@ impl<'a> Output<'a> {
     ) {
         let StripRows { first, table, pitch } = strip;
         let width = columns.len();
-        let long =
-            (table.is_long() && !self.is_direct()).then(|| RowTable::even(0, 1, table.len()));
+        let sum_rows;
         let rows = if self.is_direct() {
             let start = first.offset + columns.start;
             let start = self.sink.output.pointer(start..table.reach(pitch, start + width));
@@ -162,11 +161,8 @@ impl<'a> Output<'a> {
         } else {
             let pitch = width.next_multiple_of(LINE);
             let start = partial_sums[..table.len() * pitch].as_mut_ptr();
-            RowPointers {
-                start,
-                table: long.as_ref().unwrap_or_else(|| RowTable::counting(table.len())),
-                pitch,
-            }
+            sum_rows = RowTable::counting_long(table.len());
+            RowPointers { start, table: &sum_rows, pitch }
         };
         let Direct { beta, clip } = self.direct.unwrap_or_default();
         let addend = match self.addend {
@@ -214,10 +210,9 @@ impl StripRows<'_> {
     /// As for [`Sink::finish`].
     pub unsafe fn finish(self, sink: &Sink<'_>, sums: &mut [f32], columns: Range<usize>) {
         let StripRows { first, table, pitch } = self;
-        let (first_number, _) = table.first_strip();
         let is_dense = pitch == columns.len() && pitch.is_multiple_of(LINE) && table.is_adjacent();
         if is_dense && sink.epilogue.ignores_places() {
-            let row = first.after(first_number, pitch);
+            let row = first.after(table.number(0), pitch);
             // SAFETY: the strip's elements are those of this one long row.
             return unsafe {
                 sink.finish(sums, &[row], columns.start..columns.start + table.len() * pitch)

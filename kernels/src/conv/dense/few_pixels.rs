@@ -47,7 +47,8 @@ struct ColumnTask<'a> {
     input: Slice<'a>,
     /// From the first of the columns on.
     weights: Slice<'a>,
-    columns: usize,
+    /// The columns, among the destination's channels.
+    channels: Range<usize>,
     /// Whole rows of the destination.
     pixels: Range<usize>,
     /// Those of a long strip.
@@ -151,7 +152,8 @@ impl FewPixels {
         task: &ColumnTask<'_>,
         add: &mut dyn FnMut(KBlock, &RowTable, &StripProduct<'_>),
     ) {
-        let &ColumnTask { shapes, input, weights, columns, .. } = task;
+        let &ColumnTask { shapes, input, weights, .. } = task;
+        let columns = task.channels.len();
         let cpu = self.problem.cpu;
         let pitch = columns.next_multiple_of(LINE);
         let panel_stride = self.matrix.rows * LINE;
@@ -203,25 +205,19 @@ impl FewPixels {
     }
 }
 
-/// Each computes a task's `channels`. `sums` has a row of whole lines for each pixel.
+/// Each computes a task. `sums` has a row of whole lines for each pixel.
 impl FewPixels {
     /// # Safety
-    /// Nothing else may access `channels` of the task's pixels.
-    unsafe fn add_pointwise(
-        &self,
-        task: &ColumnTask<'_>,
-        output: &Output<'_>,
-        channels: Range<usize>,
-        sums: &mut [f32],
-    ) {
+    /// Nothing else may access the task's channels of its pixels.
+    unsafe fn add_pointwise(&self, task: &ColumnTask<'_>, output: &Output<'_>, sums: &mut [f32]) {
         let pitch = task.shapes.dst.channels;
         self.multiply(task, &mut |k_block, table, product| {
             let first_row = if output.keeps_partial_sums(k_block) { table.number(0) } else { 0 };
-            let sums = &mut sums[first_row * task.columns.next_multiple_of(LINE)..];
+            let sums = &mut sums[first_row * task.channels.len().next_multiple_of(LINE)..];
             let strip = StripRows { first: OutputRow::default(), table, pitch };
             // SAFETY: the channels are the caller's, and so the target for them.
             unsafe {
-                output.add_k_block(strip, channels.clone(), k_block, sums, |target| {
+                output.add_k_block(strip, task.channels.clone(), k_block, sums, |target| {
                     product.add_to(target)
                 })
             };
@@ -229,16 +225,10 @@ impl FewPixels {
     }
 
     /// # Safety
-    /// Nothing else may access `channels` of the task's pixels.
-    unsafe fn add_taps(
-        &self,
-        task: &ColumnTask<'_>,
-        sink: &Sink<'_>,
-        channels: Range<usize>,
-        sums: &mut [f32],
-    ) {
+    /// Nothing else may access the task's channels of its pixels.
+    unsafe fn add_taps(&self, task: &ColumnTask<'_>, sink: &Sink<'_>, sums: &mut [f32]) {
         let dst = task.shapes.dst;
-        let pitch = task.columns.next_multiple_of(LINE);
+        let pitch = task.channels.len().next_multiple_of(LINE);
         sums[task.pixels.start * pitch..task.pixels.end * pitch].fill(0.0);
         self.multiply(task, &mut |_, pixels, product| {
             let start = sums[..pixels.reach(pitch, pitch)].as_mut_ptr();
@@ -250,7 +240,7 @@ impl FewPixels {
             let table = &RowTable::even(rows.start, 1, rows.len());
             let strip = StripRows { first: OutputRow::default(), table, pitch: dst.channels };
             // SAFETY: the caller's promise.
-            unsafe { strip.finish(sink, &mut sums[rows.start * pitch..], channels.clone()) };
+            unsafe { strip.finish(sink, &mut sums[rows.start * pitch..], task.channels.clone()) };
         }
     }
 }
@@ -312,26 +302,22 @@ impl DataKernel for FewPixels {
                     let (task, band) = (task / bands, part(dst_rows, bands, task % bands));
                     let group = task / parts;
                     let columns = block(matrix.columns, nc, task % parts);
-
                     let task = ColumnTask {
                         shapes,
                         input: input.skip(group * matrix.src_channels),
                         weights: weights.skip(matrix.start(group, columns.start)),
-                        columns: columns.len(),
+                        channels: shifted(&columns, group * matrix.columns),
                         pixels: band.start * width..band.end * width,
                         max_rows: match &destination {
                             Destination::Output(output) => output.long_strip_rows(columns.len()),
                             Destination::Sink(_) => tuning::LONG_STRIP_ROWS,
                         },
                     };
-                    let channels = shifted(&columns, group * matrix.columns);
                     // SAFETY: tasks differ in their channels or their pixels.
                     unsafe {
                         match &destination {
-                            Destination::Output(output) => {
-                                self.add_pointwise(&task, output, channels, sums)
-                            }
-                            Destination::Sink(sink) => self.add_taps(&task, sink, channels, sums),
+                            Destination::Output(output) => self.add_pointwise(&task, output, sums),
+                            Destination::Sink(sink) => self.add_taps(&task, sink, sums),
                         }
                     }
                 }

@@ -248,8 +248,7 @@ impl Task<'_> {
             false => STRIP,
         };
         for rows in strips(self.rows.clone(), max_rows) {
-            let long = (rows.len() > STRIP).then(|| RowTable::even(0, 1, rows.len()));
-            let table = long.as_ref().unwrap_or_else(|| RowTable::counting(rows.len()));
+            let table = &*RowTable::counting_long(rows.len());
             let from = term.a.skip(strides.at(rows.start, term.k.start));
             let a = if reads_a_in_place {
                 AStrip { data: from, table, pitch: strides.row }

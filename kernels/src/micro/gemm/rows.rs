@@ -1,5 +1,6 @@
 //! Where the rows of a strip are.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::ranges::reach;
@@ -45,6 +46,15 @@ impl RowTable {
     #[inline]
     pub fn counting(len: usize) -> &'static RowTable {
         &COUNTING[len]
+    }
+
+    /// The same for a strip that may be long. Only such a one takes any work.
+    #[inline]
+    pub(crate) fn counting_long(len: usize) -> Cow<'static, RowTable> {
+        match len > STRIP {
+            true => Cow::Owned(RowTable::even(0, 1, len)),
+            false => Cow::Borrowed(RowTable::counting(len)),
+        }
     }
 
     /// `len` numbers that are `step` apart. If they are more than a strip, they must be whole strips.
