@@ -16,6 +16,7 @@ pub(crate) struct DotProduct<'a> {
     b_pitch: usize,
     columns: usize,
     segments: Segments<'a>,
+    prefetches: bool,
 }
 
 impl<'a> DotProduct<'a> {
@@ -28,7 +29,19 @@ impl<'a> DotProduct<'a> {
     ) -> Self {
         let segments = Segments::new(list, 1, 1);
         assert!(list.is_empty() || reach(columns, b_pitch, segments.b_last) < b.len());
-        DotProduct { kernel: &cpu.typed(b.dtype()).dot, b, b_pitch, columns, segments }
+        DotProduct {
+            kernel: &cpu.typed(b.dtype()).dot,
+            b,
+            b_pitch,
+            columns,
+            segments,
+            prefetches: true,
+        }
+    }
+
+    /// Says whether the larger operand is worth prefetching, as it is assumed to be.
+    pub fn prefetching(self, prefetches: bool) -> Self {
+        DotProduct { prefetches, ..self }
     }
 
     /// # Safety
@@ -45,6 +58,7 @@ impl<'a> DotProduct<'a> {
                     b: self.b.address(columns.start * self.b_pitch),
                     b_pitch: self.b_pitch,
                     segments: self.segments.list,
+                    prefetches: self.prefetches,
                     ahead: self
                         .b
                         .address((columns.start + DOT_PREFETCH_ROWS).wrapping_mul(self.b_pitch)),

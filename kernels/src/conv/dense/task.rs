@@ -9,7 +9,7 @@ use super::plan::{Buffers, Dense};
 use super::strips::{PixelPair, Strips};
 use crate::conv::geometry::Shapes;
 use crate::conv::grid::PixelBox;
-use crate::conv::phase::{OutputRun, Phase};
+use crate::conv::phase::{OutputRun, Phase, phase_choices};
 use crate::cpu::tuning;
 use crate::format::OutputRow;
 use crate::gemm::{
@@ -234,7 +234,10 @@ impl<'a> Task<'a> {
         let data = self.input;
         let pitch = self.shapes.src.channels;
         if matrix.is_narrow() {
-            let product = DotProduct::new(cpu, self.weights, matrix.rows, columns, list);
+            // Other rows of a window, and other phases, bring most of the input into the cache.
+            let is_input_new = list.len() == 1 && phase_choices(&self.plan.phases) == 1;
+            let product = DotProduct::new(cpu, self.weights, matrix.rows, columns, list)
+                .prefetching(is_input_new);
             let max_rows = self.output.long_strip_rows(columns);
             return self.for_each_strip(class, max_rows, &mut |table, pixels| {
                 // SAFETY: `add` gives a target for these rows and columns.

@@ -35,8 +35,10 @@ pub struct DotOperands<'a> {
     pub b_pitch: usize,
     /// The runs of K to sum over.
     pub segments: &'a [Segment],
-    /// What to prefetch if there is one segment: as many rows as the tile's longer side, at the
-    /// segment's offset in A. Any address will do.
+    /// Whether to prefetch.
+    pub prefetches: bool,
+    /// What to prefetch: as many rows as the tile's longer side, at the segments' offsets in A. Any
+    /// address will do.
     pub ahead: *const u8,
     /// The bytes between those rows.
     pub ahead_pitch: usize,
@@ -121,8 +123,6 @@ unsafe fn multiply<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
     }
     let mut sums = [[simd.zero(); NR]; MR];
     let per_line = LINE / S::LANES;
-    // Several segments are a convolution's window, most of which its neighbours have read.
-    let prefetches = operands.segments.len() == 1;
     for &segment in operands.segments {
         let whole = segment.len / S::LANES;
         let rest = segment.len % S::LANES;
@@ -130,7 +130,7 @@ unsafe fn multiply<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
         unsafe {
             for line in 0..whole / per_line {
                 let k = line * per_line * S::LANES;
-                if prefetches {
+                if operands.prefetches {
                     let ahead = operands.ahead.cast::<T>().wrapping_add(segment.a + k);
                     for row in 0..MR.max(NR) {
                         prefetch(ahead.wrapping_byte_add(row.wrapping_mul(operands.ahead_pitch)));

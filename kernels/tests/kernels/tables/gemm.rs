@@ -141,6 +141,7 @@ fn every_dot_tile_keeps_its_contract() {
                 b_pitch: PITCH,
                 segments: &segments,
                 ahead: std::ptr::null(),
+                prefetches: true,
                 ahead_pitch: 64,
             };
             let mut totals = DotTotals::default();
