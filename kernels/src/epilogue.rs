@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use crate::cpu::tuning;
-use crate::format::OutputRow;
 pub use crate::format::{Broadcast, Operand};
+use crate::format::{ColumnBlocks, OutputRow};
 pub use crate::micro::activation::Activation;
 use crate::micro::activation::Clip;
 use crate::micro::epilogue::{Combine, SumBlock};
@@ -123,13 +123,21 @@ impl<'a> Epilogue<'a> {
 pub(crate) struct Sink<'a> {
     pub cpu: Cpu,
     pub output: SharedOutput<'a>,
+    /// Those of the output.
+    pub blocks: ColumnBlocks,
     pub epilogue: Epilogue<'a>,
 }
 
 impl<'a> Sink<'a> {
     #[inline]
     pub fn new(cpu: Cpu, output: SliceMut<'a>, epilogue: Epilogue<'a>) -> Self {
-        Sink { cpu, output: SharedOutput::new(output), epilogue }
+        Sink { cpu, output: SharedOutput::new(output), blocks: ColumnBlocks::ADJACENT, epilogue }
+    }
+
+    /// The same, for an output whose columns are in `blocks`.
+    #[inline]
+    pub fn in_blocks(self, blocks: ColumnBlocks) -> Self {
+        Sink { blocks, ..self }
     }
 
     /// Whether `len` f32 values, in rows of `pitch`, are aligned and too many to stay in cache.
@@ -152,6 +160,7 @@ impl<'a> Sink<'a> {
         unsafe {
             if let [ops @ .., PostOp::Activation(last)] = self.epilogue.ops
                 && self.output.dtype() == DataType::F32
+                && self.blocks.are_adjacent()
                 && columns.len().is_multiple_of(LINE)
                 && columns.len() >= tuning::ACTIVATION_MIN_RUN
                 && self.epilogue.split_affine().is_none()
@@ -168,7 +177,7 @@ impl<'a> Sink<'a> {
             if !self.epilogue.is_empty() {
                 self.transform(&mut block, self.epilogue);
             }
-            (self.cpu.typed_passes(self.output.dtype()).store)(&block, &self.output);
+            (self.cpu.typed_passes(self.output.dtype()).store)(&block, &self.output, self.blocks);
         }
     }
 
@@ -211,17 +220,40 @@ impl<'a> Sink<'a> {
                 }
                 PostOp::Add => combine(block, next_operand(), Combine::Add(1.0)),
                 PostOp::Mul => combine(block, next_operand(), Combine::Multiply),
-                PostOp::Sum(factor) => {
-                    let pitch = block.pitch();
-                    for (sums, row) in block.sums.chunks_exact_mut(pitch).zip(block.rows) {
-                        let own = shifted(&columns, row.offset);
-                        // SAFETY: the caller owns these elements.
-                        let before = unsafe { self.output.part(own) };
-                        let rows = &[OutputRow::default()];
-                        let mut row = SumBlock { sums, rows, first_column: 0, width: block.width };
-                        combine(&mut row, &Operand::bias(before.as_slice()), Combine::Add(factor));
-                    }
-                }
+                // SAFETY: the caller's promise.
+                PostOp::Sum(factor) => unsafe { self.add_output(block, factor) },
+            }
+        }
+    }
+
+    /// Adds `factor` times what the output holds to the sums.
+    ///
+    /// # Safety
+    /// As for [`finish`](Self::finish).
+    unsafe fn add_output(&self, block: &mut SumBlock<'_>, factor: f32) {
+        let combine = self.cpu.typed_passes(self.output.dtype()).combine;
+        let pitch = block.pitch();
+        let first = block.first_column;
+        for (sums, row) in block.sums.chunks_exact_mut(pitch).zip(block.rows) {
+            let add = |sums: &mut [f32], run: &Range<usize>| {
+                let own = shifted(&(0..run.len()), row.offset + self.blocks.offset(run.start));
+                // SAFETY: the caller owns these elements.
+                let before = unsafe { self.output.part(own) };
+                let rows = &[OutputRow::default()];
+                let mut row = SumBlock { sums, rows, first_column: 0, width: run.len() };
+                combine(&mut row, &Operand::bias(before.as_slice()), Combine::Add(factor), 0);
+            };
+            if self.blocks.are_adjacent() {
+                add(sums, &(first..first + block.width));
+                continue;
+            }
+            for run in self.blocks.runs(first..first + block.width) {
+                // The kernel works on whole lines.
+                let own = &mut sums[run.start - first..run.end - first];
+                let mut line = [0.0; LINE];
+                line[..own.len()].copy_from_slice(own);
+                add(&mut line, &run);
+                own.copy_from_slice(&line[..own.len()]);
             }
         }
     }

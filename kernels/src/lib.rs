@@ -34,7 +34,7 @@ pub mod reduce;
 pub mod softmax;
 
 pub use cpu::Features;
-pub use format::{DataType, LINE, Slice, SliceMut, bf16};
+pub use format::{ChannelLayout, DataType, LINE, Slice, SliceMut, bf16};
 pub use isa::Cpu;
 pub use runtime::{
     Helper, LendScratch, Region, Resources, Scratch, ScratchSize, Serial, Team, ThreadPool,

@@ -25,6 +25,13 @@ impl PoolAxis {
 }
 
 impl Pooling {
+    /// Whether channels-first tensors are best pooled where they lie, each channel as an image. Only
+    /// the forward pass has vectors that run along a row.
+    pub fn suits_channels_first(&self, is_forward: bool) -> bool {
+        let width = self.axes[2];
+        is_forward && !width.adaptive && width.axis.output >= tuning::POOL_CHANNELS_FIRST_MIN_WIDTH
+    }
+
     /// The rows of `diff_src` in a task. Windows at its edges are searched twice, so it has several.
     fn backward_task_rows(&self) -> usize {
         let Axis { input, kernel, dilation, .. } = self.axes[1].axis;

@@ -1,5 +1,7 @@
 //! New descriptors for the same memory.
 
+use anydnn_kernels::ChannelLayout;
+
 use super::parts::Parts;
 use super::{DType, MAX_RANK, MemoryDesc};
 use crate::error::{Result, ensure, error};
@@ -217,6 +219,28 @@ impl MemoryDesc {
     /// The dense layout with axis 1 innermost.
     pub(crate) fn channels_last(dims: &[usize], dtype: DType) -> Result<MemoryDesc> {
         MemoryDesc::ordered(dims, dtype, [0].into_iter().chain(2..dims.len()).chain([1]), &[])
+    }
+
+    /// The dense layout of `[N, C, …]` whose channels lie as `layout` says.
+    pub(crate) fn of_images(
+        dims: &[usize],
+        dtype: DType,
+        layout: ChannelLayout,
+    ) -> Result<MemoryDesc> {
+        match layout.block() {
+            None => MemoryDesc::channels_last(dims, dtype),
+            Some(1) => MemoryDesc::row_major(dims, dtype),
+            Some(block) => MemoryDesc::ordered(dims, dtype, 0..dims.len(), &[(1, block as u32)]),
+        }
+    }
+
+    /// The first of the kernels' layouts of images that this is, if it is any.
+    pub(crate) fn channel_layout(&self) -> Option<ChannelLayout> {
+        use ChannelLayout::*;
+        [Last, First, Blocks8, Blocks16].into_iter().find(|&layout| {
+            MemoryDesc::of_images(self.dims(), self.dtype(), layout)
+                .is_ok_and(|native| self.has_layout_of(&native))
+        })
     }
 
     /// The same layout from offset 0.

@@ -1,5 +1,6 @@
 //! Batch and group normalization.
 
+use anydnn_kernels::ChannelLayout;
 use anydnn_kernels::norm::{self as kernels, Affine, BackwardInputs, ChannelNorm, Gradients};
 
 use super::Activation;
@@ -7,11 +8,14 @@ use super::bits::ByBits;
 use super::common::normalization::{DEFAULT_EPSILON, checked_epsilon, declare_gradients};
 use super::common::operation::{OpBuilder, OpPlan, operation};
 use super::common::signature::execute;
-use super::plan::{Backward, Forward, PassKind, Plan, Planner, Primitive, Statistics};
+use super::plan::{
+    Backward, BlockPadding, Forward, PassKind, Plan, Planner, Primitive, Statistics,
+};
 use crate::error::{Result, ensure};
 use crate::memory::{AsWritten, DType, MemoryDesc, View, ViewMut};
 
-/// Batch or group normalization of a source `[N, C, …]`. It works in channels-last.
+/// Batch or group normalization of a source `[N, C, …]`. It works in channels-last, or in
+/// blocks of 8 or 16 channels.
 ///
 /// The statistics are a pass of their own, so that inference can bring running ones. They are f32:
 /// the mean and the biased variance, each `[C]`, or `[N, groups]`. The scale and the shift are
@@ -122,7 +126,9 @@ impl Norm {
         Ok(ChannelNorm {
             sets: if per_image { batch } else { 1 },
             rows: if per_image { pixels } else { batch * pixels },
+            pixels,
             channels,
+            layout: ChannelLayout::Last,
             group: channels / groups,
             epsilon: checked_epsilon(self.epsilon)?,
             activation,
@@ -139,8 +145,14 @@ impl Primitive for Norm {
 
     fn negotiate(&self, mut planner: Planner<'_>) -> Result<Plan> {
         let src = &*self.src;
-        let kernel = self.kernel()?;
-        let mut native = MemoryDesc::channels_last(src.dims(), src.dtype())?;
+        let mut kernel = self.kernel()?;
+        let pixels = kernel.pixels;
+        let suited = |layout| match layout {
+            ChannelLayout::First if !ChannelNorm::suits_channels_first(pixels) => {
+                ChannelLayout::Last
+            }
+            layout => layout,
+        };
         let affine = MemoryDesc::row_major([kernel.channels], DType::F32)?;
         let statistics = match self.groups {
             Some(groups) => MemoryDesc::row_major([kernel.sets, groups], DType::F32)?,
@@ -151,7 +163,12 @@ impl Primitive for Norm {
         if planner.pass() == PassKind::Statistics {
             let dst = planner.resolve_dst(&statistics)?;
             ensure!(dst == statistics, Unsupported, "dst", "{statistics}", "{dst}");
-            planner.input("src", src, &native)?;
+            kernel.layout = src.channel_layout().map_or(ChannelLayout::Last, suited);
+            planner.input(
+                "src",
+                src,
+                &MemoryDesc::of_images(src.dims(), src.dtype(), kernel.layout)?,
+            )?;
             planner.output("mean", &dst, &statistics)?;
             planner.output("variance", &dst, &statistics)?;
             return Ok(planner.finish(
@@ -162,8 +179,11 @@ impl Primitive for Norm {
             ));
         }
 
-        let dst = planner.resolve_dst(&native)?;
-        native = native.widest_for(&dst);
+        let (dst, layout) = planner.resolve_images(src, src.dims())?;
+        kernel.layout = suited(layout);
+        let mut native =
+            MemoryDesc::of_images(src.dims(), src.dtype(), kernel.layout)?.widest_for(&dst);
+        let padding = BlockPadding::new(cpu, &native)?;
         let residual: Option<&MemoryDesc> = self.residual.as_deref().map(|residual| &**residual);
         if let Some(residual) = residual {
             native = native.widest_for(residual);
@@ -180,13 +200,14 @@ impl Primitive for Norm {
                 planner.operand("residual", residual, &native)?;
             }
             planner.output("dst", &dst, &native)?;
-            return Ok(planner.finish(kernel.scratch(), move |inputs, [dst], resources| {
+            return Ok(planner.finish(kernel.scratch(), move |inputs, [mut dst], resources| {
                 let [src, mean, variance, scale, shift, residual] = inputs;
                 let statistics =
                     kernels::Statistics { mean: mean.f32s(), variance: variance.f32s() };
                 let affine = Affine { scale: scale.f32s(), shift: shift.f32s() };
                 let residual = Some(residual).filter(|residual| !residual.is_empty());
-                kernel.forward(cpu, src, residual, statistics, affine, dst, resources)
+                kernel.forward(cpu, src, residual, statistics, affine, dst.reborrow(), resources);
+                padding.clear(dst, resources);
             }));
         }
 

@@ -1,12 +1,12 @@
 //! Pooling.
 
-use anydnn_kernels::ScratchSize;
 use anydnn_kernels::conv::Axis;
 use anydnn_kernels::pool::{PoolAxis, Pooling};
+use anydnn_kernels::{ChannelLayout, ScratchSize};
 
 use super::common::operation::{OpPlan, operation};
 use super::common::signature::execute;
-use super::plan::{Backward, Forward, PassKind, Plan, Planner, Primitive};
+use super::plan::{Backward, BlockPadding, Forward, PassKind, Plan, Planner, Primitive};
 use crate::error::{Result, ensure, error};
 use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
 
@@ -19,7 +19,7 @@ const MAX_SIZE: usize = 1 << 24;
 const ADAPTIVE_INPUT_BITS: u32 = 36;
 
 /// Pooling of a source `[N, C, spatial…]` in 1 to 3 dimensions, with PyTorch's rules. It works in
-/// channels-last.
+/// channels-last, or in blocks of 8 or 16 channels.
 ///
 /// ```
 /// use anydnn::memory::{DType, MemoryDesc, View, ViewMut};
@@ -218,22 +218,37 @@ impl Primitive for Pool {
 
     fn negotiate(&self, mut planner: Planner<'_>) -> Result<Plan> {
         let src = &self.src;
-        let kernel = self.kernel()?;
+        let mut kernel = self.kernel()?;
         let mut dst_dims = vec![kernel.batch, kernel.channels];
         dst_dims.extend(kernel.axes[5 - src.rank()..].iter().map(|pooled| pooled.axis.output));
 
-        let default_dst = MemoryDesc::channels_last(&dst_dims, src.dtype())?;
-        let dst = planner.resolve_dst(&default_dst)?;
-        let native_src = MemoryDesc::channels_last(src.dims(), src.dtype())?.widest_for(&dst);
-        let native_dst = default_dst.widest_for(&dst);
+        let (dst, mut layout) = planner.resolve_images(src, &dst_dims)?;
+        if layout == ChannelLayout::First
+            && !kernel.suits_channels_first(planner.pass() == PassKind::Forward)
+        {
+            layout = ChannelLayout::Last;
+        }
+        let native_src = MemoryDesc::of_images(src.dims(), src.dtype(), layout)?.widest_for(&dst);
+        let native_dst = MemoryDesc::of_images(&dst_dims, src.dtype(), layout)?.widest_for(&dst);
+        if let Some(block) = layout.block() {
+            // Each block is a channels-last image of its own.
+            kernel.batch *= kernel.channels.div_ceil(block);
+            kernel.channels = block;
+        }
 
         let cpu = planner.cpu();
         if planner.pass() == PassKind::Forward {
             planner.input("src", src, &native_src)?;
             planner.output("dst", &dst, &native_dst)?;
-            return Ok(planner.finish(ScratchSize::default(), move |[src], [dst], resources| {
-                kernel.forward(cpu, src, dst, resources)
-            }));
+            // A dilated window may miss the input, and then its maximum is not that of zeros.
+            let padding = BlockPadding::new(cpu, &native_dst)?;
+            return Ok(planner.finish(
+                ScratchSize::default(),
+                move |[src], [mut dst], resources| {
+                    kernel.forward(cpu, src, dst.reborrow(), resources);
+                    padding.clear(dst, resources);
+                },
+            ));
         }
         planner.input("src", src, &native_src)?.optional_if(!kernel.max);
         planner.input("diff_dst", &dst, &native_dst)?;

@@ -84,6 +84,10 @@ impl PostOps {
         self.0.iter().any(|step| matches!(step, Step::Sum(_)))
     }
 
+    pub(super) fn has_operands(&self) -> bool {
+        self.0.iter().any(|step| matches!(step, Step::Add(_) | Step::Mul(_)))
+    }
+
     /// The attributes field of a line of the log, for a destination of `rank` axes.
     pub(super) fn attribute(&self, rank: usize) -> String {
         if self.0.is_empty() {

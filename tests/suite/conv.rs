@@ -73,10 +73,12 @@ fn problem(
 }
 
 fn setup() -> impl Strategy<Value = Setup> {
-    let activations = || select(&["any", "any", "any", "axb", "abx", "aBx16b", "ABx2a8b"][..]);
-    let layouts = (activations(), select(&["any", "any", "abx", "xba"][..]), activations());
+    let side = || select(&["any", "any", "axb", "abx", "aBx8b", "aBx16b", "ABx2a8b"][..]);
+    let alike = select(&["any", "any", "abx", "aBx8b", "aBx16b"][..]).prop_map(|tag| [tag; 2]);
+    let activations = prop_oneof![2 => alike, 1 => [side(), side()]];
+    let layouts = (activations, select(&["any", "any", "abx", "xba"][..]));
     (dtype(), dtype(), prop::option::of(dtype()), layouts).prop_map(
-        |(input, output, bias, (src, weights, dst))| Setup {
+        |(input, output, bias, ([src, dst], weights))| Setup {
             input,
             output,
             bias,
@@ -237,6 +239,74 @@ fn large_layers_with_a_short_axis_reach_their_kernels() {
         check(&conv, &Setup::of(DType::F32), None);
         check(&conv, &Setup::of(DType::Bf16), None);
     }
+}
+
+#[test]
+fn blocked_activations_need_no_reorder() {
+    let layer = |groups: usize, channels: usize, kernel, side| {
+        let weights = [channels, channels / groups, kernel, kernel];
+        Conv::new([2, channels, side, side + 1], weights).groups(groups).padding([kernel / 2; 2])
+    };
+    for conv in [
+        layer(1, 40, 1, 16),
+        layer(1, 20, 3, 15).stride([2, 1]).dilation([1, 2]),
+        layer(1, 72, 3, 9).algorithm(Algorithm::Winograd),
+        layer(1, 70, 3, 2).algorithm(Algorithm::Direct),
+        layer(3, 72, 2, 8),
+        layer(4, 64, 2, 8),
+        layer(6, 24, 3, 9),
+        layer(58, 58, 3, 20),
+        layer(40, 40, 9, 9),
+        Conv::transposed([2, 24, 9, 8], [20, 24, 4, 4]).stride([2, 2]),
+        Conv::transposed([2, 40, 9, 8], [40, 1, 4, 4]).groups(40).stride([2, 2]),
+    ] {
+        for tag in ["aBcd8b", "aBcd16b"] {
+            let forward = conv.forward().activations(tag).plan().unwrap();
+            let backward_data = conv.backward_data().activations(tag).plan().unwrap();
+            let backward_weights = conv.backward_weights().activations(tag).plan().unwrap();
+            for info in [forward.info(), backward_data.info(), backward_weights.info()] {
+                assert!(info.reorders().is_empty(), "{tag} {conv:?}: {info}");
+            }
+            let layouts = [tag, "any", tag].map(Layout::from);
+            check(&conv, &Setup { layouts, ..Setup::of(DType::F32) }, None);
+        }
+    }
+}
+
+fn pointwise() -> impl Strategy<Value = Conv> {
+    let channels = || prop_oneof![1..=40usize, select(&[64, 130, 270][..])];
+    let axis = |size| (size, Just(1), Just(1), Just(1), Just([0, 0]), Just(0));
+    let axes = prop_oneof![
+        axis(48..=1100usize).prop_map(|w| vec![w]),
+        [axis(7..=12), axis(7..=12)].prop_map(Vec::from)
+    ];
+    problem((1..=2usize, channels(), channels()).prop_map(<[usize; 3]>::from), axes)
+}
+
+proptest! {
+    #![proptest_config(cases(40))]
+
+    #[test]
+    fn pointwise_layers_on_channels_first_activations(
+        conv in pointwise().prop_filter("small", is_small),
+        setup in setup(),
+        recipe in post_ops(),
+    ) {
+        let layouts = ["abx", "any", "abx"].map(Layout::from);
+        check(&conv, &Setup { layouts, ..setup }, Some(&recipe));
+    }
+}
+
+#[test]
+fn a_pointwise_layer_on_channels_first_activations_needs_no_reorder() {
+    let conv = Conv::new([2, 24, 14, 14], [40, 24, 1, 1]);
+    let forward = conv.forward().activations("abcd").plan().unwrap();
+    let backward_data = conv.backward_data().activations("abcd").plan().unwrap();
+    let backward_weights = conv.backward_weights().activations("abcd").plan().unwrap();
+    for info in [forward.info(), backward_data.info(), backward_weights.info()] {
+        assert!(info.reorders().is_empty(), "{info}");
+    }
+    assert_eq!(forward.weights_desc(), conv.forward().plan().unwrap().weights_desc());
 }
 
 #[test]

@@ -191,11 +191,11 @@ impl Contender for Library {
         Ok(vec![self.matrices[2].to_values()?])
     }
 
-    fn take_turn(&mut self) -> Samples {
+    fn take_turn(&mut self, turn: Duration) -> Samples {
         if self.uses_rayon {
-            return rayon::scope(|_| measure(|| self.run()));
+            return rayon::scope(|_| measure(turn, || self.run()));
         }
-        let samples = measure(|| self.run());
+        let samples = measure(turn, || self.run());
         rest(if self.name == "OpenBLAS" { OPENBLAS_REST } else { Duration::from_millis(2) });
         samples
     }

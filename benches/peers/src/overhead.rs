@@ -7,7 +7,7 @@ use anydnn::primitive::blas;
 use anydnn_cli::timing::median;
 use anyhow::Result;
 
-use crate::contest::measure;
+use crate::contest::{TURN, measure};
 
 /// Times a 20x40 by 40x10 `addmm_into` beside the `gemm` crate's bare product.
 pub fn run() -> Result<()> {
@@ -21,14 +21,14 @@ pub fn run() -> Result<()> {
         (matrix([20, 40])?, matrix([40, 10])?, matrix([20, 10])?, matrix([20, 10])?);
     let (mut ours, mut ratios) = (Vec::new(), Vec::new());
     for _ in 0..21 {
-        let time = measure(|| {
+        let time = measure(TURN, || {
             blas::addmm_into(0.5, c.view(), 2.0, black_box(a.view()), b.view(), out.view_mut())
                 .unwrap()
         })
         .median();
         let (a, b, out) = (a.as_slice()?, b.as_slice()?, out.as_mut_slice()?);
         ratios.push(
-            measure(|| crate::blas::gemm_crate(black_box([20, 10, 40]), a, b, out, false)).median()
+            measure(TURN, || crate::blas::gemm_crate(black_box([20, 10, 40]), a, b, out, false)).median()
                 / time,
         );
         ours.push(time);

@@ -119,12 +119,8 @@ impl GradientBlocks {
 
 impl GradientBlock {
     /// Cuts this split's part of a sum over `terms` (pixels or tiles) into runs of at most `kc`. Calls
-    /// `add` with each and whether it is the first, and sums the bias gradient while they are in cache.
-    /// An empty part has one empty run.
-    ///
-    /// # Safety
-    /// No other thread may have the same task.
-    pub unsafe fn for_each_run(
+    /// `add` with each and whether it is the first. An empty part has one empty run.
+    pub fn for_each_run(
         &self,
         splits: &Splits<'_>,
         terms: usize,
@@ -134,11 +130,23 @@ impl GradientBlock {
         let own = part(terms, splits.count, self.split);
         let runs = blocks(own.clone(), even_block(own.len(), kc, 1));
         for run in runs.chain(own.is_empty().then(|| own.clone())) {
-            let is_first = run.start == own.start;
-            add(run.clone(), is_first);
-            let pixels = Fraction { part: run, whole: terms };
-            // SAFETY: each task of a split has channels of its own.
-            unsafe { splits.sum_bias(self.split, pixels, self.bias_channels.clone(), is_first) };
+            add(run.clone(), run.start == own.start);
         }
+    }
+
+    /// Adds its share of the channels of a `run` of all `terms` to the bias gradient, while they are in cache.
+    ///
+    /// # Safety
+    /// No other thread may have the same task.
+    pub unsafe fn sum_bias(
+        &self,
+        splits: &Splits<'_>,
+        run: Range<usize>,
+        terms: usize,
+        is_first: bool,
+    ) {
+        let pixels = Fraction { part: run, whole: terms };
+        // SAFETY: each task of a split has channels of its own.
+        unsafe { splits.sum_bias(self.split, pixels, self.bias_channels.clone(), is_first) };
     }
 }

@@ -1,8 +1,8 @@
 //! The shape of a convolution.
 
-use crate::format::{Axis, Image, LINE};
+use crate::format::{Axis, ChannelLayout, Image, LINE};
 
-/// A convolution on dense channels-last activations.
+/// The sizes of a convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Geometry {
     /// The number of images.
@@ -63,11 +63,12 @@ impl Geometry {
         self.axes.map(|axis| axis.kernel)
     }
 
+    /// Those of a pass on channels-last activations.
     pub(crate) fn shapes(&self, direction: Direction) -> Shapes {
         let Geometry { batch, groups, inputs, outputs, axes } = *self;
-        let input = Image { batch, size: axes.map(|axis| axis.input), channels: groups * inputs };
-        let output =
-            Image { batch, size: axes.map(|axis| axis.output), channels: groups * outputs };
+        let image = |size, channels| Image::new(batch, size, channels, ChannelLayout::Last);
+        let input = image(axes.map(|axis| axis.input), groups * inputs);
+        let output = image(axes.map(|axis| axis.output), groups * outputs);
         match direction {
             Direction::Forward => Shapes { src: input, dst: output },
             Direction::Backward => Shapes { src: output, dst: input },

@@ -71,14 +71,18 @@ pub(super) trait SplitKernel: Debug + Send + Sync {
 /// The channels of a bias gradient that are summed at a time, on the stack.
 const BIAS_CHANNELS: usize = 256;
 
-/// Adds `rows` adjacent rows, each shorter than a line, to `sums`. Sixteen of them fill the vectors.
-fn add_short_rows(cpu: Cpu, data: Slice<'_>, rows: usize, sums: &mut [f32]) {
+/// Adds `rows` adjacent rows of up to a line to `sums`. Several of them side by side fill the vectors.
+pub(super) fn add_short_rows(cpu: Cpu, data: Slice<'_>, rows: usize, sums: &mut [f32]) {
+    const JOINED: usize = 4 * LINE;
     let width = sums.len();
-    let joined = &mut [0.0; LINE * LINE][..LINE * width];
-    add_rows(cpu, data, rows / LINE, LINE * width, joined);
-    let rest = rows % LINE * width;
+    let abreast = JOINED / width;
+    let joined = &mut [0.0; JOINED][..abreast * width];
+    add_rows(cpu, data, rows / abreast, joined.len(), joined);
+    let rest = rows % abreast * width;
     add_rows(cpu, data.skip(rows * width - rest), 1, 0, &mut joined[..rest]);
-    add_rows(cpu, Slice::F32(joined), LINE, width, sums);
+    for row in joined.chunks_exact(width) {
+        sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+    }
 }
 
 impl Splits<'_> {
@@ -106,6 +110,20 @@ impl Splits<'_> {
             unsafe { self.bias.typed_part::<f32>(shifted(&channels, split * image.channels)) };
         if is_first {
             sums.fill(0.0);
+        }
+        if !image.is_channels_last() {
+            for run in image.blocks.runs(channels.clone()) {
+                // The whole block is summed, so that the order does not depend on the fraction.
+                let first_lane = run.start % image.pitch;
+                let block = data.skip(image.blocks.offset(run.start - first_lane));
+                let lanes = &mut [0.0; LINE][..image.pitch];
+                for (pixels, first) in image.adjacent_pixels(pixels.clone()) {
+                    add_short_rows(self.cpu, block.skip(first * image.pitch), pixels.len(), lanes);
+                }
+                let own = &mut sums[run.start - channels.start..run.end - channels.start];
+                own.iter_mut().zip(&lanes[first_lane..]).for_each(|(sum, lane)| *sum += lane);
+            }
+            return;
         }
         let data = data.skip(pixels.start * image.channels + channels.start);
         if channels.len() == image.channels && image.channels < LINE {
@@ -191,7 +209,7 @@ impl GradientKernel {
         let GradientCall { batch, input, output, mut weights, bias, accumulate } = call;
         let Problem { cpu, dtype, .. } = self.problem;
         let SplitShape { len, splits: count, .. } = self.shape;
-        let shapes = self.problem.with_batch(batch).shapes(Direction::Forward);
+        let shapes = self.problem.shapes_of(batch);
         assert!(input.len() >= shapes.src.len() && output.len() >= shapes.dst.len());
         assert!(input.dtype() == dtype && output.dtype() == dtype && weights.len() >= len);
 

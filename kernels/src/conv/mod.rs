@@ -1,6 +1,7 @@
 //! Convolution kernels. A deconvolution uses them with its passes relabelled.
 //!
-//! Activations are dense and channels-last. A kernel reads a *source* and writes a *destination*, and
+//! Activations are dense. Every kernel but `channels_first` takes them channels-last, and most take
+//! blocks of channels too. A kernel reads a *source* and writes a *destination*, and
 //! its weights have the logical shape `[group, destination channel, source channel, taps]`. For a weight
 //! gradient the source is the convolution's input, and the destination is its output, which is only read.
 
@@ -52,6 +53,7 @@ pub static DATA_KERNELS: &[Candidate<Box<dyn DataKernel>>] = &[
     Candidate { name: "depthwise_flat", algorithm: Direct, build: depthwise::Flat::offer },
     Candidate { name: "depthwise_packed", algorithm: Direct, build: depthwise::Packed::offer },
     Candidate { name: WINOGRAD, algorithm: Winograd, build: winograd::WinogradConv::offer },
+    Candidate { name: "channels_first", algorithm: Direct, build: dense::ChannelsFirst::offer },
     Candidate { name: "few_pixels", algorithm: Direct, build: dense::FewPixels::offer },
     Candidate { name: "dense", algorithm: Direct, build: dense::Dense::offer },
 ];

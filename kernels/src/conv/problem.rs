@@ -4,7 +4,8 @@ use std::fmt::Debug;
 
 use super::geometry::{Direction, Geometry, Shapes};
 use crate::epilogue::Epilogue;
-use crate::{Cpu, DataType, Resources, ScratchSize, Slice, SliceMut};
+use crate::format::Image;
+use crate::{ChannelLayout, Cpu, DataType, Resources, ScratchSize, Slice, SliceMut};
 
 /// How a kernel wants its weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,10 @@ pub struct Problem {
     pub direction: Direction,
     /// The type of both inputs.
     pub dtype: DataType,
+    /// That of the tensor that is read, or of a weight gradient's input.
+    pub src_layout: ChannelLayout,
+    /// That of the other. A data pass may leave anything in the padding of its last block.
+    pub dst_layout: ChannelLayout,
     /// The kernels that may take it.
     pub algorithm: Algorithm,
     /// How many calls go through the whole source. It tells how far from the caches that is, and
@@ -72,7 +77,36 @@ impl Problem {
 
     /// The shapes of a call with the whole batch.
     pub(super) fn shapes(&self) -> Shapes {
-        self.geometry.shapes(self.direction)
+        self.shapes_of(self.geometry.batch)
+    }
+
+    /// Those of a call with `batch` images.
+    pub(super) fn shapes_of(&self, batch: usize) -> Shapes {
+        let Shapes { src, dst } = self.with_batch(batch).shapes(self.direction);
+        let lay_out = |image: Image, layout| Image::new(batch, image.size, image.channels, layout);
+        Shapes { src: lay_out(src, self.src_layout), dst: lay_out(dst, self.dst_layout) }
+    }
+
+    pub(super) fn is_channels_last(&self) -> bool {
+        self.src_layout == ChannelLayout::Last && self.dst_layout == ChannelLayout::Last
+    }
+
+    /// Declines a side whose vectors cannot run along its channels.
+    pub(super) fn check_not_channels_first(&self) -> Offer<()> {
+        match self.src_layout == ChannelLayout::First || self.dst_layout == ChannelLayout::First {
+            true => Err("the activations are channels-first"),
+            false => Ok(()),
+        }
+    }
+
+    /// The best instruction set whose vectors each lie in one block of channels, on both sides.
+    pub(super) fn cpu_for_blocks(&self) -> Offer<Cpu> {
+        let blocks =
+            [self.src_layout, self.dst_layout].into_iter().filter_map(ChannelLayout::block);
+        let block = blocks.min().unwrap_or(usize::MAX);
+        Cpu::available()
+            .find(|cpu| self.cpu.features().contains(cpu.features()) && cpu.lanes() <= block)
+            .ok_or("a block of channels does not fill a vector")
     }
 
     /// The elements that all the calls read.
@@ -93,7 +127,7 @@ impl Problem {
 
     /// The shapes of `call`. Panics unless its activations hold them and its input has the right type.
     pub(super) fn check(&self, call: &DataCall<'_>) -> Shapes {
-        let shapes = self.with_batch(call.batch).shapes(self.direction);
+        let shapes = self.shapes_of(call.batch);
         assert!(call.input.dtype() == self.dtype && call.input.len() >= shapes.src.len());
         assert!(call.output.len() >= shapes.dst.len());
         shapes

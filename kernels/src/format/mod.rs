@@ -1,12 +1,15 @@
 //! How values lie in memory: data types, slices of them, and the shapes that kernels share.
 
 pub mod bf16;
+mod columns;
 mod data_type;
 mod element;
 mod image;
 mod matrix;
 mod operand;
 
+pub(crate) use columns::ColumnBlocks;
+pub use columns::{ChannelLayout, ColumnStrides};
 pub use data_type::{DataType, Slice, SliceMut};
 pub(crate) use element::{Bits16, Element, Narrow, Scalar};
 pub use image::Axis;

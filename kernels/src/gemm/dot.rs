@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::operands::{AStrip, Segments};
 use crate::cpu::tuning::{DOT_MAX_COLUMNS, DOT_PREFETCH_ROWS};
-use crate::micro::gemm::{DotKernel, DotOperands, DotTotals, STRIP, Segment, Target};
+use crate::micro::gemm::{Addend, DotKernel, DotOperands, DotTotals, STRIP, Segment, Target};
 use crate::ranges::{blocks, reach};
-use crate::{Cpu, LINE, Slice};
+use crate::{Cpu, Slice};
 
 /// Columns of B that are ready to multiply strips. Both operands have one type.
 pub(crate) struct DotProduct<'a> {
@@ -93,27 +93,28 @@ unsafe fn store(
     rows: Range<usize>,
     columns: Range<usize>,
 ) {
-    assert!(target.panel_stride == LINE);
     let outputs = target.rows.below(rows.start);
-    let addend = target.addend.map(|addend| (addend.rows.below(rows.start), addend.scale));
+    let addend =
+        target.addend.map(|addend| Addend { rows: addend.rows.below(rows.start), ..addend });
     for (j, column) in columns.enumerate() {
+        let offset = target.columns.offset(column);
         for (i, totals) in totals[..rows.len()].iter().enumerate() {
             let mut value = totals[j] * target.scale;
             if let Some(bias) = target.bias {
                 // SAFETY: the caller's promise.
                 value += bias.scale * unsafe { *bias.start.add(column) };
             }
-            if let Some((rows, scale)) = addend {
+            if let Some(Addend { rows, columns, scale }) = addend {
                 let [row] = rows.get(i);
                 // SAFETY: the caller's promise.
-                value += scale * unsafe { *row.add(column) };
+                value += scale * unsafe { *row.add(columns.offset(column)) };
             }
             if let Some(clip) = target.clip {
                 value = clip.apply_to_scalar(value);
             }
             let [row] = outputs.get(i);
             // SAFETY: the caller's promise.
-            unsafe { *row.add(column) = value };
+            unsafe { *row.add(offset) = value };
         }
     }
 }

@@ -6,10 +6,10 @@ use std::ops::Range;
 use crate::copy::convert;
 use crate::cpu::tuning;
 use crate::epilogue::{Broadcast, Epilogue, InRegisters, Operand, PostOp, Sink};
-use crate::format::OutputRow;
+use crate::format::{ColumnBlocks, ColumnStrides, OutputRow};
 use crate::micro::Clip;
 use crate::micro::gemm::{Addend, Bias, RowPointers, RowTable, STRIP, Target, Traffic};
-use crate::ranges::blocks;
+use crate::ranges::{blocks, shifted};
 use crate::{Cpu, DataType, LINE, Scratch, Slice, SliceMut};
 
 /// A strip of an output.
@@ -32,12 +32,14 @@ impl KBlock {
     pub const WHOLE: KBlock = KBlock { is_first: true, is_last: true };
 }
 
-/// An addend that tiles can read: f32 rows of adjacent columns.
+/// An addend that tiles can read: f32 rows.
 #[derive(Clone, Copy)]
 struct PlainAddend<'a> {
     /// From the output's first row on.
     data: &'a [f32],
     pitch: usize,
+    /// Adjacent ones, or the same line for every panel.
+    columns: ColumnStrides,
     scale: f32,
 }
 
@@ -79,6 +81,7 @@ impl<'a> Output<'a> {
             convert(cpu, data.head(columns), SliceMut::F32(wide));
             *data = Slice::F32(wide);
         }
+        let bytes = output.len() * size_of::<f32>();
         let first_row = epilogue.first_row;
         let plain = |(operand, scale): (Operand<'a>, f32)| {
             let pitch = match operand.broadcast {
@@ -88,7 +91,7 @@ impl<'a> Output<'a> {
                 _ => return None,
             };
             let data = operand.data.as_f32()?.get(first_row * pitch..)?;
-            Some(PlainAddend { data, pitch, scale })
+            Some(PlainAddend { data, pitch, columns: ColumnStrides::ADJACENT, scale })
         };
         let (mut bias, mut addend) = (None, epilogue.addend.and_then(plain));
         if addend.is_some() {
@@ -102,15 +105,50 @@ impl<'a> Output<'a> {
             addend = Some(residual);
             (epilogue.ops, epilogue.operands) = (ops, operands);
         }
-        let (beta, ops) = match *epilogue.ops {
+        Output::with_addends(Sink::new(cpu, output, epilogue), bytes, scale, bias, addend)
+    }
+
+    /// An output whose epilogue has no addend of its own, but gets a value for each row: `lines` has
+    /// each 16 times, or is empty.
+    pub fn with_row_bias(
+        cpu: Cpu,
+        output: SliceMut<'a>,
+        epilogue: Epilogue<'a>,
+        lines: &'a [f32],
+    ) -> Self {
+        assert!(epilogue.addend.is_none() && epilogue.scale == 1.0);
+        let columns = ColumnStrides::panels(0);
+        let addend = PlainAddend { data: lines, pitch: LINE, columns, scale: 1.0 };
+        let bytes = output.len() * size_of::<f32>();
+        let sink = Sink::new(cpu, output, epilogue);
+        Output::with_addends(sink, bytes, 1.0, None, (!lines.is_empty()).then_some(addend))
+    }
+
+    #[inline]
+    fn with_addends(
+        sink: Sink<'a>,
+        bytes: usize,
+        scale: f32,
+        bias: Option<PlainAddend<'a>>,
+        addend: Option<PlainAddend<'a>>,
+    ) -> Self {
+        let (beta, ops) = match *sink.epilogue.ops {
             [PostOp::Sum(beta), ref rest @ ..] if addend.is_none() => (beta, rest),
             ref ops => (0.0, ops),
         };
         let direct = InRegisters::of(ops)
-            .filter(|_| epilogue.addend.is_none() && output.dtype() == DataType::F32)
+            .filter(|_| sink.epilogue.addend.is_none() && sink.output.dtype() == DataType::F32)
             .map(|InRegisters { clip }| Direct { beta, clip });
-        let bytes = output.len() * size_of::<f32>();
-        Output { sink: Sink::new(cpu, output, epilogue), scale, bias, addend, direct, bytes }
+        Output { sink, scale, bias, addend, direct, bytes }
+    }
+
+    /// The same, with its columns in `blocks`. `is_aligned` promises that all columns that are
+    /// multiplied together start a block.
+    #[inline]
+    pub fn in_blocks(self, blocks: ColumnBlocks, is_aligned: bool) -> Self {
+        let holds_vectors = is_aligned && blocks.size() >= self.sink.cpu.lanes();
+        let direct = self.direct.filter(|_| holds_vectors);
+        Output { sink: self.sink.in_blocks(blocks), direct, ..self }
     }
 
     /// Whether sums need no room of their own between blocks of K.
@@ -154,9 +192,16 @@ impl<'a> Output<'a> {
         let StripRows { first, table, pitch } = strip;
         let width = columns.len();
         let sum_rows;
+        let blocks = self.sink.blocks;
+        let mut strides = ColumnStrides::ADJACENT;
         let rows = if self.is_direct() {
-            let start = first.offset + columns.start;
-            let start = self.sink.output.pointer(start..table.reach(pitch, start + width));
+            let mut own = columns.clone();
+            if !blocks.are_adjacent() {
+                strides = blocks.strides();
+                own = shifted(&(0..strides.reach(width)), blocks.offset(columns.start));
+            }
+            let own = first.offset + own.start..table.reach(pitch, first.offset + own.end);
+            let start = self.sink.output.pointer(own);
             RowPointers { start, table, pitch }
         } else {
             let pitch = width.next_multiple_of(LINE);
@@ -166,14 +211,13 @@ impl<'a> Output<'a> {
         };
         let Direct { beta, clip } = self.direct.unwrap_or_default();
         let addend = match self.addend {
-            _ if !k_block.is_first => Some(Addend { rows, scale: 1.0 }),
-            Some(PlainAddend { data, pitch, scale }) => {
-                let data =
-                    &data[first.index * pitch + columns.start..][..table.reach(pitch, width)];
-                let rows = RowPointers { start: data.as_ptr().cast_mut(), table, pitch };
-                Some(Addend { rows, scale })
+            _ if !k_block.is_first => Some(Addend { rows, columns: strides, scale: 1.0 }),
+            Some(PlainAddend { data, pitch, columns: own, scale }) => {
+                let data = &data[first.index * pitch + own.offset(columns.start)..];
+                let start = data[..table.reach(pitch, own.reach(width))].as_ptr().cast_mut();
+                Some(Addend { rows: RowPointers { start, table, pitch }, columns: own, scale })
             }
-            None => (beta != 0.0).then_some(Addend { rows, scale: beta }),
+            None => (beta != 0.0).then_some(Addend { rows, columns: strides, scale: beta }),
         };
         let bias = self.bias.filter(|_| k_block.is_first);
         let bias =
@@ -191,7 +235,7 @@ impl<'a> Output<'a> {
         let clip = clip.filter(|_| k_block.is_last);
         multiply(&Target {
             rows,
-            panel_stride: LINE,
+            columns: strides,
             scale: self.scale,
             bias,
             addend,
@@ -211,7 +255,7 @@ impl StripRows<'_> {
     pub unsafe fn finish(self, sink: &Sink<'_>, sums: &mut [f32], columns: Range<usize>) {
         let StripRows { first, table, pitch } = self;
         let is_dense = pitch == columns.len() && pitch.is_multiple_of(LINE) && table.is_adjacent();
-        if is_dense && sink.epilogue.ignores_places() {
+        if is_dense && sink.blocks.are_adjacent() && sink.epilogue.ignores_places() {
             let row = first.after(table.number(0), pitch);
             // SAFETY: the strip's elements are those of this one long row.
             return unsafe {

@@ -8,6 +8,7 @@
 
 use super::operands::{AStrip, BPanels, Segments};
 use crate::cpu::tuning;
+use crate::format::ColumnStrides;
 use crate::micro::gemm::{
     Addressing, GemmKernel, PrefetchPace, Repeats, RowTable, STRIP, Target, TileRow, Traffic,
 };
@@ -71,7 +72,7 @@ pub(crate) struct Product<'a> {
 
 impl<'a> Product<'a> {
     /// `b` must hold `columns` rounded up to whole panels. If it is packed and A's step along K is not
-    /// 1, A's rows must be adjacent, unless that step is 16 and nothing is prefetched.
+    /// 1, A's rows must be adjacent, unless the product is made [`for_any_rows`](Self::for_any_rows).
     #[inline]
     pub fn new(
         cpu: Cpu,
@@ -146,7 +147,6 @@ impl<'a> Product<'a> {
             (_, _, Prefetch::B(_)) => Addressing::Strided,
             (1, LINE, Prefetch::Nothing) => Addressing::Unit,
             (1, LINE, _) => Addressing::UnitPrefetching,
-            (LINE, LINE, Prefetch::Nothing) => Addressing::Panels,
             (_, LINE, _) => Addressing::AdjacentRows,
             _ => Addressing::Strided,
         };
@@ -185,6 +185,15 @@ impl<'a> Product<'a> {
             prefetch,
             prefetch_per_tile,
             prefetch_per_step,
+        }
+    }
+
+    /// The same, for rows of A that need not be adjacent.
+    #[inline]
+    pub fn for_any_rows(self) -> Self {
+        match self.addressing {
+            Addressing::AdjacentRows => Product { addressing: Addressing::PackedB, ..self },
+            _ => self,
         }
     }
 
@@ -289,10 +298,17 @@ impl<'a> Product<'a> {
         let mut target = target;
         let mut repeats = Repeats { count: 1, ..Repeats::default() };
         if let Groups { count: count @ 2.., a: a_step, b } = self.groups {
-            assert!(!a.table.is_long() && target.panel_stride == LINE);
+            // Each group's columns must lie as the first one's do.
+            let pitch = |columns: ColumnStrides| {
+                let is_halves = columns.panel == 2 * columns.half;
+                let unit = if is_halves { LINE / 2 } else { LINE };
+                assert!(columns == ColumnStrides::ADJACENT || self.columns.is_multiple_of(unit));
+                columns.offset(self.columns)
+            };
+            assert!(!a.table.is_long());
             let a = a_step.wrapping_mul(a.data.dtype().bytes());
-            repeats =
-                Repeats { count, a, b, c: self.columns, addend: self.columns, bias: self.columns };
+            let addend = target.addend.map_or(0, |addend| pitch(addend.columns));
+            repeats = Repeats { count, a, b, c: pitch(target.columns), addend, bias: self.columns };
             if target.traffic == Traffic::Streamed {
                 // A group need not be whole lines.
                 unstreamed = Target { traffic: Traffic::Prefetched, ..*target };

@@ -100,6 +100,12 @@ impl Cpu {
         kernel.expect("weights are in a format that the table has")
     }
 
+    /// The f32 values in its vectors.
+    #[inline]
+    pub(crate) fn lanes(self) -> usize {
+        self.typed(DataType::F32).gemm[0].lanes
+    }
+
     #[inline]
     pub(crate) fn tuning(self) -> &'static Tuning {
         &self.0.tuning

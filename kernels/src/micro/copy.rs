@@ -149,6 +149,15 @@ unsafe fn copy_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
     let line = simd.line();
     let lines = columns.count / LINE;
     let rest = columns.count % LINE;
+    if columns.count == S::LANES {
+        for row in 0..rows.count {
+            // SAFETY: a row of the nest is one vector.
+            unsafe {
+                T::store(simd, to.add(row * rows.to), F::load(simd, from.add(row * rows.from)))
+            };
+        }
+        return;
+    }
     for row in 0..rows.count {
         // SAFETY: the lines and the rest add up to one row of the nest.
         unsafe {

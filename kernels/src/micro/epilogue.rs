@@ -1,7 +1,7 @@
 //! Passes over a block of f32 sums that is still in the first-level cache.
 
 use super::activation::Clip;
-use crate::format::{LINE, Operand, OutputRow, Scalar};
+use crate::format::{ColumnBlocks, LINE, Operand, OutputRow, Scalar};
 use crate::runtime::SharedOutput;
 use crate::simd::{Access, Backend, Stored, Vector, entry};
 
@@ -38,7 +38,7 @@ pub(crate) type ScaleAndShiftFn = fn(&mut SumBlock<'_>, scale: &[f32], shift: &[
 pub(crate) type CombineFn = fn(&mut SumBlock<'_>, &Operand<'_>, Combine, first_row: usize);
 
 /// Rounds the sums into an output of the kernel's type. Nothing else may access those elements.
-pub(crate) type StoreFn = unsafe fn(&SumBlock<'_>, &SharedOutput<'_>);
+pub(crate) type StoreFn = unsafe fn(&SumBlock<'_>, &SharedOutput<'_>, ColumnBlocks);
 
 pub(super) const fn scale_and_shift_kernel<S: Backend>() -> ScaleAndShiftFn {
     entry!(S, scale_and_shift::<S>, block, scale, shift, clip)
@@ -49,7 +49,7 @@ pub(super) const fn combine_kernel<S: Backend, T: Stored<S>>() -> CombineFn {
 }
 
 pub(crate) const fn store_kernel<S: Backend, T: Stored<S>>() -> StoreFn {
-    entry!(unsafe S, store::<S, T>, block, output)
+    entry!(unsafe S, store::<S, T>, block, output, blocks)
 }
 
 #[inline(always)]
@@ -130,27 +130,29 @@ unsafe fn store<S: Backend, T: Stored<S>>(
     simd: S,
     block: &SumBlock<'_>,
     output: &SharedOutput<'_>,
+    blocks: ColumnBlocks,
 ) {
     let SumBlock { rows, first_column, width, .. } = *block;
     let line = simd.line();
     let pitch = block.pitch();
-    let whole = width / LINE * LINE;
-    for (index, row) in rows.iter().enumerate() {
-        let sums = block.sums[index * pitch..][..pitch].as_ptr();
-        let start = row.offset + first_column;
-        let to = output.pointer::<T>(start..start + width);
-        // SAFETY: both rows were checked to hold `width` values, and the caller owns the output's.
-        unsafe {
-            for at in 0..width / LINE {
-                T::store(line, to.add(at * LINE), f32::load(line, sums.add(at * LINE)));
-            }
-            if whole < width {
-                T::store_partial(
-                    line,
-                    to.add(whole),
-                    width - whole,
-                    f32::load(line, sums.add(whole)),
-                );
+    for run in blocks.runs(first_column..first_column + width) {
+        let len = run.len();
+        let offset = blocks.offset(run.start);
+        for (index, row) in rows.iter().enumerate() {
+            let sums = block.sums[index * pitch + run.start - first_column..][..len].as_ptr();
+            let to = output.pointer::<T>(row.offset + offset..row.offset + offset + len);
+            let mut at = 0;
+            // SAFETY: both rows were checked to hold `len` values, and the caller owns the output's.
+            unsafe {
+                while at + LINE <= len {
+                    T::store(line, to.add(at), f32::load(line, sums.add(at)));
+                    at += LINE;
+                }
+                while at < len {
+                    let value = f32::load_up_to(simd, sums.add(at), len - at);
+                    T::store_up_to(simd, to.add(at), len - at, value);
+                    at += S::LANES;
+                }
             }
         }
     }

@@ -39,8 +39,8 @@ fn copy_windows<S: Backend, T: Stored<S>>(
     let WindowValues { shape, axes: &[depth, height, width], len, .. } = *values;
     let line = simd.line();
     let input = T::of(values.input);
-    let step = width.stride * shape.channels;
-    let first = values.offset as isize - (width.padding * shape.channels) as isize;
+    let step = width.stride * shape.pitch;
+    let first = values.offset as isize - (width.padding * shape.pitch) as isize;
     let unpadded = inside(first, step, width.output, (shape.row_len() + 1).saturating_sub(len));
 
     let mut w = pixels.start % width.output;
@@ -58,7 +58,7 @@ fn copy_windows<S: Backend, T: Stored<S>>(
         let mut end = w;
         if input_d < depth.input && input_h < height.input {
             let pixel = shape.pixel(image, [input_d, input_h, 0]);
-            row = &input[pixel * shape.channels..][..shape.row_len()];
+            row = &input[pixel * shape.pitch..][..shape.row_len()];
             start = unpadded.start.max(w).min(columns.end);
             end = unpadded.end.max(start).min(columns.end);
         }

@@ -1,7 +1,7 @@
-//! Batch and group normalization of dense channels-last tensors. Each pass has three steps:
+//! Batch and group normalization of dense tensors. Each pass has three steps:
 //!
 //! ```text
-//! for each split of each set:     sum by channel, in f32                    in tasks
+//! for each split and block:       sum by channel, in f32                    in tasks
 //! for each group of each set:     join the splits in f64, and make a few coefficients
 //! for each chunk of rows:         apply the coefficients to each channel    in tasks
 //! ```
@@ -9,13 +9,15 @@
 use std::ops::Range;
 
 use super::gradients::Gradients;
+use super::short_rows::{WideRows, rows_abreast};
 use crate::copy::convert;
 use crate::cpu::tuning;
 use crate::epilogue::Activation;
+use crate::format::{ColumnBlocks, Image};
 use crate::micro::norm::Affine;
 use crate::micro::norm::channels::{ChannelSums, Coefficients};
-use crate::ranges::{overlap, part};
-use crate::{Cpu, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
+use crate::ranges::{overlap, part, shifted};
+use crate::{ChannelLayout, Cpu, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
 /// The most rows that are summed in f32, which bounds the rounding error.
 const MAX_SPLIT_ROWS: usize = 4096;
@@ -31,8 +33,12 @@ pub struct ChannelNorm {
     pub sets: usize,
     /// The rows of a set.
     pub rows: usize,
+    /// The rows of an image.
+    pub pixels: usize,
     /// The length of a row.
     pub channels: usize,
+    /// That of every tensor. An output may get anything in the padding of its last block.
+    pub layout: ChannelLayout,
     /// The channels in a group; 1 for batch normalization.
     pub group: usize,
     /// Added to the variance.
@@ -65,7 +71,7 @@ pub struct BackwardInputs<'a> {
     pub affine: Affine<'a>,
 }
 
-/// The [`Coefficients`] of every set, one set after another.
+/// The [`Coefficients`] of every set, one set after another, each with its padding.
 struct CoefficientTable<'a> {
     centre: &'a mut [f32],
     scale: &'a mut [f32],
@@ -82,26 +88,88 @@ struct SplitSums {
     products: f64,
 }
 
-/// Adds some elements of a set to a split's sums, and may choose its centres.
-type Summation<'a> = dyn Fn(usize, Range<usize>, &mut [f32], ChannelSums<'_>) + Sync + 'a;
+/// One block of channels in some rows.
+struct Split<'a> {
+    image: &'a Image,
+    /// Counted through the batch.
+    rows: Range<usize>,
+    block: usize,
+    set: usize,
+}
+
+impl Split<'_> {
+    /// The runs of elements that some of its `rows` have.
+    fn runs(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let Image { pitch, blocks, .. } = *self.image;
+        self.image.adjacent_pixels(shifted(&rows, self.rows.start)).map(move |(rows, first)| {
+            shifted(&(0..rows.len() * pitch), first * pitch + self.block * blocks.pitch)
+        })
+    }
+}
+
+/// Adds a split to its sums, and may choose its centres.
+type Summation<'a> = dyn Fn(&Split<'_>, &mut [f32], ChannelSums<'_>) + Sync + 'a;
+
+/// Writes some elements of the output, given their coefficients.
+type Writer<'a> = dyn Fn(&Coefficients<'_>, usize, SliceMut<'_>) + Sync + 'a;
+
+/// The sums of every split: for each set, split and block, its centres, terms and products.
+#[derive(Clone, Copy)]
+struct AllSums<'a> {
+    values: &'a [f32],
+    splits: usize,
+    /// The channels of a block, and of them all.
+    pitch: usize,
+    padded_channels: usize,
+    blocks: ColumnBlocks,
+}
+
+impl AllSums<'_> {
+    /// What each of a set's splits found for one channel.
+    fn of(&self, set: usize, channel: usize) -> impl Iterator<Item = SplitSums> {
+        (set * self.splits..(set + 1) * self.splits).map(move |split| {
+            let at = split * 3 * self.padded_channels + self.blocks.offset(channel);
+            SplitSums {
+                centre: self.values[at].into(),
+                terms: self.values[at + self.pitch].into(),
+                products: self.values[at + 2 * self.pitch].into(),
+            }
+        })
+    }
+}
 
 impl ChannelNorm {
+    /// Whether channels-first images of this many `pixels` are best normalized where they lie.
+    pub fn suits_channels_first(pixels: usize) -> bool {
+        pixels >= tuning::NORM_MIN_PLANE
+    }
+
+    fn image(&self) -> Image {
+        let batch = (self.sets * self.rows).checked_div(self.pixels).unwrap_or(0);
+        Image::new(batch, [1, 1, self.pixels], self.channels, self.layout)
+    }
+
+    fn padded_channels(&self) -> usize {
+        self.layout.block().map_or(self.channels, |block| self.channels.next_multiple_of(block))
+    }
+
     fn len(&self) -> usize {
-        self.sets * self.rows * self.channels
+        self.sets * self.rows * self.padded_channels()
     }
 
     /// The parts of a set that are summed apart.
     fn splits(&self) -> usize {
-        (self.rows * self.channels / tuning::NORM_TASK_ELEMENTS)
+        let Image { pitch, block_count, .. } = self.image();
+        (self.rows * pitch / tuning::NORM_TASK_ELEMENTS)
             .min(self.rows / tuning::NORM_SPLIT_ROWS)
-            .min(tuning::WANTED_TASKS / self.sets.max(1))
-            .max(self.rows.div_ceil(MAX_SPLIT_ROWS))
+            .min(tuning::WANTED_TASKS / (self.sets * block_count).max(1))
+            .max(self.rows.div_ceil(MAX_SPLIT_ROWS * rows_abreast(pitch)))
             .max(1)
     }
 
     /// The scratch that each pass needs.
     pub fn scratch(&self) -> ScratchSize {
-        let len = self.sets * self.channels;
+        let len = self.sets * self.padded_channels();
         let sums = ScratchSize::default().and_shared::<f32>(3 * self.splits() * len);
         (0..5).fold(sums, |size, _coefficient| size.and_shared::<f32>(len))
     }
@@ -113,7 +181,7 @@ impl ChannelNorm {
         affine: Affine<'_>,
         scratch: &mut Scratch<'a>,
     ) -> CoefficientTable<'a> {
-        let len = self.sets * self.channels;
+        let len = self.sets * self.padded_channels();
         let table = CoefficientTable {
             centre: scratch.take(len),
             scale: scratch.take(len),
@@ -121,94 +189,108 @@ impl ChannelNorm {
             slope: scratch.take(len),
             offset: scratch.take(len),
         };
-        table.slope.fill(0.0);
-        table.offset.fill(0.0);
-        let mut channel = 0;
-        let groups = statistics.mean.iter().zip(statistics.variance).take(len / self.group.max(1));
-        for (index, (&mean, variance)) in groups.enumerate() {
-            let deviation = (variance + self.epsilon).sqrt();
-            for at in index * self.group..(index + 1) * self.group {
-                table.centre[at] = mean;
-                table.scale[at] = affine.scale.get(channel).unwrap_or(&1.0) / deviation;
-                table.shift[at] = *affine.shift.get(channel).unwrap_or(&0.0);
-                channel = if channel + 1 == self.channels { 0 } else { channel + 1 };
+        for values in [&mut *table.slope, table.offset] {
+            values.fill(0.0);
+        }
+        let padded = self.padded_channels();
+        let groups = self.channels / self.group.max(1);
+        for set in 0..self.sets {
+            let first = set * padded;
+            for values in [&mut *table.centre, table.scale, table.shift] {
+                values[first + self.channels..first + padded].fill(0.0);
+            }
+            let means = &statistics.mean[set * groups..][..groups];
+            for (group, (&mean, variance)) in
+                means.iter().zip(&statistics.variance[set * groups..]).enumerate()
+            {
+                let deviation = (variance + self.epsilon).sqrt();
+                for channel in group * self.group..(group + 1) * self.group {
+                    let at = first + channel;
+                    table.centre[at] = mean;
+                    table.scale[at] = affine.scale.get(channel).unwrap_or(&1.0) / deviation;
+                    table.shift[at] = *affine.shift.get(channel).unwrap_or(&0.0);
+                }
             }
         }
         table
     }
 
-    fn coefficients<'a>(&self, table: &'a CoefficientTable<'_>, set: usize) -> Coefficients<'a> {
-        let of_set = |values: &'a [f32]| &values[set * self.channels..][..self.channels];
+    /// Those of one block of a set.
+    fn coefficients<'a>(
+        &self,
+        table: &'a CoefficientTable<'_>,
+        set: usize,
+        block: usize,
+    ) -> Coefficients<'a> {
+        let len = self.layout.block().unwrap_or(self.channels);
+        let first = set * self.padded_channels() + block * len;
+        let own = |values: &'a [f32]| &values[first..][..len];
         Coefficients {
-            centre: of_set(table.centre),
-            scale: of_set(table.scale),
-            shift: of_set(table.shift),
-            slope: of_set(table.slope),
-            offset: of_set(table.offset),
+            centre: own(table.centre),
+            scale: own(table.scale),
+            shift: own(table.shift),
+            slope: own(table.slope),
+            offset: own(table.offset),
             activation: self.activation,
         }
     }
 
-    /// Lets `sum` fill zeroed rows of centres, terms and products for each split of each set.
-    fn sum_splits<'a>(&self, resources: &mut Resources<'a>, sum: &Summation<'_>) -> &'a [f32] {
+    /// Lets `sum` fill zeroed rows of centres, terms and products for each block of each split.
+    fn sum_splits<'a>(&self, resources: &mut Resources<'a>, sum: &Summation<'_>) -> AllSums<'a> {
         let splits = self.splits();
-        let channels = self.channels;
-        let all = resources.scratch.take::<f32>(3 * splits * self.sets * channels);
+        let image = &self.image();
+        let Image { pitch, block_count, .. } = *image;
+        let padded_channels = self.padded_channels();
+        let values = resources.scratch.take::<f32>(3 * splits * self.sets * padded_channels);
         let cycles = self.len() / 2;
-        resources.for_each_chunk(SliceMut::F32(all), 3 * channels, cycles, 0, &|task, own, _| {
+        resources.for_each_chunk(SliceMut::F32(values), 3 * pitch, cycles, 0, &|task, own, _| {
             let own = own.f32s();
             own.fill(0.0);
-            let (centres, sums) = own.split_at_mut(channels);
-            let (terms, products) = sums.split_at_mut(channels);
-            let set = task / splits;
-            let rows = part(self.rows, splits, task % splits);
-            let start = (set * self.rows + rows.start) * channels;
-            sum(
+            let (centres, sums) = own.split_at_mut(pitch);
+            let (terms, products) = sums.split_at_mut(pitch);
+            let set = task / block_count / splits;
+            let rows = part(self.rows, splits, task / block_count % splits);
+            let split = Split {
+                image,
+                rows: shifted(&rows, set * self.rows),
+                block: task % block_count,
                 set,
-                start..start + rows.len() * channels,
-                centres,
-                ChannelSums { terms, products },
-            );
+            };
+            sum(&split, centres, ChannelSums { terms, products });
         });
-        all
+        let blocks = match image.is_channels_last() {
+            true => ColumnBlocks::ADJACENT,
+            false => ColumnBlocks::new(pitch, 3 * pitch),
+        };
+        AllSums { values, splits, pitch, padded_channels, blocks }
     }
 
-    /// What each of a set's `splits` found for one channel.
-    fn sums_of<'a>(
-        &self,
-        all: &'a [f32],
-        splits: usize,
-        set: usize,
-        channel: usize,
-    ) -> impl Iterator<Item = SplitSums> + use<'a> {
-        let channels = self.channels;
-        (set * splits..(set + 1) * splits).map(move |split| {
-            let at = split * 3 * channels + channel;
-            SplitSums {
-                centre: all[at].into(),
-                terms: all[at + channels].into(),
-                products: all[at + 2 * channels].into(),
-            }
-        })
-    }
-
-    /// Lets `write` fill `output`, in pieces that lie in one set. It gets the set and the offset.
+    /// Lets `write` fill `output`, in pieces that have one set of coefficients. It gets their offsets.
     fn for_each_piece(
         &self,
+        table: &CoefficientTable<'_>,
         output: SliceMut<'_>,
         resources: &mut Resources<'_>,
-        write: &(dyn Fn(usize, usize, SliceMut<'_>) + Sync),
+        write: &Writer<'_>,
     ) {
-        let set_len = self.rows * self.channels;
+        let Image { pitch, block_count, .. } = self.image();
+        // A plane is the adjacent rows that share their coefficients.
+        let plane_rows = if block_count == 1 { self.rows } else { self.pixels };
+        let plane_len = plane_rows * pitch;
         // Whole rows, and whole lines too, so that chunks stay aligned.
-        let task_len = tuning::NORM_TASK_ELEMENTS.next_multiple_of(LINE * self.channels.max(1));
+        let task_len = tuning::NORM_TASK_ELEMENTS.next_multiple_of(LINE * pitch.max(1));
         let output = output.head(self.len());
         resources.for_each_chunk(output, task_len, self.len() / 2, 0, &|task, mut chunk, _| {
             let own = task * task_len..task * task_len + chunk.len();
-            for set in own.start / set_len..own.end.div_ceil(set_len) {
-                let piece = overlap(&own, set * set_len..(set + 1) * set_len);
-                let to = chunk.reborrow().skip(piece.start - own.start).head(piece.len());
-                write(set, piece.start, to);
+            let mut wide = WideRows::new();
+            for plane in own.start / plane_len..own.end.div_ceil(plane_len) {
+                let set = plane / block_count * plane_rows / self.rows;
+                let coefficients = self.coefficients(table, set, plane % block_count);
+                let piece = overlap(&own, plane * plane_len..(plane + 1) * plane_len);
+                wide.apply(&coefficients, piece, |coefficients, part| {
+                    let to = chunk.reborrow().skip(part.start - own.start).head(part.len());
+                    write(coefficients, part.start, to);
+                });
             }
         });
     }
@@ -226,12 +308,10 @@ impl ChannelNorm {
         variance: &mut [f32],
         resources: &mut Resources<'_>,
     ) {
-        let all = self.sum_splits(&mut resources.reborrow(), &|_, elements, centres, sums| {
-            if !elements.is_empty() {
-                moments(cpu, src.skip(elements.start).head(elements.len()), centres, sums);
-            }
+        let all = self.sum_splits(&mut resources.reborrow(), &|split, centres, sums| {
+            moments(cpu, src, split, centres, sums)
         });
-        let splits = self.splits();
+        let splits = all.splits;
         let short_split = (self.rows / splits) as f64;
         let long_splits = self.rows % splits;
         let count = (self.rows * self.group).max(1) as f64;
@@ -241,11 +321,11 @@ impl ChannelNorm {
             let set = index / groups;
             let first_channel = index % groups * self.group;
             // All the group's moments are moved to the centre of its first split.
-            let origin = f64::from(all[set * splits * 3 * self.channels + first_channel]);
+            let origin = all.of(set, first_channel).next().map_or(0.0, |first| first.centre);
             let mut sum = 0.0;
             let mut squares = 0.0;
             for channel in first_channel..first_channel + self.group {
-                for (split, found) in self.sums_of(all, splits, set, channel).enumerate() {
+                for (split, found) in all.of(set, channel).enumerate() {
                     let rows = if split < long_splits { short_split + 1.0 } else { short_split };
                     let gap = found.centre - origin;
                     sum = sum + found.terms + rows * gap;
@@ -273,9 +353,9 @@ impl ChannelNorm {
         let kernel = cpu.typed_passes(src.dtype()).channel_norm.forward;
         let resources = &mut resources.reborrow();
         let table = self.table(statistics, affine, &mut resources.scratch);
-        self.for_each_piece(dst, resources, &|set, start, dst| {
+        self.for_each_piece(&table, dst, resources, &|coefficients, start, dst| {
             let residual = residual.map(|residual| residual.skip(start));
-            kernel(&self.coefficients(&table, set), src.skip(start), residual, dst, self.streams())
+            kernel(coefficients, src.skip(start), residual, dst, self.streams())
         });
     }
 
@@ -294,19 +374,34 @@ impl ChannelNorm {
         gradients.scale.fill(0.0);
         gradients.shift.fill(0.0);
         if !statistics_are_fixed || !gradients.scale.is_empty() || !gradients.shift.is_empty() {
-            let all = self.sum_splits(resources, &|set, elements, _, sums| {
-                let x = src.skip(elements.start).head(elements.len());
-                let dy = diff_dst.skip(elements.start);
-                (kernels.gradient_sums)(&self.coefficients(&table, set), x, dy, sums)
+            let all = self.sum_splits(resources, &|split, _, mut sums| {
+                let coefficients = self.coefficients(&table, split.set, split.block);
+                let mut wide = WideRows::new();
+                for run in split.runs(0..split.rows.len()) {
+                    wide.sum(&coefficients, run, &mut sums, |coefficients, part, sums| {
+                        let x = src.skip(part.start).head(part.len());
+                        (kernels.gradient_sums)(coefficients, x, diff_dst.skip(part.start), sums)
+                    });
+                }
             });
             self.join_gradient_sums(all, &inputs, &mut table, &mut gradients);
         }
         if !gradients.src.is_empty() {
-            self.for_each_piece(gradients.src, resources, &|set, start, diff_src| {
-                let coefficients = self.coefficients(&table, set);
-                let x = src.skip(start);
-                (kernels.backward)(&coefficients, x, diff_dst.skip(start), diff_src, self.streams())
-            });
+            self.for_each_piece(
+                &table,
+                gradients.src,
+                resources,
+                &|coefficients, start, diff_src| {
+                    let x = src.skip(start);
+                    (kernels.backward)(
+                        coefficients,
+                        x,
+                        diff_dst.skip(start),
+                        diff_src,
+                        self.streams(),
+                    )
+                },
+            );
         }
     }
 
@@ -314,12 +409,11 @@ impl ChannelNorm {
     /// coefficients for what reaches the source through the statistics.
     fn join_gradient_sums(
         &self,
-        all: &[f32],
+        all: AllSums<'_>,
         inputs: &BackwardInputs<'_>,
         table: &mut CoefficientTable<'_>,
         gradients: &mut Gradients<'_>,
     ) {
-        let splits = self.splits();
         let count = (self.rows * self.group) as f64;
         let groups = self.channels / self.group;
         let variances = inputs.statistics.variance.iter().take(self.sets * groups);
@@ -332,7 +426,7 @@ impl ChannelNorm {
             for channel in first_channel..first_channel + self.group {
                 let mut terms = 0.0;
                 let mut products = 0.0;
-                for found in self.sums_of(all, splits, set, channel) {
+                for found in all.of(set, channel) {
                     terms += found.terms;
                     products += found.products;
                 }
@@ -342,12 +436,12 @@ impl ChannelNorm {
                 if let Some(diff_scale) = gradients.scale.get_mut(channel) {
                     *diff_scale += (products * inverse) as f32;
                 }
-                let scale = f64::from(table.scale[set * self.channels + channel]);
+                let scale = f64::from(table.scale[set * all.padded_channels + channel]);
                 offset -= scale * terms;
                 slope -= scale * products * inverse * inverse;
             }
             if !inputs.statistics_are_fixed {
-                let own = index * self.group..(index + 1) * self.group;
+                let own = shifted(&(0..self.group), set * all.padded_channels + first_channel);
                 table.slope[own.clone()].fill((slope / count) as f32);
                 table.offset[own].fill((offset / count) as f32);
             }
@@ -355,13 +449,20 @@ impl ChannelNorm {
     }
 }
 
-/// Picks a centre for each channel of `rows`, and adds `Σ (x - centre)` and `Σ (x - centre)²` to zeros.
-fn moments(cpu: Cpu, rows: Slice<'_>, centres: &mut [f32], sums: ChannelSums<'_>) {
-    let kernel = cpu.typed_passes(rows.dtype()).channel_norm.moments;
+/// Picks a centre for each channel of a split, and adds `Σ (x - centre)` and `Σ (x - centre)²` to zeros.
+fn moments(
+    cpu: Cpu,
+    src: Slice<'_>,
+    split: &Split<'_>,
+    centres: &mut [f32],
+    sums: ChannelSums<'_>,
+) {
+    let kernel = cpu.typed_passes(src.dtype()).channel_norm.moments;
     let ChannelSums { terms, products } = sums;
-    let channels = centres.len();
-    let count = rows.len() / channels;
-    convert(cpu, rows.head(channels), SliceMut::F32(centres));
+    let count = split.rows.len();
+    let Some(first_row) = split.runs(0..count.min(1)).next() else { return };
+    convert(cpu, src.skip(first_row.start).head(first_row.len()), SliceMut::F32(centres));
+    let mut wide = WideRows::new();
     let mut done = 0;
     for end in CENTRED_AFTER.into_iter().filter(|&end| 2 * end <= count).chain([count]) {
         if done > 0 {
@@ -376,8 +477,15 @@ fn moments(cpu: Cpu, rows: Slice<'_>, centres: &mut [f32], sums: ChannelSums<'_>
                 *centre = mean;
             }
         }
-        let x = rows.head(end * channels).skip(done * channels);
-        kernel(centres, x, ChannelSums { terms, products });
+        let coefficients = Coefficients { centre: centres, ..Coefficients::default() };
+        for run in split.runs(done..end) {
+            wide.sum(
+                &coefficients,
+                run,
+                &mut ChannelSums { terms, products },
+                |wide, part, sums| kernel(wide.centre, src.skip(part.start).head(part.len()), sums),
+            );
+        }
         done = end;
     }
 }

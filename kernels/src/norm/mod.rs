@@ -3,6 +3,7 @@
 mod channels;
 mod gradients;
 mod layer;
+mod short_rows;
 
 pub use crate::micro::norm::Affine;
 pub use crate::micro::norm::layer::LayerNorm;

@@ -9,7 +9,8 @@ use anydnn_kernels::conv::{
 };
 use anydnn_kernels::epilogue::Epilogue;
 use anydnn_kernels::{
-    Cpu, DataType, Features, Resources, Scratch, ScratchSize, Slice, SliceMut, ThreadPool,
+    ChannelLayout, Cpu, DataType, Features, Resources, Scratch, ScratchSize, Slice, SliceMut,
+    ThreadPool,
 };
 
 const CORES: usize = 64;
@@ -70,6 +71,8 @@ fn batch_one_layers_and_weight_gradients_fill_64_cores() {
             geometry,
             direction: Direction::Forward,
             dtype: DataType::F32,
+            src_layout: ChannelLayout::Last,
+            dst_layout: ChannelLayout::Last,
             algorithm: Algorithm::Auto,
             src_calls: 1,
             dst_calls: 1,

@@ -18,6 +18,15 @@ pub struct FusedPostOps {
     operands: Vec<OperandStrides>,
 }
 
+/// A kernel's columns.
+#[derive(Clone, Copy)]
+pub struct Columns {
+    /// The destination's axis that they run along. Rows run along all the others.
+    pub axis: usize,
+    /// The blocks that they are in. Row numbers count those too, in the place of that axis.
+    pub blocks: usize,
+}
+
 /// The owned form of a [`Broadcast`].
 struct OperandStrides {
     rows: Vec<(usize, usize)>,
@@ -26,12 +35,14 @@ struct OperandStrides {
 
 impl OperandStrides {
     /// For an operand that has been broadcast to the destination's dims.
-    fn new(operand: &MemoryDesc, column_axis: usize) -> OperandStrides {
+    fn new(operand: &MemoryDesc, Columns { axis: column_axis, blocks }: Columns) -> OperandStrides {
         let mut rows: Vec<(usize, usize)> = Vec::new();
         for axis in (0..operand.rank()).rev() {
-            let size = operand.dims()[axis];
-            let stride = operand.strides()[axis];
-            if axis == column_axis || size <= 1 {
+            let (size, stride) = match axis == column_axis {
+                true => (blocks, 0),
+                false => (operand.dims()[axis], operand.strides()[axis]),
+            };
+            if size <= 1 {
                 continue;
             }
             match rows.last_mut() {
@@ -47,9 +58,8 @@ impl OperandStrides {
 }
 
 impl FusedPostOps {
-    /// Declares the operands to `planner`. The kernel's columns run along `column_axis` of the
-    /// destination's `dims`, and its rows along all the others.
-    pub fn new(planner: &mut Planner<'_>, dims: &[usize], column_axis: usize) -> Result<Self> {
+    /// Declares the operands to `planner`. `dims` are the destination's.
+    pub fn new(planner: &mut Planner<'_>, dims: &[usize], columns: Columns) -> Result<Self> {
         const NAME: &str = "post-op operand";
         let steps = &planner.request.post_ops.0;
         let count = steps.len();
@@ -65,9 +75,12 @@ impl FusedPostOps {
             let (Step::Add(desc) | Step::Mul(desc)) = step else { continue };
             let fits = desc.broadcasts_to(dims);
             ensure!(fits, ShapeMismatch, NAME, "dims that broadcast to {dims:?}", "{desc}");
-            let native = desc.unblocked()?;
+            let native = match desc.is_blocked() && columns.axis == 1 && desc.rank() == dims.len() {
+                true => MemoryDesc::channels_last(desc.dims(), desc.dtype())?,
+                false => desc.unblocked()?,
+            };
             planner.operand(NAME, desc, &native)?;
-            fused.operands.push(OperandStrides::new(&native.broadcast(dims)?, column_axis));
+            fused.operands.push(OperandStrides::new(&native.broadcast(dims)?, columns));
         }
         Ok(fused)
     }

@@ -4,6 +4,8 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use anydnn_kernels::ChannelLayout;
+
 use crate::memory::{DType, Layout, MemoryDesc};
 use crate::primitive::plan::{
     self, Argument, Backward, Forward, PassKind, Plan, PlanInfo, Planner, Primitive, Request,
@@ -115,6 +117,20 @@ impl Planner<'_> {
         let name = if *pass == PassKind::Backward { "diff_dst" } else { "dst" };
         let dtype = output_dtype.or(dst.dtype()).unwrap_or(default.dtype());
         Ok(dst.fixed(name, default.dims(), dtype)?.unwrap_or_else(|| default.with_dtype(dtype)))
+    }
+
+    /// The destination of `dims` for a source of images, and the layout in which a kernel has both. *Any*
+    /// follows a source's blocks of channels, and is else channels-last.
+    pub(crate) fn resolve_images(
+        &self,
+        src: &MemoryDesc,
+        dims: &[usize],
+    ) -> Result<(MemoryDesc, ChannelLayout)> {
+        let own = src.channel_layout().unwrap_or(ChannelLayout::Last);
+        let default = if own == ChannelLayout::First { ChannelLayout::Last } else { own };
+        let dst = self.resolve_dst(&MemoryDesc::of_images(dims, src.dtype(), default)?)?;
+        let agree = dst.has_layout_of(&MemoryDesc::of_images(dims, src.dtype(), own)?);
+        Ok((dst, if agree { own } else { ChannelLayout::Last }))
     }
 
     /// Declares the gradient of `src` as the next output, which the kernel writes as `native`.

@@ -9,10 +9,10 @@ use anydnn_kernels::epilogue::Epilogue;
 use super::layouts::TensorLayouts;
 use crate::Result;
 use crate::memory::MemoryDesc;
-use crate::primitive::common::fused::FusedPostOps;
+use crate::primitive::common::fused::{Columns, FusedPostOps};
 use crate::primitive::common::layer::{DataSlices, GradientSlices};
 use crate::primitive::plan::{
-    Access, BatchStaging, CheckedCall, Kernel, PlanInfo, Planner, Staging,
+    Access, BatchStaging, BlockPadding, CheckedCall, Kernel, PlanInfo, Planner, Staging,
 };
 
 /// The runs of images that a kernel gets, one in each call.
@@ -53,7 +53,10 @@ pub(super) struct DataEngine {
     input: BatchStaging,
     weights: Staging,
     output: BatchStaging,
-    output_pixels: usize,
+    /// The kernel's row numbers in an image.
+    rows_per_image: usize,
+    /// That of an output that the kernel writes in place.
+    padding: Option<BlockPadding>,
     post_ops: FusedPostOps,
 }
 
@@ -68,6 +71,15 @@ impl DataEngine {
     ) -> Result<Self> {
         const CHANNEL_AXIS: usize = 1;
         let output_access = Access::output(planner.request.post_ops.reads_output());
+        let native = &output.native;
+        let blocks = match native.is_blocked() {
+            true => native.dims()[CHANNEL_AXIS].div_ceil(native.block_size(CHANNEL_AXIS)),
+            false => 1,
+        };
+        let columns = Columns { axis: CHANNEL_AXIS, blocks };
+        let padding = (!output.is_staged())
+            .then(|| BlockPadding::new(planner.cpu(), &output.given))
+            .transpose()?;
         let info = &mut planner.info;
         info.scratch = kernel.scratch();
         Ok(DataEngine {
@@ -83,8 +95,9 @@ impl DataEngine {
                 info,
             )?,
             output: chunks.stage(output, output_access, info)?,
-            output_pixels: output.given.dims()[2..].iter().product(),
-            post_ops: FusedPostOps::new(planner, output.given.dims(), CHANNEL_AXIS)?,
+            rows_per_image: blocks * native.dims()[2..].iter().product::<usize>(),
+            padding,
+            post_ops: FusedPostOps::new(planner, output.given.dims(), columns)?,
         })
     }
 
@@ -111,10 +124,16 @@ impl DataEngine {
                     weights,
                     prepared: prepared.unwrap_or_default(),
                     output: output.data(),
-                    epilogue: Epilogue { first_row: images.start * self.output_pixels, ..epilogue },
+                    epilogue: Epilogue {
+                        first_row: images.start * self.rows_per_image,
+                        ..epilogue
+                    },
                 };
                 self.kernel.run(call, resources);
                 output.write_back(resources);
+            }
+            if let Some(padding) = &self.padding {
+                padding.clear(output, resources);
             }
         });
     }

@@ -1,7 +1,7 @@
 //! The layouts of a convolution's tensors: as the caller has them, and as a kernel needs them.
 
-use anydnn_kernels::LINE;
 use anydnn_kernels::conv::WeightsLayout;
+use anydnn_kernels::{ChannelLayout, LINE};
 
 use super::ConvShape;
 use crate::Result;
@@ -22,19 +22,39 @@ impl TensorLayouts {
         TensorLayouts { name, given: fixed.unwrap_or_else(|| native.clone()), native }
     }
 
-    /// Every kernel has its activations channels-last.
-    pub fn activations(
-        name: &'static str,
-        layout: &Layout,
-        dims: &[usize],
-        dtype: DType,
-    ) -> Result<Self> {
-        let native = MemoryDesc::channels_last(dims, dtype)?;
-        Ok(TensorLayouts::new(name, layout.fixed(name, dims, dtype)?, native))
-    }
-
     pub fn is_staged(&self) -> bool {
         Staging::is_needed(&self.given, &self.native)
+    }
+}
+
+/// The source or the destination, before a kernel has been chosen.
+pub(super) struct Activations {
+    name: &'static str,
+    dims: Vec<usize>,
+    dtype: DType,
+    fixed: Option<MemoryDesc>,
+}
+
+impl Activations {
+    pub fn new(
+        name: &'static str,
+        layout: &Layout,
+        dims: Vec<usize>,
+        dtype: DType,
+    ) -> Result<Self> {
+        Ok(Activations { name, fixed: layout.fixed(name, &dims, dtype)?, dims, dtype })
+    }
+
+    /// The layout in which a kernel would need no reorder. *Any* is channels-last: no chain of layers is
+    /// faster in blocks, and the kernels can have a different layout on each side.
+    pub fn preferred(&self) -> ChannelLayout {
+        self.fixed.as_ref().and_then(MemoryDesc::channel_layout).unwrap_or(ChannelLayout::Last)
+    }
+
+    /// For a kernel that has it in `layout`.
+    pub fn in_layout(&self, layout: ChannelLayout) -> Result<TensorLayouts> {
+        let native = MemoryDesc::of_images(&self.dims, self.dtype, layout)?;
+        Ok(TensorLayouts::new(self.name, self.fixed.clone(), native))
     }
 }
 

@@ -5,7 +5,7 @@ use anydnn_kernels::Resources;
 use super::engine::{MatmulEngine, Matrices, ProductOptions};
 use crate::Result;
 use crate::memory::MemoryDesc;
-use crate::primitive::common::fused::FusedPostOps;
+use crate::primitive::common::fused::{Columns, FusedPostOps};
 use crate::primitive::common::layer::{DataSlices, LayerNames};
 use crate::primitive::plan::{CheckedCall, Kernel, PassKind, Planner};
 
@@ -28,7 +28,8 @@ impl FusedProduct {
             PassKind::BackwardData => Matrices { a: dst, b: weights, c: src },
             _ => Matrices { a: src, b: weights, c: dst },
         };
-        let post_ops = FusedPostOps::new(planner, dst_dims, dst_dims.len() - 1)?;
+        let post_ops =
+            FusedPostOps::new(planner, dst_dims, Columns { axis: dst_dims.len() - 1, blocks: 1 })?;
         let options = ProductOptions {
             accumulates: request.post_ops.reads_output(),
             operands: post_ops.has_operands() || request.bias.is_some(),

@@ -30,4 +30,4 @@ pub use pass::{Backward, BackwardData, BackwardWeights, Forward, Pass, PassKind,
 pub use planner::Planner;
 pub use problem::{Primitive, plan};
 pub use request::Request;
-pub use staging::{Access, BatchStaging, LayoutCopy, Staging};
+pub use staging::{Access, BatchStaging, BlockPadding, LayoutCopy, Staging};

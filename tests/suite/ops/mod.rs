@@ -23,7 +23,7 @@ fn any_tag(rank: usize) -> BoxedStrategy<String> {
     match rank {
         0 => Just(String::new()).boxed(),
         1 => tag(1).boxed(),
-        _ => prop_oneof![Just("abx".to_owned()), Just("axb".to_owned()), tag(rank)].boxed(),
+        _ => prop_oneof![2 => select(&["abx", "axb", "aBx8b", "aBx16b"][..]).prop_map(String::from), 1 => tag(rank)].boxed(),
     }
 }
 

@@ -167,6 +167,23 @@ fn large_norms_give_the_same_bits() {
 }
 
 #[test]
+fn blocked_and_channels_first_tensors_are_normalized_where_they_lie() {
+    for (dims, tag) in
+        [([3, 20, 41, 37], "aBcd8b"), ([3, 20, 9, 7], "aBcd16b"), ([3, 6, 150, 151], "abcd")]
+    {
+        let src = desc(&dims, tag);
+        let norm = Norm::batch(&src);
+        assert!(norm.statistics().plan().unwrap().info().reorders().is_empty());
+        assert!(norm.forward().dst(tag).plan().unwrap().info().reorders().is_empty());
+        assert!(norm.backward().dst(tag).plan().unwrap().info().reorders().is_empty());
+        for isa in isas() {
+            check_norm(&src, None, Some(Activation::Sigmoid), 11, tag.into(), isa);
+            check_norm(&src, Some(2), None, 3, tag.into(), isa);
+        }
+    }
+}
+
+#[test]
 fn a_large_mean_does_not_drown_the_variance() {
     let x: Vec<f32> = (0..4000).map(|at| 10_000.0 + (at % 2) as f32).collect();
     for isa in isas() {

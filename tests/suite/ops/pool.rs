@@ -155,3 +155,19 @@ fn a_global_maximum_takes_no_scratch_for_idle_threads() {
         assert!(crate::common::on_threads(64, || plan.info().scratch_bytes()) <= most);
     }
 }
+
+#[test]
+fn blocked_and_channels_first_tensors_are_pooled_where_they_lie() {
+    let axes = [WindowAxis { kernel: 3, stride: 2, padding: 1, dilation: 1 }; 2];
+    for tag in ["aBcd8b", "aBcd16b", "abcd"] {
+        let src = desc(&[2, 20, 9, 150], tag);
+        let pool = Pool::max(&src, [3, 3]).stride([2, 2]).padding([1, 1]);
+        assert!(pool.forward().dst(tag).plan().unwrap().info().reorders().is_empty());
+        assert!(tag == "abcd" || pool.backward().plan().unwrap().info().reorders().is_empty());
+        for isa in isas() {
+            for kind in [PoolFunction::Max, PoolFunction::Average { counts_padding: false }] {
+                check(kind, &src, &axes, false, tag.into(), isa);
+            }
+        }
+    }
+}

@@ -9,7 +9,9 @@ pub type Status = c_int;
 pub const CPU: c_int = 1;
 pub const F32: c_int = 3;
 pub const TAG_ANY: c_int = 1;
-pub const TAG_NCHW16C: c_int = 78;
+/// For ranks 3, 4 and 5.
+pub const TAGS_8C: [c_int; 3] = [69, 102, 142];
+pub const TAGS_16C: [c_int; 3] = [56, 78, 121];
 pub const FORWARD_TRAINING: c_int = 64;
 pub const FORWARD_INFERENCE: c_int = 96;
 pub const CONVOLUTION_AUTO: c_int = 3;

@@ -38,10 +38,14 @@ fn dims(values: impl IntoIterator<Item = i64>) -> Dims {
 fn desc(sizes: &[usize], tag: &str) -> Result<Handle> {
     let convert = |values: &[usize]| dims(values.iter().map(|&value| value as i64));
     let (rank, sizes_for_c) = (sizes.len() as i32, convert(sizes));
-    if let Some(tag) =
-        [("any", TAG_ANY), ("aBcd16b", TAG_NCHW16C)].iter().find(|known| known.0 == tag)
-    {
-        return Ok(create!(dnnl_memory_desc_create_with_tag(rank, &sizes_for_c, F32, tag.1)));
+    let known = match tag {
+        "any" => Some(TAG_ANY),
+        "aBx8b" => Some(TAGS_8C[sizes.len() - 3]),
+        "aBx16b" | "aBcd16b" => Some(TAGS_16C[sizes.len() - 3]),
+        _ => None,
+    };
+    if let Some(tag) = known {
+        return Ok(create!(dnnl_memory_desc_create_with_tag(rank, &sizes_for_c, F32, tag)));
     }
     let ours = MemoryDesc::new(sizes, DType::F32, tag)?;
     ensure!(ours.inner_blocks().len() == 0, "the benchmark cannot give oneDNN the tag {tag}");

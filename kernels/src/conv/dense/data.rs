@@ -14,10 +14,15 @@ use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::copy::convert;
 use crate::gemm::Output;
 use crate::ranges::block;
-use crate::{DataType, Resources, ScratchSize, Slice, SliceMut};
+use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 impl Dense {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
+        problem.check_not_channels_first()?;
+        let src = problem.shapes().src;
+        if !src.is_channels_last() && src.channels < LINE / 2 {
+            return Err("a block has so few channels that each tap would be a short segment");
+        }
         Ok(Box::new(Dense::new(problem)))
     }
 }
@@ -36,8 +41,10 @@ impl DataKernel for Dense {
         let shapes = problem.check(&call);
         let DataCall { batch, input, weights, output, epilogue, .. } = call;
         let resources = &mut resources.reborrow();
+        let dst = shapes.dst;
         let output =
-            Output::new(problem.cpu, output, epilogue, shapes.dst.channels, &mut resources.scratch);
+            Output::new(problem.cpu, output, epilogue, dst.channels, &mut resources.scratch)
+                .in_blocks(dst.blocks, dst.aligns(matrix.columns));
         let widened_weights = resources.scratch.take::<f32>(self.widened_weights_len());
         convert(problem.cpu, weights.head(widened_weights.len()), SliceMut::F32(widened_weights));
         let widened_weights = Slice::F32(widened_weights);
@@ -67,7 +74,8 @@ impl DataKernel for Dense {
                 let mut task = Task {
                     plan: self,
                     shapes,
-                    input: input.skip(group * matrix.src_channels),
+                    input,
+                    first_channel: group * matrix.src_channels,
                     first_pixel: 0,
                     weights: weights.skip(first_weight),
                     output: &output,

@@ -25,6 +25,9 @@ use crate::micro::gemm::{RowTable, STRIP, Segment, Target, Traffic, strips};
 use crate::ranges::{block, blocks, even_block, inside, part, shifted};
 use crate::{LINE, Resources, ScratchSize, Slice};
 
+/// A block of the sum has a segment in each block of channels that it touches.
+const MAX_SEGMENTS: usize = tuning::FEW_PIXELS_KC / (LINE / 2) + 1;
+
 #[derive(Debug)]
 pub(in crate::conv) struct FewPixels {
     problem: Problem,
@@ -43,8 +46,9 @@ enum Destination<'a> {
 /// Some columns of one group.
 struct ColumnTask<'a> {
     shapes: Shapes,
-    /// From the group's first channel on.
     input: Slice<'a>,
+    /// The group's first channel in it.
+    first_channel: usize,
     /// From the first of the columns on.
     weights: Slice<'a>,
     /// The columns, among the destination's channels.
@@ -73,6 +77,7 @@ impl StripProduct<'_> {
 
 impl FewPixels {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
+        problem.check_not_channels_first()?;
         let matrix = GroupMatrix::of_weights(problem);
         let Shapes { src, dst } = problem.shapes();
         let windows = problem.geometry.shapes(Direction::Forward).dst.pixels();
@@ -113,7 +118,9 @@ impl FewPixels {
         tap: [usize; 3],
         visit: &mut dyn FnMut(&RowTable, &RowTable),
     ) {
-        let ColumnTask { shapes, max_rows, .. } = *task;
+        let ColumnTask { mut shapes, max_rows, .. } = *task;
+        // The rows of the sums have no gaps between images.
+        shapes.dst = shapes.dst.with_channels(1);
         let axes = &self.problem.geometry.axes;
         let is_forward = self.problem.direction == Direction::Forward;
         let pair = |input, output| match is_forward {
@@ -143,13 +150,17 @@ impl FewPixels {
     fn is_pointwise(&self) -> bool {
         let geometry = &self.problem.geometry;
         let outputs: usize = self.outputs_of([0; 3]).iter().map(Range::len).product();
-        geometry.taps() == 1 && geometry.batch * outputs == self.problem.shapes().dst.pixels()
+        let dst = self.problem.shapes().dst;
+        // With blocks of channels, only the first image's pixels are numbered as the sums are.
+        let has_no_gaps = dst.is_channels_last() || dst.batch == 1;
+        geometry.taps() == 1 && geometry.batch * outputs == dst.pixels() && has_no_gaps
     }
 
     /// Calls `add` for each block of the sum and each strip of the destination's pixels, with their product.
     fn multiply(
         &self,
         task: &ColumnTask<'_>,
+        list: &mut [Segment],
         add: &mut dyn FnMut(KBlock, &RowTable, &StripProduct<'_>),
     ) {
         let &ColumnTask { shapes, input, weights, .. } = task;
@@ -158,6 +169,7 @@ impl FewPixels {
         let pitch = columns.next_multiple_of(LINE);
         let panel_stride = self.matrix.rows * LINE;
         let [_, kernel_height, kernel_width] = self.problem.geometry.kernel();
+        let src = shapes.src;
         for number in 0..self.problem.geometry.taps() {
             let tap_row = number / kernel_width;
             let tap = [tap_row / kernel_height, tap_row % kernel_height, number % kernel_width];
@@ -168,8 +180,14 @@ impl FewPixels {
             }
             for channels in blocks(0..self.matrix.src_channels, self.kc) {
                 let k = shifted(&channels, number * self.matrix.src_channels);
-                let segment = Segment { a: channels.start, b: k.start * LINE, len: k.len() };
-                let segments = Segments::new(segment.as_list(), 1, LINE);
+                let own = shifted(&channels, task.first_channel);
+                let mut count = 0;
+                for run in src.blocks.runs(own.clone()) {
+                    let b = (k.start + run.start - own.start) * LINE;
+                    list[count] = Segment { a: src.blocks.offset(run.start), b, len: run.len() };
+                    count += 1;
+                }
+                let segments = Segments::new(&list[..count], 1, LINE);
                 let b = BPanels { data: weights, panel_stride, k_group: self.matrix.k_group() };
                 // After the last block comes the first of the next task, if there is one. Prefetching
                 // memory that is not mapped costs a walk of the page tables each time.
@@ -193,7 +211,7 @@ impl FewPixels {
                     };
                 let mut rows_done = 0;
                 self.for_each_strip(task, tap, &mut |windows, pixels| {
-                    let a = AStrip { data: input, table: windows, pitch: shapes.src.channels };
+                    let a = AStrip { data: input, table: windows, pitch: src.pitch };
                     let ahead = weights.address(next + rows_done * k.len() * LINE / rows);
                     let k_block =
                         KBlock { is_first: k.start == 0, is_last: k.end == self.matrix.rows };
@@ -209,9 +227,15 @@ impl FewPixels {
 impl FewPixels {
     /// # Safety
     /// Nothing else may access the task's channels of its pixels.
-    unsafe fn add_pointwise(&self, task: &ColumnTask<'_>, output: &Output<'_>, sums: &mut [f32]) {
-        let pitch = task.shapes.dst.channels;
-        self.multiply(task, &mut |k_block, table, product| {
+    unsafe fn add_pointwise(
+        &self,
+        task: &ColumnTask<'_>,
+        output: &Output<'_>,
+        sums: &mut [f32],
+        list: &mut [Segment],
+    ) {
+        let pitch = task.shapes.dst.pitch;
+        self.multiply(task, list, &mut |k_block, table, product| {
             let first_row = if output.keeps_partial_sums(k_block) { table.number(0) } else { 0 };
             let sums = &mut sums[first_row * task.channels.len().next_multiple_of(LINE)..];
             let strip = StripRows { first: OutputRow::default(), table, pitch };
@@ -226,21 +250,30 @@ impl FewPixels {
 
     /// # Safety
     /// Nothing else may access the task's channels of its pixels.
-    unsafe fn add_taps(&self, task: &ColumnTask<'_>, sink: &Sink<'_>, sums: &mut [f32]) {
+    unsafe fn add_taps(
+        &self,
+        task: &ColumnTask<'_>,
+        sink: &Sink<'_>,
+        sums: &mut [f32],
+        list: &mut [Segment],
+    ) {
         let dst = task.shapes.dst;
         let pitch = task.channels.len().next_multiple_of(LINE);
         sums[task.pixels.start * pitch..task.pixels.end * pitch].fill(0.0);
-        self.multiply(task, &mut |_, pixels, product| {
+        self.multiply(task, list, &mut |_, pixels, product| {
             let start = sums[..pixels.reach(pitch, pitch)].as_mut_ptr();
             let target = Target::plain(start, pixels, pitch, LINE, true);
             // SAFETY: `sums` is borrowed exclusively, and was cut to these pixels.
             unsafe { product.add_to(&Target { traffic: Traffic::Cached, ..target }) };
         });
-        for rows in strips(task.pixels.clone(), tuning::LONG_STRIP_ROWS) {
-            let table = &RowTable::even(rows.start, 1, rows.len());
-            let strip = StripRows { first: OutputRow::default(), table, pitch: dst.channels };
-            // SAFETY: the caller's promise.
-            unsafe { strip.finish(sink, &mut sums[rows.start * pitch..], task.channels.clone()) };
+        for (pixels, first) in dst.adjacent_pixels(task.pixels.clone()) {
+            for rows in strips(0..pixels.len(), tuning::LONG_STRIP_ROWS) {
+                let table = &RowTable::even(first + rows.start, 1, rows.len());
+                let strip = StripRows { first: OutputRow::default(), table, pitch: dst.pitch };
+                let sums = &mut sums[(pixels.start + rows.start) * pitch..];
+                // SAFETY: the caller's promise.
+                unsafe { strip.finish(sink, sums, task.channels.clone()) };
+            }
         }
     }
 }
@@ -255,6 +288,7 @@ impl DataKernel for FewPixels {
         ScratchSize::default()
             .and_shared::<f32>(dst.channels)
             .and_each::<f32>(dst.pixels() * self.nc)
+            .and_each::<Segment>(MAX_SEGMENTS)
     }
 
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
@@ -262,15 +296,15 @@ impl DataKernel for FewPixels {
         let shapes = problem.check(&call);
         let DataCall { batch, input, weights, output, epilogue, .. } = call;
         let resources = &mut resources.reborrow();
+        let dst = shapes.dst;
         let destination = match self.is_pointwise() {
-            true => Destination::Output(Output::new(
-                problem.cpu,
-                output,
-                epilogue,
-                shapes.dst.channels,
-                &mut resources.scratch,
-            )),
-            false => Destination::Sink(Sink::new(problem.cpu, output, epilogue)),
+            true => Destination::Output(
+                Output::new(problem.cpu, output, epilogue, dst.channels, &mut resources.scratch)
+                    .in_blocks(dst.blocks, dst.aligns(matrix.columns)),
+            ),
+            false => {
+                Destination::Sink(Sink::new(problem.cpu, output, epilogue).in_blocks(dst.blocks))
+            }
         };
         let groups = problem.geometry.groups;
         let pixels = shapes.dst.pixels();
@@ -298,13 +332,15 @@ impl DataKernel for FewPixels {
             self.scratch().per_worker(),
             &|tasks, mut scratch| {
                 let sums = scratch.take::<f32>(pixels * nc);
+                let list = scratch.take::<Segment>(MAX_SEGMENTS);
                 for task in tasks {
                     let (task, band) = (task / bands, part(dst_rows, bands, task % bands));
                     let group = task / parts;
                     let columns = block(matrix.columns, nc, task % parts);
                     let task = ColumnTask {
                         shapes,
-                        input: input.skip(group * matrix.src_channels),
+                        input,
+                        first_channel: group * matrix.src_channels,
                         weights: weights.skip(matrix.start(group, columns.start)),
                         channels: shifted(&columns, group * matrix.columns),
                         pixels: band.start * width..band.end * width,
@@ -316,8 +352,10 @@ impl DataKernel for FewPixels {
                     // SAFETY: tasks differ in their channels or their pixels.
                     unsafe {
                         match &destination {
-                            Destination::Output(output) => self.add_pointwise(&task, output, sums),
-                            Destination::Sink(sink) => self.add_taps(&task, sink, sums),
+                            Destination::Output(output) => {
+                                self.add_pointwise(&task, output, sums, list)
+                            }
+                            Destination::Sink(sink) => self.add_taps(&task, sink, sums, list),
                         }
                     }
                 }

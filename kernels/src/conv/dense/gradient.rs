@@ -11,17 +11,18 @@
 
 use std::ops::Range;
 
+use super::pixels::pack_pixels;
 use super::windows::Windows;
 use crate::conv::blocks::{GradientBlock, GradientBlocks, MatrixSize, split_shape};
-use crate::conv::gradient::{GradientKernel, SplitKernel, Splits};
+use crate::conv::gradient::{BiasSource, GradientKernel, SplitKernel, Splits, add_short_rows};
 use crate::conv::matrix::GroupMatrix;
 use crate::conv::problem::{Offer, Problem};
 use crate::cpu::tuning::{self, GRADIENT_KC, WINDOW_CHUNK};
-use crate::format::WeightFormat;
+use crate::format::{ColumnBlocks, WeightFormat};
 use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments, k_group};
 use crate::micro::gemm::{GemmKernel, RowTable, STRIP, Segment, Target, strips};
 use crate::ranges::{blocks, overlap, shifted};
-use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
+use crate::{ChannelLayout, DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
 pub(in crate::conv) struct DenseGradient {
@@ -47,6 +48,14 @@ struct PixelProducts<'a> {
     ahead: *const u8,
 }
 
+/// Where the rows of the matrix have their values for the first pixel.
+struct RowValues<'a> {
+    data: Slice<'a>,
+    /// The column of `data` that the first row has. The next rows have the next ones.
+    first: usize,
+    blocks: ColumnBlocks,
+}
+
 impl DenseGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
         let matrix = GroupMatrix::of_gradient(problem);
@@ -57,6 +66,14 @@ impl DenseGradient {
             _ => WeightFormat::ungrouped(DataType::F32),
         };
         let kernel = DenseGradient { problem: *problem, matrix, format };
+        if problem.src_layout == ChannelLayout::First && !kernel.reads_in_place() {
+            return Err("channels-first windows would be copied a value at a time");
+        }
+        if problem.src_layout.block().is_some_and(|block| block > 1)
+            && matrix.src_channels < LINE / 2
+        {
+            return Err("a block has so few channels that each tap would be a short copy");
+        }
         let shape = split_shape(problem, &matrix, matrix.rows, kernel.scratch());
         Ok(GradientKernel::new(problem, shape, Box::new(kernel)))
     }
@@ -75,14 +92,17 @@ impl DenseGradient {
             .and_each::<f32>(self.panels_len())
     }
 
-    /// Whether windows that are `step` apart are best not copied. Long steps crowd a few sets of the
-    /// cache, and short rows make short segments.
-    fn reads_in_place(&self, step: usize) -> bool {
+    /// Whether the windows are best not copied. Long steps between them crowd a few sets of the cache,
+    /// and short rows make short segments.
+    fn reads_in_place(&self) -> bool {
         let Problem { dtype, geometry, .. } = self.problem;
+        let src = self.problem.shapes().src;
+        let step = geometry.axes[2].stride * src.pitch;
         let has_long_runs = geometry.axes[2].output >= STRIP || geometry.taps() == 1;
         if self.matrix.is_narrow() {
             // The input is B then, which is read in whole lines.
             return dtype == DataType::F32
+                && src.is_channels_last()
                 && has_long_runs
                 && self.matrix.src_channels.is_multiple_of(LINE)
                 && self.matrix.src_channels >= tuning::NARROW_GRADIENT_MIN_CHANNELS;
@@ -93,24 +113,36 @@ impl DenseGradient {
             && step <= tuning::GRADIENT_IN_PLACE_MAX_STEP
     }
 
-    /// Packs a block's columns of the gradients of `pixels`.
+    /// Packs a block's columns of the gradients of `pixels`, and adds them to `bias`.
     fn pack_gradients<'a>(
         &self,
         splits: &Splits<'_>,
         block: &GradientBlock,
         pixels: &Range<usize>,
+        bias: Option<&mut [f32]>,
         panels: &'a mut [f32],
     ) -> BPanels<'a> {
-        let pitch = splits.shapes.dst.channels;
-        let columns = block.columns.len();
         let panel_len = pixels.len() * LINE;
         if !pixels.is_empty() {
-            let channel = block.group * self.matrix.columns + block.columns.start;
-            let from = splits.output.skip(pixels.start * pitch + channel);
-            let pack = splits.cpu.typed_passes(from.dtype()).pack.panels;
-            pack(from, pitch, pixels.len(), columns, panels);
+            let channels = shifted(&block.columns, block.group * self.matrix.columns);
+            let used = &mut panels[..channels.len().div_ceil(LINE) * panel_len];
+            pack_pixels(
+                splits.cpu,
+                splits.output,
+                &splits.shapes.dst,
+                pixels.clone(),
+                channels,
+                used,
+            );
+            for (bias, panel) in
+                bias.unwrap_or_default().chunks_mut(LINE).zip(used.chunks(panel_len))
+            {
+                let mut line = [0.0; LINE];
+                add_short_rows(splits.cpu, Slice::F32(panel), pixels.len(), &mut line);
+                bias.iter_mut().zip(line).for_each(|(sum, part)| *sum += part);
+            }
             if let Some(interleave) = self.kernel().interleave {
-                for panel in panels.chunks_mut(panel_len).take(columns.div_ceil(LINE)) {
+                for panel in used.chunks_mut(panel_len) {
                     (interleave.regroup)(panel, LINE);
                 }
             }
@@ -124,7 +156,8 @@ impl DenseGradient {
     fn prefetch(&self, splits: &Splits<'_>, block: &GradientBlock, pixels: usize) -> Prefetch {
         let dst = splits.shapes.dst;
         let size = splits.output.dtype().bytes();
-        if block.columns.len() < dst.channels || dst.len() * size < splits.cpu.tuning().l2_bytes {
+        let is_adjacent = dst.is_channels_last() && block.columns.len() == dst.channels;
+        if !is_adjacent || dst.len() * size < splits.cpu.tuning().l2_bytes {
             return Prefetch::Nothing;
         }
         Prefetch::Bytes((pixels * dst.channels * size).div_ceil(block.rows.len().div_ceil(STRIP)))
@@ -148,8 +181,13 @@ impl PixelProducts<'_> {
             let rows = overlap(rows, tap * per_tap..(tap + 1) * per_tap);
             let list = self.windows.segments(self.pixels.clone(), tap, &mut list);
             let segments = Segments::new(list, self.windows.step(), LINE);
+            let values = RowValues {
+                data: self.splits.input,
+                first: self.block.group * per_tap + rows.start % per_tap,
+                blocks: self.windows.shape.blocks,
+            };
             // SAFETY: these rows are the block's.
-            unsafe { self.add_rows(self.splits.input.skip(rows.start % per_tap), segments, rows) };
+            unsafe { self.add_rows(values, segments, rows) };
         }
     }
 
@@ -170,7 +208,8 @@ impl PixelProducts<'_> {
                 for segment in &mut *list {
                     *segment = Segment { a: segment.b + done * LINE, b: segment.a, ..*segment };
                 }
-                let values = self.splits.input.skip(rows.start % per_tap);
+                let values =
+                    self.splits.input.skip(self.block.group * per_tap + rows.start % per_tap);
                 let segments = Segments::new(list, LINE, step);
                 let accumulates = !self.is_first || done > 0;
                 // SAFETY: these rows are the block's.
@@ -204,7 +243,7 @@ impl PixelProducts<'_> {
                         )
                     }
                     false => self.add_rows(
-                        values,
+                        RowValues { data: values, first: 0, blocks: ColumnBlocks::ADJACENT },
                         Segments::new(segment.as_list(), WINDOW_CHUNK, LINE),
                         rows,
                     ),
@@ -213,19 +252,33 @@ impl PixelProducts<'_> {
         }
     }
 
-    /// Adds to `rows` of the matrix, whose values for the first pixel are adjacent at the start of `a`.
-    unsafe fn add_rows(&mut self, a: Slice<'_>, segments: Segments<'_>, rows: Range<usize>) {
+    /// Adds to `rows` of the matrix.
+    unsafe fn add_rows(&mut self, a: RowValues<'_>, segments: Segments<'_>, rows: Range<usize>) {
         let weights = &self.splits.weights;
         let columns = self.block.columns.len();
-        let product = Product::new(self.splits.cpu, self.b, segments, columns, self.prefetch);
+        let mut product = Product::new(self.splits.cpu, self.b, segments, columns, self.prefetch);
+        if !a.blocks.are_adjacent() {
+            product = product.for_any_rows();
+        }
+        let is_even = a.blocks.are_adjacent() || a.blocks.size() == 1;
+        let max_rows = if is_even { product.long_strip_rows() } else { STRIP };
         let panel_stride = self.plan.matrix.rows * LINE;
         let first_panel = self.block_start();
         let last_panel = first_panel + (columns - 1) / LINE * panel_stride;
         let k_group = self.b.k_group;
-        for strip in strips(rows.clone(), product.long_strip_rows()) {
+        for strip in strips(rows.clone(), max_rows) {
+            let first = a.first + strip.start - rows.start;
             let table = &RowTable::even(0, 1, strip.len());
-            let data = a.skip((strip.start - rows.start) * k_group);
-            let a = AStrip { data, table, pitch: k_group };
+            let mut offsets = RowTable::default();
+            let a = if is_even {
+                let pitch = a.blocks.offset(1) * k_group;
+                AStrip { data: a.data.skip(first * pitch), table, pitch }
+            } else {
+                for run in a.blocks.runs(first..first + strip.len()) {
+                    offsets.extend(a.blocks.offset(run.start), 1, run.len());
+                }
+                AStrip { data: a.data, table: &offsets, pitch: 1 }
+            };
             let lines = strip.start * LINE..strip.end * LINE;
             let to = weights.pointer(first_panel + lines.start..last_panel + lines.end);
             // SAFETY: `pointer` checked the range, and the elements that are written are the block's.
@@ -278,13 +331,22 @@ impl SplitKernel for DenseGradient {
         let max = MatrixSize { rows: tuning::GRADIENT_MC, columns: tuning::GRADIENT_NC };
         let cut =
             GradientBlocks::new(geometry.groups, whole, max, WINDOW_CHUNK, splits.count, workers);
+        let reads_in_place = self.reads_in_place();
         let bytes = self.scratch().per_worker();
         resources.share(workers, splits.count * cut.len(), bytes, &|tasks, mut scratch| {
             let values = scratch.take(GRADIENT_KC * WINDOW_CHUNK);
             let panels = scratch.take(self.panels_len());
             for task in tasks {
                 let block = &cut.get(task);
-                let mut add = |pixels: Range<usize>, is_first: bool| {
+                // The top blocks sum the output's gradients from their panels.
+                let channels = shifted(&block.columns, block.group * self.matrix.columns);
+                let mut bias = None;
+                if block.rows.start == 0 {
+                    // SAFETY: a split has one such block for each channel.
+                    bias = unsafe { splits.output_bias(block.split, channels) };
+                    bias.iter_mut().for_each(|bias| bias.fill(0.0));
+                }
+                block.for_each_run(splits, dst.pixels(), GRADIENT_KC, &mut |pixels, is_first| {
                     let Splits { cpu, input, output, shapes, .. } = *splits;
                     let mut run = PixelProducts {
                         plan: self,
@@ -298,22 +360,23 @@ impl SplitKernel for DenseGradient {
                             group: block.group,
                         },
                         is_first,
-                        b: self.pack_gradients(splits, block, &pixels, panels),
+                        b: self.pack_gradients(splits, block, &pixels, bias.as_deref_mut(), panels),
                         prefetch: self.prefetch(splits, block, pixels.len()),
                         ahead: output.address(pixels.end * dst.channels),
                         pixels,
                     };
                     // SAFETY: each task has a block of its own.
                     unsafe {
-                        match self.reads_in_place(run.windows.step()) {
+                        match reads_in_place {
                             true if self.matrix.is_narrow() => run.add_narrow_in_place(),
                             true => run.add_in_place(),
                             false => run.add_copied(values),
                         }
+                        if splits.bias_source == Some(BiasSource::Input) {
+                            block.sum_bias(splits, run.pixels, dst.pixels(), is_first);
+                        }
                     }
-                };
-                // SAFETY: each task is handed out once.
-                unsafe { block.for_each_run(splits, dst.pixels(), GRADIENT_KC, &mut add) };
+                });
             }
         });
     }

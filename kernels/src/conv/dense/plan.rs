@@ -9,7 +9,7 @@ use crate::cpu::tuning::{self, WIDEST_NR};
 use crate::format::WeightFormat;
 use crate::micro::gemm::{STRIP, Segment};
 use crate::ranges::even_block;
-use crate::{DataType, LINE, Scratch, ScratchSize};
+use crate::{ChannelLayout, DataType, LINE, Scratch, ScratchSize};
 
 #[derive(Debug)]
 pub(in crate::conv) struct Dense {
@@ -65,7 +65,10 @@ impl Dense {
             .min(matrix.columns.next_multiple_of(LINE));
         let format = WeightFormat { dtype: problem.dtype, k_group: matrix.k_group() };
         let tile_dtype = problem.cpu.gemm(format).a;
+        let Shapes { src, dst } = problem.shapes();
         let can_share = tile_dtype == problem.dtype
+            && src.aligns(matrix.src_channels)
+            && dst.aligns(matrix.columns)
             && !matrix.is_narrow()
             && kc == matrix.rows
             && matrix.columns < WIDEST_NR;
@@ -114,11 +117,18 @@ impl Dense {
                     && pixel_len.is_multiple_of(tuning::CROWDING_PITCH)
             }
         };
-        if pays && geometry.taps() > 1 { tuning::CONV_COPY_ELEMENTS } else { 0 }
+        if pays && geometry.taps() > 1 && self.problem.src_layout == ChannelLayout::Last {
+            tuning::CONV_COPY_ELEMENTS
+        } else {
+            0
+        }
     }
 
     fn segments_len(&self) -> usize {
-        self.max_taps.min(self.kc / self.matrix.src_channels + 2)
+        let taps = self.max_taps.min(self.kc / self.matrix.src_channels + 2);
+        // A tap has a segment in each block of channels that it touches.
+        let block = self.problem.src_layout.block();
+        taps * block.map_or(1, |block| self.matrix.src_channels.min(self.kc) / block + 2)
     }
 
     fn widened_strip_len(&self) -> usize {

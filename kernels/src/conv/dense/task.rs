@@ -24,8 +24,9 @@ use crate::{LINE, Slice, SliceMut};
 pub(super) struct Task<'a> {
     pub plan: &'a Dense,
     pub shapes: Shapes,
-    /// From the group's first channel on.
     pub input: Slice<'a>,
+    /// The group's first channel in it.
+    pub first_channel: usize,
     /// The pixel that `input` starts at.
     pub first_pixel: usize,
     /// From the first of the columns on.
@@ -80,7 +81,7 @@ impl<'a> Task<'a> {
         let pixels = src.pixel(images.start, low)..src.pixel(images.end - 1, high) + 1;
         if pixels.len() * channels <= to.len() {
             let rows = Loop { count: pixels.len(), from: src.channels, to: channels };
-            let from = self.input.skip(pixels.start * src.channels);
+            let from = self.input.skip(pixels.start * src.channels + self.first_channel);
             LoopNest::matrix(rows, Loop::adjacent(channels)).copy(
                 self.plan.problem.cpu,
                 from,
@@ -88,7 +89,8 @@ impl<'a> Task<'a> {
             );
             self.input = to.into_slice();
             self.first_pixel = pixels.start;
-            self.shapes.src.channels = channels;
+            self.first_channel = 0;
+            self.shapes.src = src.with_channels(channels);
         }
     }
 
@@ -151,12 +153,15 @@ impl<'a> Task<'a> {
                     let first_row = (tap_row * kernel_width + w.phase.weight(kw)) * per_tap;
                     let rows = overlap(k, first_row..first_row + per_tap);
                     let pixel = src.pixel(0, [distance(d, kd), distance(h, kh), distance(w, kw)]);
-                    let segment = Segment {
-                        a: pixel * src.channels + rows.start - first_row,
-                        b: rows.start * matrix.row_step(),
-                        len: rows.len(),
-                    };
-                    count = segment.join(list, count, 1, matrix.row_step());
+                    let first_channel = self.first_channel + rows.start - first_row;
+                    for run in src.blocks.runs(first_channel..first_channel + rows.len()) {
+                        let segment = Segment {
+                            a: pixel * src.pitch + src.blocks.offset(run.start),
+                            b: (rows.start + run.start - first_channel) * matrix.row_step(),
+                            len: run.len(),
+                        };
+                        count = segment.join(list, count, 1, matrix.row_step());
+                    }
                 }
             }
         }
@@ -222,7 +227,7 @@ impl<'a> Task<'a> {
         let partial_sums = &mut *buffers.partial_sums;
         let mut sums_row = pixels_before;
         let mut add = |pixels: &RowTable, multiply: &dyn Fn(&Target<'_>)| {
-            let pitch = self.shapes.dst.channels;
+            let pitch = self.shapes.dst.pitch;
             let strip = StripRows { first: OutputRow::default(), table: pixels, pitch };
             let sums = &mut partial_sums[sums_row * sums_pitch..];
             // SAFETY: the pixels and the channels are the task's.
@@ -232,7 +237,7 @@ impl<'a> Task<'a> {
             sums_row += pixels.len();
         };
         let data = self.input;
-        let pitch = self.shapes.src.channels;
+        let pitch = self.shapes.src.pitch;
         if matrix.is_narrow() {
             // Other rows of a window, and other phases, bring most of the input into the cache.
             let is_input_new = list.len() == 1 && phase_choices(&self.plan.phases) == 1;
@@ -263,7 +268,7 @@ impl<'a> Task<'a> {
             )
             .for_groups(Groups {
                 count: self.groups,
-                a: matrix.src_channels,
+                a: self.shapes.src.blocks.offset(matrix.src_channels),
                 b: matrix.start(1, 0),
             });
             let max_rows = product.long_strip_rows().min(self.output.long_strip_rows(columns));
@@ -299,9 +304,9 @@ impl<'a> Task<'a> {
     fn input_prefetch(&self, [_, h, w]: Class<'_>, list: &[Segment]) -> InputPrefetch {
         let src = self.shapes.src;
         let size = self.input.dtype().bytes();
-        let step = w.phase.per_output * src.channels;
+        let step = w.phase.per_output * src.pitch;
         let new_rows = h.phase.per_output;
-        let is_ungrouped = self.plan.problem.geometry.groups == 1;
+        let is_ungrouped = self.plan.problem.geometry.groups == 1 && src.is_channels_last();
         let nothing = InputPrefetch { what: Prefetch::Nothing, distance: 0, drift: 0 };
         match *list {
             _ if src.len().min(self.input.len()) * size < tuning::CONV_PREFETCH_BYTES => nothing,
@@ -331,6 +336,6 @@ impl<'a> Task<'a> {
             0 => last,
             drift => first + first % src.width() * drift,
         };
-        self.input.address(pixel * src.channels + prefetch.distance)
+        self.input.address(pixel * src.pitch + prefetch.distance)
     }
 }

@@ -31,27 +31,29 @@ impl Windows<'_> {
     pub fn copy(&self, pixels: Range<usize>, values: Range<usize>, to: &mut [f32]) {
         let Geometry { groups, inputs, axes: [_, _, width], .. } = *self.geometry;
         let kernel = self.cpu.typed_passes(self.input.dtype()).copy_windows;
-        let adjacent =
-            if groups == 1 && width.dilation == 1 { width.kernel * inputs } else { inputs };
+        let Image { pitch, blocks, .. } = self.shape;
+        let are_taps_adjacent = groups == 1 && width.dilation == 1 && pitch == inputs;
+        let adjacent = if are_taps_adjacent { width.kernel * inputs } else { inputs };
         let mut at = values.start;
         while at < values.end {
             let [depth_tap, height_tap, width_tap] = self.locate(at / inputs);
             let channel = self.group * inputs + at % inputs;
+            let lane = channel & (blocks.size() - 1);
             let run = WindowValues {
-                input: self.input,
+                input: self.input.skip(blocks.offset(channel - lane)),
                 shape: self.shape,
                 axes: &self.geometry.axes,
                 depth_tap,
                 height_tap,
-                offset: width_tap * width.dilation * self.shape.channels + channel,
-                len: (adjacent - at % adjacent).min(values.end - at),
+                offset: width_tap * width.dilation * pitch + lane,
+                len: (adjacent - at % adjacent).min(values.end - at).min(blocks.size() - lane),
             };
             kernel(&run, pixels.clone(), &mut to[at - values.start..]);
             at += run.len;
         }
     }
 
-    /// Lists the runs of `pixels` for which `tap` is not padding, as segments over the input in place
+    /// Lists the runs of `pixels` for which `tap` is not padding, as segments over the input's first channel
     /// and over panels of those pixels.
     pub fn segments<'s>(
         &self,
@@ -59,7 +61,7 @@ impl Windows<'_> {
         tap: usize,
         list: &'s mut [Segment],
     ) -> &'s mut [Segment] {
-        let Geometry { inputs, axes: [depth, height, width], .. } = *self.geometry;
+        let [depth, height, width] = self.geometry.axes;
         let [kd, kh, kw] = self.locate(tap);
         let columns =
             inside(width.position(0, kw) as isize, width.stride, width.output, width.input);
@@ -74,7 +76,7 @@ impl Windows<'_> {
                 let w = width.position(own.start - row_start, kw);
                 let pixel = self.shape.pixel(plane / depth.output, [d, h, w]);
                 let segment = Segment {
-                    a: pixel * self.shape.channels + self.group * inputs,
+                    a: pixel * self.shape.pitch,
                     b: (own.start - pixels.start) * LINE,
                     len: own.len(),
                 };
@@ -86,6 +88,6 @@ impl Windows<'_> {
 
     /// The distance between the windows of a row.
     pub fn step(&self) -> usize {
-        self.geometry.axes[2].stride * self.shape.channels
+        self.geometry.axes[2].stride * self.shape.pitch
     }
 }

@@ -10,7 +10,7 @@ use crate::conv::problem::{Offer, Problem, WeightsLayout};
 use crate::cpu::tuning;
 use crate::micro::depthwise::gather::Gather;
 use crate::ranges::block;
-use crate::{Cpu, LINE, Slice};
+use crate::{ChannelLayout, Cpu, LINE, Slice};
 
 /// Both families keep a table entry for each step of the stride times the dilation.
 pub(super) fn check_steps(problem: &Problem) -> Offer<()> {
@@ -43,6 +43,11 @@ impl Channels {
             return Err("the groups are large enough to be dense layers");
         }
         check_steps(problem)?;
+        // Then each vector reads the channels that it writes.
+        let stays_in_block = planes == per_group && planes.is_power_of_two();
+        if !stays_in_block && problem.src_layout != ChannelLayout::Last {
+            return Err("the sources of a vector may cross a block of channels");
+        }
         let taps = problem.geometry.taps();
         Ok(Channels { planes, per_group, dst_channels: groups * per_group, taps })
     }
@@ -113,5 +118,5 @@ pub(super) fn gather_line(
     to: &mut [f32],
 ) {
     let kernel = cpu.typed_passes(from.dtype()).gather.adjacent;
-    kernel(gather, from.skip(channels.start), channels.len(), to);
+    kernel(gather, from.skip(gather.blocks.offset(channels.start)), channels.len(), to);
 }

@@ -31,6 +31,9 @@ impl FlatPlan {
         if geometry.inputs != 1 || geometry.outputs != 1 || channels >= LINE {
             return Err("it is not depthwise with fewer than 16 channels");
         }
+        if !problem.is_channels_last() {
+            return Err("the activations are not channels-last");
+        }
         if geometry.axes.iter().any(|axis| axis.stride != 1) {
             return Err("the stride is not 1");
         }

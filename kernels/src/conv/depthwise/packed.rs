@@ -16,7 +16,7 @@ use crate::conv::phase::{Phase, choose_phases, phase_choices};
 use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::cpu::tuning;
 use crate::epilogue::Sink;
-use crate::format::{Image, OutputRow, WeightFormat};
+use crate::format::{ColumnBlocks, Image, OutputRow};
 use crate::micro::depthwise::gather::{Gather, PixelRun};
 use crate::micro::depthwise::{CorrelationTarget, SumRow};
 use crate::ranges::part;
@@ -48,13 +48,14 @@ struct PackedCall<'a> {
 impl Packed {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
         let channels = Channels::of(problem)?;
-        let lanes = problem.cpu.gemm(WeightFormat::ungrouped(DataType::F32)).lanes;
+        let lanes = problem.cpu.lanes();
         if problem.dtype == DataType::F32
             && channels.planes >= lanes
             && problem.group_dst_channels() >= lanes
         {
             return Err("a group fills the vectors of a dense layer");
         }
+        let problem = &Problem { cpu: problem.cpu_for_blocks()?, ..*problem };
         let phases: [Vec<Phase>; 3] = problem.geometry.axes.map(|axis| {
             problem.direction.phases(axis).into_iter().flat_map(Phase::undilated).collect()
         });
@@ -152,7 +153,8 @@ impl Packed {
         let staged_pixels = scratch.take::<OutputRow>(row_count * width);
 
         let terms = self.list_terms(source.phases, offsets, weight_runs);
-        let fused = sink.epilogue.in_registers().filter(|_| sink.output.dtype() == DataType::F32);
+        let holds_lines = sink.output.dtype() == DataType::F32 && dst.blocks.size() >= LINE;
+        let fused = sink.epilogue.in_registers().filter(|_| holds_lines);
         let stages_any = fused.is_none() || self.channels.of_line(lines.end - 1).len() < LINE;
         let pixel_step = source.phases[2].dst.step;
         self.list_rows(source, dst, direct_rows);
@@ -160,17 +162,22 @@ impl Packed {
             staged_rows[index] = SumRow { output: index * width * LINE, ..*row };
             if stages_any {
                 for (w, pixel) in staged_pixels[index * width..][..width].iter_mut().enumerate() {
-                    *pixel = OutputRow::at(row.output + w * pixel_step, dst.channels);
+                    *pixel = OutputRow::at(row.output + w * pixel_step, dst.pitch);
                 }
             }
-            row.output *= dst.channels;
+            row.output *= dst.pitch;
         }
         let direct = Correlation::new(&offsets[..terms], direct_rows, width);
         let staged = Correlation::new(&offsets[..terms], staged_rows, width);
 
-        let weights = Gather { runs: &weight_runs[..terms], pitch: 0, plane_pitch: 0 };
+        let weights = Gather {
+            runs: &weight_runs[..terms],
+            pitch: 0,
+            plane_pitch: 0,
+            blocks: ColumnBlocks::ADJACENT,
+        };
         let inputs = (terms > 0).then(|| source.lay_out(&self.patch, patch, input_runs));
-        let streams = sink.can_stream(dst.channels, self.problem.whole_dst_len());
+        let streams = sink.can_stream(dst.pitch, self.problem.whole_dst_len());
         for line in lines {
             let channels = self.channels.of_line(line);
             let mut bias = [0.0; LINE];
@@ -185,8 +192,8 @@ impl Packed {
             let prefetch = source.prefetch(&self.channels, line + 1);
             let bias = Some(&bias);
             if let Some(fused) = fused.filter(|_| channels.len() == LINE) {
-                let start = sink.output.address(channels.start).cast();
-                let pitch = pixel_step * dst.channels;
+                let start = sink.output.address(dst.blocks.offset(channels.start)).cast();
+                let pitch = pixel_step * dst.pitch;
                 let target = CorrelationTarget { start, pitch, bias, clip: fused.clip, streams };
                 // SAFETY: these outputs are the caller's, and the output holds `dst`.
                 unsafe { direct.run(cpu, patch, factors, target, prefetch) };
@@ -227,7 +234,7 @@ impl DataKernel for Packed {
         let shapes = self.problem.check(&call);
         let DataCall { batch, input, weights, output, epilogue, .. } = call;
         let (bias, epilogue) = epilogue.split_bias();
-        let sink = Sink::new(self.problem.cpu, output, epilogue);
+        let sink = Sink::new(self.problem.cpu, output, epilogue).in_blocks(shapes.dst.blocks);
         let call = PackedCall { dst: shapes.dst, weights, bias, sink };
 
         let grid = Grid::per_image(batch, self.max_outputs, self.box_size);

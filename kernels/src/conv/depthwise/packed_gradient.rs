@@ -41,6 +41,7 @@ pub(in crate::conv) struct PackedGradient {
 impl PackedGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
         let channels = Channels::of(problem)?;
+        let problem = &Problem { cpu: problem.cpu_for_blocks()?, ..*problem };
         let geometry = &problem.geometry;
         let phases: [Vec<Phase>; 3] =
             geometry.axes.map(|axis| Direction::Forward.phases(axis)[0].undilated().collect());
@@ -146,7 +147,7 @@ impl PackedGradient {
                 }
                 let first_pixel = [depth.dst.at(d), height.dst.at(h), width.dst.at(columns.start)];
                 gradient_runs[index] = PixelRun {
-                    from: dst.pixel(source.image, first_pixel) * dst.channels,
+                    from: dst.pixel(source.image, first_pixel) * dst.pitch,
                     to: index * columns.len() * LINE,
                     count: columns.len(),
                 };
@@ -166,8 +167,12 @@ impl PackedGradient {
             };
         }
         let correlation = Correlation::new(offsets, tap_rows, width.taps);
-        let gradients =
-            Gather { runs: gradient_runs, pitch: width.dst.step * dst.channels, plane_pitch: 0 };
+        let gradients = Gather {
+            runs: gradient_runs,
+            pitch: width.dst.step * dst.pitch,
+            plane_pitch: 0,
+            blocks: dst.blocks,
+        };
         let inputs = source.lay_out(&self.patch, patch, input_runs);
         for (line, sums) in lines.zip(sums.chunks_exact_mut(self.sums_per_line())) {
             self.channels.fill_patch(splits.cpu, &inputs, splits.input, line, patch);

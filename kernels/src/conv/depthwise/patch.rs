@@ -158,9 +158,11 @@ impl<'a> PatchSource<'a> {
             true => (spanned, 1),
             false => (extents[2] * width.per_tap, extents[1]),
         };
-        let pitch = self.shape.channels * self.data.dtype().bytes();
+        let pitch = self.shape.pitch * self.data.dtype().bytes();
         PatchPrefetch {
-            next: self.data.address(first * self.shape.channels + channels.source(line * LINE)),
+            next: self.data.address(
+                first * self.shape.pitch + self.shape.blocks.offset(channels.source(line * LINE)),
+            ),
             pitch,
             row_lines,
             lines_left: row_lines,
@@ -207,7 +209,7 @@ impl<'a> PatchSource<'a> {
                     let at = [self.position(0, d), self.position(1, h), self.position(2, w)];
                     runs[run_count] = PixelRun {
                         from: self.shape.pixel(self.image, at.map(|at| at as usize))
-                            * self.shape.channels,
+                            * self.shape.pitch,
                         to: row + columns.start * LINE,
                         count: columns.len(),
                     };
@@ -215,6 +217,7 @@ impl<'a> PatchSource<'a> {
                 }
             }
         }
-        Gather { runs: &runs[..run_count], pitch: step * self.shape.channels, plane_pitch }
+        let Image { pitch, blocks, .. } = self.shape;
+        Gather { runs: &runs[..run_count], pitch: step * pitch, plane_pitch, blocks }
     }
 }

@@ -10,13 +10,15 @@ use std::ops::Range;
 
 use super::sliding_plan::{Pass, SlidingPlan, channel_block};
 use super::walk::{RunOperands, Walk};
+use crate::conv::geometry::Shapes;
 use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
+use crate::copy::convert;
 use crate::cpu::tuning::{self, SLIDING_BOX_COLUMNS, SLIDING_STAGED_CHANNELS};
 use crate::epilogue::{InRegisters, Sink};
-use crate::format::{Image, OutputRow};
+use crate::format::{ColumnBlocks, Image, OutputRow};
 use crate::micro::copy::{Loop, LoopNest};
 use crate::micro::depthwise::Store;
-use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
+use crate::{DataType, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
 pub(in crate::conv) struct Sliding {
@@ -25,10 +27,11 @@ pub(in crate::conv) struct Sliding {
 
 /// One call's operands, whose lengths have been checked.
 struct SlidingCall<'a> {
+    src: Image,
     dst: Image,
     input: Slice<'a>,
     weights: Slice<'a>,
-    /// A factor for each channel's weights.
+    /// A factor for each channel's weights. Like the bias, it covers the padding of the last block.
     scale: Option<&'a [f32]>,
     bias: Option<Slice<'a>>,
     sink: Sink<'a>,
@@ -114,26 +117,34 @@ impl Sliding {
         staged_sums: &mut [f32],
     ) {
         let output = &call.sink.output;
-        let pitch = call.dst.channels;
+        let Image { pitch, blocks, .. } = call.dst;
         let lines = channels.len().div_ceil(LINE);
         let mut operands = RunOperands {
-            input: call.input.address(channels.start),
+            input: call.input.address(call.src.blocks.offset(channels.start)),
             weights: weights[..lines * self.plan.weights_per_line()].as_mut_ptr(),
             output: std::ptr::null_mut(),
             output_size: size_of::<f32>(),
             output_pitch: lines * LINE,
+            output_blocks: ColumnBlocks::ADJACENT,
             channels: channels.len(),
             store: Store::F32,
             clip: None,
         };
         if let Some((store, InRegisters { clip })) = call.direct {
-            operands = RunOperands { output_size: output.dtype().bytes(), store, clip, ..operands };
+            operands = RunOperands {
+                output_size: output.dtype().bytes(),
+                output_blocks: blocks,
+                store,
+                clip,
+                ..operands
+            };
         }
         for row in walk.rows() {
             for run in walk.runs() {
                 let pixels = run.outputs(row);
                 if call.direct.is_some() {
-                    operands.output = output.address(pixels.first * pitch + channels.start);
+                    operands.output =
+                        output.address(pixels.first * pitch + blocks.offset(channels.start));
                     operands.output_pitch = pixels.step * pitch;
                     // SAFETY: both tensors hold the walk's shapes, and these outputs are the caller's.
                     unsafe { walk.compute(row, run, operands) };
@@ -147,14 +158,23 @@ impl Sliding {
                 // SAFETY: as above, and `staged_sums` has a padded row for each pixel.
                 unsafe {
                     walk.compute(row, run, operands);
-                    call.sink.finish(staged_sums, rows, channels.clone());
+                    call.sink.finish(
+                        staged_sums,
+                        rows,
+                        channels.start..channels.end.min(call.dst.channels),
+                    );
                 }
             }
         }
     }
 
     /// Divides the epilogue between the weights, the tiles and the sink.
-    fn with_epilogue<'a>(&self, call: DataCall<'a>, dst: Image) -> SlidingCall<'a> {
+    fn with_epilogue<'a>(
+        &self,
+        call: DataCall<'a>,
+        Shapes { src, dst }: Shapes,
+        scratch: &mut Scratch<'a>,
+    ) -> SlidingCall<'a> {
         let problem = &self.plan.problem;
         let DataCall { input, weights, output, epilogue, .. } = call;
         // The packed weights are f32, so a scale can go into them without a rounding.
@@ -162,16 +182,29 @@ impl Sliding {
             Some((affine, rest)) => (Some(affine.scale), (Some(Slice::F32(affine.shift)), rest)),
             None => (None, epilogue.split_bias()),
         };
-        let sink = Sink::new(problem.cpu, output, epilogue);
+        let mut padded = |values: Slice<'a>| {
+            if dst.channels == dst.padded_channels() {
+                return values;
+            }
+            let padded = scratch.take::<f32>(dst.padded_channels());
+            padded[dst.channels..].fill(0.0);
+            convert(problem.cpu, values.head(dst.channels), SliceMut::F32(padded));
+            Slice::F32(padded)
+        };
+        let scale = scale.map(|scale| padded(Slice::F32(scale)).f32s());
+        let bias = bias.map(padded);
+        let sink = Sink::new(problem.cpu, output, epilogue).in_blocks(dst.blocks);
         let store = match sink.output.dtype() {
-            DataType::F32 if sink.can_stream(dst.channels, problem.whole_dst_len()) => {
+            DataType::F32 if sink.can_stream(dst.pitch, problem.whole_dst_len()) => {
                 Some(Store::Streaming)
             }
             DataType::F32 => Some(Store::F32),
-            other => (other == input.dtype()).then_some(Store::AsInput),
+            other => {
+                (other == input.dtype() && dst.blocks.size() >= LINE).then_some(Store::AsInput)
+            }
         };
         let direct = store.zip(epilogue.in_registers());
-        SlidingCall { dst, input, weights, scale, bias, sink, direct }
+        SlidingCall { src, dst, input, weights, scale, bias, sink, direct }
     }
 }
 
@@ -181,7 +214,10 @@ impl DataKernel for Sliding {
     }
 
     fn scratch(&self) -> ScratchSize {
+        let channels = self.plan.problem.shapes().dst.padded_channels();
         ScratchSize::default()
+            .and_shared::<f32>(channels)
+            .and_shared::<f32>(channels)
             .and_each::<f32>(self.plan.weights_per_task())
             .and_each::<f32>(self.staged_sums_len())
     }
@@ -190,14 +226,15 @@ impl DataKernel for Sliding {
         let plan = &self.plan;
         let shapes = plan.problem.check(&call);
         let dst = shapes.dst;
-        let call = self.with_epilogue(call, dst);
+        let resources = &mut resources.reborrow();
+        let call = self.with_epilogue(call, shapes, &mut resources.scratch);
         let channels_per_walk = match call.direct {
             Some(_) => plan.channels_per_walk(),
-            None => SLIDING_STAGED_CHANNELS,
+            None => plan.channels_per_walk().min(SLIDING_STAGED_CHANNELS),
         };
 
         let workers = resources.workers_for(plan.problem.with_batch(dst.batch).cycles());
-        let channel_blocks = dst.channels.div_ceil(tuning::SLIDING_TASK_CHANNELS);
+        let channel_blocks = dst.padded_channels().div_ceil(tuning::SLIDING_TASK_CHANNELS);
         let all_rows = plan.grid(dst, 1).len() * channel_blocks;
         let wanted_tasks = tuning::TASKS_PER_WORKER / 2 * workers;
         let grid = plan.grid(dst, if workers > 1 { all_rows / wanted_tasks } else { usize::MAX });
@@ -209,12 +246,12 @@ impl DataKernel for Sliding {
             let mut walk = Walk::new(plan, shapes);
             for task in tasks {
                 let block = task / grid.len();
-                let channels = channel_block(&(0..dst.channels), channel_blocks, block);
+                let channels = channel_block(&(0..dst.padded_channels()), channel_blocks, block);
                 if packed_block.replace(block) != Some(block) {
                     self.pack_weights(&call, channels.clone(), packed);
                 }
                 walk.move_to(grid.get(task % grid.len()));
-                let walks = channels.len().div_ceil(channels_per_walk);
+                let walks = channels.len().div_ceil(channels_per_walk).min(channels.len() / LINE);
                 for own in (0..walks).map(|index| channel_block(&channels, walks, index)) {
                     let weights = &mut packed
                         [(own.start - channels.start) / LINE * plan.weights_per_line()..];

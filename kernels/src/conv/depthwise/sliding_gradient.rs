@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use super::sliding_plan::{Pass, SlidingPlan, channel_block};
 use super::walk::{RunOperands, Walk};
+use crate::conv::geometry::Shapes;
 use crate::conv::gradient::{
     BiasSource, Fraction, GradientKernel, SplitKernel, SplitShape, Splits,
 };
@@ -17,7 +18,7 @@ use crate::conv::problem::{Offer, Problem, WeightsLayout};
 use crate::cpu::tuning;
 use crate::format::Image;
 use crate::micro::depthwise::Store;
-use crate::ranges::{blocks, part};
+use crate::ranges::{blocks, overlap, part};
 use crate::{LINE, Resources, ScratchSize};
 
 #[derive(Debug)]
@@ -67,6 +68,7 @@ impl SlidingGradient {
         sums: &[f32],
     ) {
         let taps = self.plan.problem.geometry.taps();
+        let groups = self.plan.problem.geometry.groups;
         for (own, sums) in
             blocks(channels, LINE).zip(sums.chunks_exact(self.plan.weights_per_line()))
         {
@@ -74,8 +76,8 @@ impl SlidingGradient {
             // The last line was moved back to end with the channels, so its own are its last lanes.
             let first_lane = LINE - own.len();
             // SAFETY: the caller's promise.
-            if let Some(bias) = unsafe { splits.output_bias(split, own.clone()) } {
-                bias.copy_from_slice(&bias_sums[first_lane..]);
+            if let Some(bias) = unsafe { splits.output_bias(split, overlap(&own, 0..groups)) } {
+                bias.copy_from_slice(&bias_sums[first_lane..][..bias.len()]);
             }
             // SAFETY: the caller's promise.
             let weights =
@@ -102,19 +104,24 @@ impl SlidingGradient {
         channels: &Range<usize>,
         sums: &mut [f32],
     ) {
-        let pitch = splits.shapes.dst.channels;
-        assert!(channels.end <= pitch);
+        let Shapes { src, dst } = splits.shapes;
+        let pitch = dst.pitch;
+        assert!(channels.end <= dst.padded_channels());
         let weights =
             sums[..channels.len().div_ceil(LINE) * self.plan.weights_per_line()].as_mut_ptr();
         for row in walk.rows() {
             for run in walk.runs() {
                 let pixels = run.outputs(row);
                 let operands = RunOperands {
-                    input: splits.input.address(channels.start),
+                    input: splits.input.address(src.blocks.offset(channels.start)),
                     weights,
-                    output: splits.output.address(pixels.first * pitch + channels.start).cast_mut(),
+                    output: splits
+                        .output
+                        .address(pixels.first * pitch + dst.blocks.offset(channels.start))
+                        .cast_mut(),
                     output_size: splits.output.dtype().bytes(),
                     output_pitch: pixels.step * pitch,
+                    output_blocks: dst.blocks,
                     channels: channels.len(),
                     store: Store::F32,
                     clip: None,
@@ -134,8 +141,9 @@ impl SplitKernel for SlidingGradient {
         let workers = resources.workers_for(plan.problem.with_batch(dst.batch).cycles());
         // Channels are summed apart anyway, so cutting them finer for more threads changes no bit.
         let wanted_blocks = if workers > 1 { (2 * workers).div_ceil(splits.count) } else { 1 };
-        let min_blocks = dst.channels.div_ceil(tuning::SLIDING_TASK_CHANNELS);
-        let channel_blocks = wanted_blocks.min(dst.channels / LINE).max(min_blocks);
+        let all_channels = dst.padded_channels();
+        let min_blocks = all_channels.div_ceil(tuning::SLIDING_TASK_CHANNELS);
+        let channel_blocks = wanted_blocks.min(all_channels / LINE).max(min_blocks);
         let bytes = self.scratch().per_worker();
         resources.share(workers, splits.count * channel_blocks, bytes, &|tasks, mut scratch| {
             let mut walk = Walk::new(plan, splits.shapes);
@@ -143,12 +151,12 @@ impl SplitKernel for SlidingGradient {
             for task in tasks {
                 let split = task / channel_blocks;
                 let channels =
-                    channel_block(&(0..dst.channels), channel_blocks, task % channel_blocks);
+                    channel_block(&(0..all_channels), channel_blocks, task % channel_blocks);
                 // The tiles sum the output's gradient themselves, but not the input.
                 let sum_input_bias = |boxes: Range<usize>, is_first: bool| {
                     if splits.bias_source == Some(BiasSource::Input) {
                         let pixels = Fraction { part: boxes, whole: grid.len() };
-                        let channels = Fraction { part: channels.clone(), whole: dst.channels };
+                        let channels = Fraction { part: channels.clone(), whole: all_channels };
                         // SAFETY: each task has a split and a block of channels to itself.
                         unsafe { splits.sum_bias(split, pixels, channels, is_first) };
                     }
@@ -156,7 +164,8 @@ impl SplitKernel for SlidingGradient {
                 let sums = &mut sums[..channels.len().div_ceil(LINE) * plan.weights_per_line()];
                 sums.fill(0.0);
                 sum_input_bias(0..0, true);
-                let walks = channels.len().div_ceil(plan.channels_per_walk());
+                let walks =
+                    channels.len().div_ceil(plan.channels_per_walk()).min(channels.len() / LINE);
                 for index in part(grid.len(), splits.count, split) {
                     walk.move_to(grid.get(index));
                     for own in (0..walks).map(|index| channel_block(&channels, walks, index)) {

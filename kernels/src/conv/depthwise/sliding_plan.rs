@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::channels::check_steps;
+use crate::conv::geometry::Shapes;
 use crate::conv::grid::Grid;
 use crate::conv::phase::Phase;
 use crate::conv::problem::{Offer, Problem};
@@ -54,9 +55,14 @@ impl SlidingPlan {
         if geometry.inputs != 1 || geometry.outputs != 1 {
             return Err("a group has more than one channel");
         }
-        if geometry.groups < LINE {
+        let Shapes { src, dst } = problem.shapes();
+        if src.padded_channels() != dst.padded_channels() {
+            return Err("only one side has padding in its last block");
+        }
+        if src.padded_channels() < LINE {
             return Err("there are fewer than 16 channels");
         }
+        let problem = &Problem { cpu: problem.cpu_for_blocks()?, ..*problem };
         check_steps(problem)?;
         let kernels = problem.cpu.typed(problem.dtype);
         let tiles = if pass == Pass::Data { kernels.sliding } else { kernels.sliding_gradient };
@@ -121,6 +127,11 @@ impl SlidingPlan {
     pub fn channels_per_walk(&self) -> usize {
         use tuning::sliding_walk_channels::*;
         let [_, height, width] = self.problem.geometry.axes;
+        let src = self.problem.shapes().src;
+        if !src.is_channels_last() {
+            // Small planes share a call, and are still read nearly front to back.
+            return (tuning::SLIDING_BLOCKED_LINES / src.pixels_per_image()).max(1) * LINE;
+        }
         let is_far = self.problem.whole_src_len() >= FAR_ELEMENTS;
         let rows_are_used_once =
             height.dilation > 1 || height.input == 1 || height.stride > 1 && is_far;

@@ -12,8 +12,8 @@ use crate::LINE;
 use crate::conv::geometry::Shapes;
 use crate::conv::grid::PixelBox;
 use crate::conv::phase::{Phase, Progression};
-use crate::cpu::tuning::{SLIDING_BOX_COLUMNS, SLIDING_BOX_ROWS};
-use crate::format::Image;
+use crate::cpu::tuning::{SLIDING_BLOCKED_LINES, SLIDING_BOX_COLUMNS, SLIDING_BOX_ROWS};
+use crate::format::{ColumnBlocks, Image};
 use crate::micro::Clip;
 use crate::micro::depthwise::{
     LinePrefetch, Places, SlidingRun, SlidingTile, Store, padded_columns,
@@ -67,6 +67,8 @@ pub(super) struct RunOperands {
     pub output_size: usize,
     /// The elements between the run's outputs.
     pub output_pitch: usize,
+    /// Those of the output's channels.
+    pub output_blocks: ColumnBlocks,
     /// At least a line of them.
     pub channels: usize,
     pub store: Store,
@@ -187,13 +189,13 @@ impl<'a> Walk<'a> {
     /// must own the weights and the outputs that `operands` describes, and keep what its [`Store`] asks.
     #[inline]
     pub unsafe fn compute(&self, row: &BoxRow, run: &TileRun<'_>, operands: RunOperands) {
-        let RunOperands { output_size, channels, store, clip, .. } = operands;
+        let RunOperands { output_size, output_blocks, channels, store, clip, .. } = operands;
         let Walk { plan, shapes: Shapes { src, dst }, .. } = *self;
         let TileRun { tile, phase, .. } = *run;
         assert!(channels >= LINE);
         let height = &plan.height[0];
         let size = plan.problem.dtype.bytes();
-        let pixel_pitch = src.channels * size;
+        let pixel_pitch = src.pitch * size;
         let whole_pixels = plan.problem.cpu.tuning().slides_whole_pixels;
         let lines = channels / LINE;
         let lines_are_innermost = lines > if whole_pixels { 1 } else { 2 };
@@ -204,25 +206,37 @@ impl<'a> Walk<'a> {
         };
         // A call that takes whole, adjacent pixels fetches the later ones front to back, which the
         // processor's own prefetcher follows.
-        let is_linear = whole_pixels && lines_are_innermost && channels == src.channels;
-        let prefetch = |pixels_ahead: usize, step: usize, pixels: usize| {
-            let distance = pixels_ahead.wrapping_mul(pixel_pitch);
-            match is_linear && step == 1 {
-                true => {
-                    LinePrefetch { distance, drift: (pixels - 1) * LINE * size, pitch: LINE * size }
-                }
-                false => LinePrefetch { distance, drift: 0, pitch: step.wrapping_mul(pixel_pitch) },
+        let is_linear = whole_pixels && lines_are_innermost;
+        let prefetch = |image: Image, pixels_ahead: usize, step: usize, pixels: usize| {
+            let pixel_pitch = image.pitch * size;
+            let mut distance = pixels_ahead.wrapping_mul(pixel_pitch);
+            if !image.is_channels_last() && 2 * image.pixels_per_image() <= SLIDING_BLOCKED_LINES {
+                // Planes that share a call are small, so the same place in the next ones is fetched.
+                distance = image.blocks.offset(channels) * size;
+            }
+            let pitch = step.wrapping_mul(pixel_pitch);
+            let each_pixel = LinePrefetch { distance, drift: 0, pitch, half: 0 };
+            if image.pitch < LINE {
+                // Each half has a plane of its own, in which two pixels share a line.
+                let pitch = pitch.wrapping_mul(2);
+                let half =
+                    (image.blocks.pitch * size).wrapping_sub((pixels / 2).wrapping_mul(pitch));
+                LinePrefetch { pitch, half, ..each_pixel }
+            } else if is_linear && channels == image.pitch && step == 1 {
+                LinePrefetch { drift: (pixels - 1) * LINE * size, pitch: LINE * size, ..each_pixel }
+            } else {
+                each_pixel
             }
         };
         let input_prefetch = plan.prefetches.then(|| {
             let next_row = pixels_in_rows(src, height.per_tap * row.rows_to_end);
             let pixels_ahead = next_row.wrapping_add(phase.taps / 2 * phase.per_tap);
-            prefetch(pixels_ahead, phase.per_tap, tile.pixels * phase.stride())
+            prefetch(src, pixels_ahead, phase.per_tap, tile.pixels * phase.stride())
         });
         let fetches_output =
             plan.pass == Pass::Gradient || whole_pixels && store != Store::Streaming;
         let output_prefetch = (plan.prefetches && fetches_output)
-            .then(|| prefetch(pixels_in_rows(dst, 1), phase.dst.step, tile.pixels));
+            .then(|| prefetch(dst, pixels_in_rows(dst, 1), phase.dst.step, tile.pixels));
 
         let first_input = row.input.wrapping_add_signed(run.input).wrapping_mul(pixel_pitch);
         let start = Places {
@@ -233,9 +247,9 @@ impl<'a> Walk<'a> {
         let weights_line = LINE * size_of::<f32>();
         let output_pitch = operands.output_pitch * output_size;
         let line_step = Places {
-            input: LINE * size,
+            input: src.blocks.offset(LINE) * size,
             weights: plan.weights_per_line() * size_of::<f32>(),
-            output: LINE * output_size,
+            output: output_blocks.offset(LINE) * output_size,
         };
         let tile_step = Places {
             input: (tile.pixels * phase.per_output).wrapping_mul(pixel_pitch),
@@ -245,6 +259,8 @@ impl<'a> Walk<'a> {
         let mut tiles = SlidingRun {
             start,
             step: line_step,
+            input_half: src.blocks.offset(LINE / 2) * size,
+            output_half: output_blocks.offset(LINE / 2) * output_size,
             count: 0,
             rows: if phase.taps == 0 { 0 } else { row.window_rows },
             row_pitch: pixels_in_rows(src, height.per_tap).wrapping_mul(pixel_pitch),
@@ -276,9 +292,9 @@ impl<'a> Walk<'a> {
         if !channels.is_multiple_of(LINE) {
             let first = channels - LINE;
             let to_last_line = Places {
-                input: first * size,
+                input: src.blocks.offset(first) * size,
                 weights: lines * line_step.weights,
-                output: first * output_size,
+                output: output_blocks.offset(first) * output_size,
             };
             call(start.advanced(to_last_line, 1), tile_step, run.count);
         }

@@ -30,6 +30,8 @@ pub(super) enum TileValues {
 
 /// Some channels of a tensor whose tiles go to the points.
 pub(super) struct TileSource<'a> {
+    /// The instruction set that reads it.
+    pub cpu: Cpu,
     pub data: Slice<'a>,
     pub shape: Image,
     pub channels: Range<usize>,
@@ -38,6 +40,8 @@ pub(super) struct TileSource<'a> {
 
 /// Some channels, at most [`WINOGRAD_NC`], of a tensor whose tiles come from the points.
 pub(super) struct TileTarget<'a> {
+    /// The instruction set that writes it.
+    pub cpu: Cpu,
     pub sink: &'a Sink<'a>,
     pub shape: Image,
     pub channels: Range<usize>,
@@ -83,6 +87,18 @@ pub(super) fn sweep(
     }
 }
 
+/// The loop from the blocks of some `channels` of an image to a band, and the channels at each turn.
+/// The last block is taken whole, with its padding.
+fn over_blocks(shape: &Image, channels: usize) -> (Loop, usize) {
+    match shape.is_channels_last() {
+        true => (Loop::ONCE, channels),
+        false => {
+            let count = channels.div_ceil(shape.pitch);
+            (Loop { count, from: shape.blocks.pitch, to: shape.pitch }, shape.pitch)
+        }
+    }
+}
+
 /// The distance between a band's rows: an odd number of lines, which keeps them in different sets.
 fn row_pitch(columns: usize, pitch: usize) -> usize {
     (columns * pitch) | LINE
@@ -114,7 +130,6 @@ impl Tiling {
             let row_pitch = row_pitch(columns, chunk);
             for channels in blocks(source.channels.clone(), chunk) {
                 self.fill_band(
-                    cpu,
                     source,
                     &run,
                     channels.clone(),
@@ -146,14 +161,13 @@ impl Tiling {
     /// Transforms a run's columns along the height. What is outside the image counts as zero.
     fn fill_band(
         &self,
-        cpu: Cpu,
         source: &TileSource<'_>,
         run: &TileRun,
         channels: Range<usize>,
         BandShape { columns, pitch }: BandShape,
         band: &mut [f32],
     ) {
-        let TileSource { data, shape, values, .. } = *source;
+        let TileSource { cpu, data, shape, values, .. } = *source;
         let [_, height, width] = &self.axes;
         let offsets = if let TileValues::Inputs(plane) = values { plane.offsets } else { [0; 3] };
         let [depth, top, left] =
@@ -174,20 +188,22 @@ impl Tiling {
         let first_row = (rows.start * height.step).wrapping_add_signed(top);
         let first_column = (own.start * width.step).wrapping_add_signed(left);
         let first = shape.pixel(run.image, [depth as usize, first_row, first_column]);
-        let pixels = Loop { count: own.len(), from: width.step * shape.channels, to: pitch };
+        let pixels = Loop { count: own.len(), from: width.step * shape.pitch, to: pitch };
         let pitches = Pitches { from: height.step * shape.row_len(), to: row_pitch };
         // The same channels of the next run.
         let ahead = (run.tiles.len() * width.scheme.outputs).wrapping_mul(pixels.from);
 
+        let (outer, block) = over_blocks(&shape, channels.len());
         let sweep = Sweep {
+            outer,
             read: rows,
             prefetch_distance: Some(ahead.wrapping_mul(data.dtype().bytes())),
-            ..sweep(pixels, channels.len(), pitches, 0, height.scheme.points())
+            ..sweep(pixels, block, pitches, 0, height.scheme.points())
         };
         let kernel = values.kernels(&cpu.typed_passes(data.dtype()).winograd)[height.scheme];
         kernel.run(
             &sweep,
-            data.skip(first * shape.channels + channels.start),
+            data.skip(first * shape.pitch + shape.blocks.offset(channels.start)),
             &mut band[own.start * pitch..],
         );
     }
@@ -204,13 +220,14 @@ impl Tiling {
         bands: &mut [f32],
         target: &TileTarget<'_>,
     ) {
-        let TileTarget { sink, shape, ref channels, bias } = *target;
+        let TileTarget { cpu, sink, shape, ref channels, bias } = *target;
         let [_, height, width] = &self.axes;
-        let kernels = &sink.cpu.f32_passes().winograd.outputs;
-        let (across, down) = (kernels[width.scheme], kernels[height.scheme]);
+        let across = sink.cpu.f32_passes().winograd.outputs[width.scheme];
+        let down = cpu.f32_passes().winograd.outputs[height.scheme];
         let padded = across.padded(channels.len());
         let pitch = channels.len().next_multiple_of(LINE);
-        let is_plain = sink.output.dtype() == DataType::F32 && padded == channels.len();
+        let (to_band, block) = over_blocks(&shape, channels.len());
+        let is_plain = sink.output.dtype() == DataType::F32 && down.padded(block) == block;
         let fused = sink.epilogue.in_registers().filter(|_| is_plain);
         let (band, staged) = bands.split_at_mut(BAND_LEN);
         let Scheme { outputs: tile_width, .. } = width.scheme;
@@ -248,12 +265,16 @@ impl Tiling {
             };
             let first = shape.pixel(run.image, [depth, top, left]);
             if let Some(fused) = fused {
-                let sweep = second_sweep(
-                    width.step * shape.channels,
-                    height.step * shape.row_len(),
-                    fused.clip,
-                );
-                let start = first * shape.channels + channels.start;
+                let sweep = Sweep {
+                    outer: Loop { from: to_band.to, to: to_band.from, ..to_band },
+                    channels: block,
+                    ..second_sweep(
+                        width.step * shape.pitch,
+                        height.step * shape.row_len(),
+                        fused.clip,
+                    )
+                };
+                let start = first * shape.pitch + shape.blocks.offset(channels.start);
                 // SAFETY: these pixels and channels are the caller's.
                 unsafe {
                     down.run_into(&sweep, Slice::F32(band), |len| {
@@ -268,7 +289,7 @@ impl Tiling {
                 for part in blocks(0..columns, LINE) {
                     let pixels: [_; LINE] = std::array::from_fn(|index| {
                         let column = (part.start + index).min(columns - 1);
-                        OutputRow::at(first + column * width.step, shape.channels)
+                        OutputRow::at(first + column * width.step, shape.pitch)
                     });
                     // SAFETY: as above.
                     unsafe {

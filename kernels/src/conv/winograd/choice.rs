@@ -1,7 +1,7 @@
 //! Whether Winograd suits a problem, and with which tiles.
 
 use super::tiles::Tiling;
-use crate::LINE;
+use crate::conv::geometry::Shapes;
 use crate::conv::matrix::GroupMatrix;
 use crate::conv::problem::{Algorithm, Offer, Problem, WeightsLayout};
 use crate::cpu::tuning::winograd_costs::*;
@@ -9,6 +9,7 @@ use crate::cpu::tuning::{WINOGRAD_GRADIENT_KC, WINOGRAD_NC, WINOGRAD_TILES};
 use crate::format::Axis;
 use crate::micro::winograd::{MAX_POINTS, Scheme};
 use crate::ranges::inside;
+use crate::{Cpu, LINE};
 
 /// Keeps the error under 1e-5 of the largest output. F(4x4, 5x5) is within it, and F(6x6, 3x3), which
 /// reaches 1.7e-5 on 128 channels, is not.
@@ -24,6 +25,17 @@ pub(super) fn groups_per_bundle(problem: &Problem) -> usize {
             && bundle * columns <= WINOGRAD_NC
     };
     (2..=WINOGRAD_NC / LINE).rfind(fits).unwrap_or(1)
+}
+
+/// The instruction set of the sweeps that read and write pixels, if bundles suit the blocks of channels.
+pub(super) fn pixel_cpu(problem: &Problem, groups_per_bundle: usize) -> Offer<Cpu> {
+    let Shapes { src, dst } = problem.shapes();
+    if !src.aligns(groups_per_bundle * problem.group_src_channels())
+        || !dst.aligns(groups_per_bundle * problem.group_dst_channels())
+    {
+        return Err("a group starts inside a block of channels");
+    }
+    problem.cpu_for_blocks()
 }
 
 /// The matrix to use, given that of the direct algorithm, and the best tiles, if Winograd suits `problem`.

@@ -26,7 +26,7 @@ use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments};
 use crate::micro::gemm::{RowTable, STRIP, Segment, strips};
 use crate::micro::winograd::{FilterRow, MAX_POINTS, Scheme};
 use crate::ranges::{block, blocks, even_block, shifted};
-use crate::{DataType, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
+use crate::{Cpu, DataType, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
 pub(in crate::conv) struct WinogradConv {
@@ -36,6 +36,8 @@ pub(in crate::conv) struct WinogradConv {
     /// The source channels whose filters are transformed together.
     kc: usize,
     groups_per_bundle: usize,
+    /// See [`choice::pixel_cpu`].
+    pixel_cpu: Cpu,
 }
 
 /// A worker's scratch.
@@ -79,7 +81,15 @@ impl WinogradConv {
             tuning::WINOGRAD_KC / if tiling.points() == MAX_POINTS * MAX_POINTS { 2 } else { 1 };
         let kc = even_block(matrix.src_channels, max_kc, 2);
         let groups_per_bundle = groups_per_bundle(problem);
-        Ok(Box::new(WinogradConv { problem: *problem, matrix, tiling, kc, groups_per_bundle }))
+        let pixel_cpu = choice::pixel_cpu(problem, groups_per_bundle)?;
+        Ok(Box::new(WinogradConv {
+            problem: *problem,
+            matrix,
+            tiling,
+            kc,
+            groups_per_bundle,
+            pixel_cpu,
+        }))
     }
 
     fn bundles(&self) -> usize {
@@ -273,7 +283,8 @@ impl WinogradConv {
         let spacing = self.input_spacing(tiles.len());
         for plane in 0..self.tiling.planes() {
             let values = TileValues::Inputs(self.tiling.plane(plane, self.problem.direction));
-            let source = TileSource { data, shape, channels: channels.clone(), values };
+            let source =
+                TileSource { cpu: self.pixel_cpu, data, shape, channels: channels.clone(), values };
             let to = &mut buffers.inputs[plane * self.plane_pitch()..];
             self.tiling.to_points(
                 self.problem.cpu,
@@ -354,7 +365,7 @@ impl DataKernel for WinogradConv {
             prepared = filters;
         }
         let (bias, epilogue) = epilogue.split_bias();
-        let sink = Sink::new(cpu, output, epilogue);
+        let sink = Sink::new(cpu, output, epilogue).in_blocks(shapes.dst.blocks);
 
         let all_tiles = self.tiling.len(batch);
         let workers = resources.workers_for(self.problem.with_batch(batch).cycles() / 4);
@@ -385,8 +396,13 @@ impl DataKernel for WinogradConv {
                             SliceMut::F32(wide_bias),
                         );
                     }
-                    let target =
-                        TileTarget { sink: &sink, shape: shapes.dst, channels, bias: wide_bias };
+                    let target = TileTarget {
+                        cpu: self.pixel_cpu,
+                        sink: &sink,
+                        shape: shapes.dst,
+                        channels,
+                        bias: wide_bias,
+                    };
                     let spacing = self.product_spacing(tiles.len());
                     // SAFETY: tasks differ in their tiles or their channels.
                     unsafe {

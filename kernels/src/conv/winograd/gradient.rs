@@ -24,7 +24,7 @@ use crate::micro::copy::Loop;
 use crate::micro::gemm::{RowTable, STRIP, Segment};
 use crate::micro::winograd::{Finish, Pitches, Sweep};
 use crate::ranges::blocks;
-use crate::{LINE, Resources, ScratchSize, Slice};
+use crate::{Cpu, LINE, Resources, ScratchSize, Slice};
 
 #[derive(Debug)]
 pub(in crate::conv) struct WinogradGradient {
@@ -33,6 +33,8 @@ pub(in crate::conv) struct WinogradGradient {
     tiling: Tiling,
     /// With more than one, a block is a whole bundle.
     groups_per_bundle: usize,
+    /// See [`choice::pixel_cpu`].
+    pixel_cpu: Cpu,
 }
 
 /// The distance between the taps of filters that are transformed along one axis: an odd number of lines.
@@ -66,7 +68,9 @@ impl WinogradGradient {
         let (matrix, tiling) = choice::offer(problem, GroupMatrix::of_gradient(problem), true)?;
         let groups_per_bundle =
             if matrix.src_channels <= WINOGRAD_NC { groups_per_bundle(problem) } else { 1 };
-        let kernel = WinogradGradient { problem: *problem, matrix, tiling, groups_per_bundle };
+        let pixel_cpu = choice::pixel_cpu(problem, groups_per_bundle)?;
+        let kernel =
+            WinogradGradient { problem: *problem, matrix, tiling, groups_per_bundle, pixel_cpu };
         // A source channel is four times the work of a row of the direct kernel's.
         let shape = split_shape(
             problem,
@@ -125,6 +129,7 @@ impl WinogradGradient {
             first_group * per_group + channels.start..last_group * per_group + channels.end
         };
         let inputs = TileSource {
+            cpu: self.pixel_cpu,
             data: splits.input,
             shape: shapes.src,
             channels: in_bundle(&block.rows, self.matrix.src_channels),
@@ -133,6 +138,7 @@ impl WinogradGradient {
         self.tiling.to_points(cpu, &inputs, tiles.clone(), spacings.inputs, band, at_points.inputs);
         for columns in blocks(block.columns.clone(), WINOGRAD_NC) {
             let gradients = TileSource {
+                cpu: self.pixel_cpu,
                 data: splits.output,
                 shape: shapes.dst,
                 channels: in_bundle(&columns, self.matrix.columns),
@@ -239,7 +245,8 @@ impl WinogradGradient {
             let gradients = &buffers.gradients
                 [point * b_spacing.point + first_column / LINE * b_spacing.line..];
             let b = BPanels::ungrouped(Slice::F32(gradients), b_spacing.line);
-            let product = Product::new(self.problem.cpu, b, segments, columns, Prefetch::Nothing);
+            let product = Product::new(self.problem.cpu, b, segments, columns, Prefetch::Nothing)
+                .for_any_rows();
             let data = Slice::F32(&buffers.inputs[point * a_spacing.point..]);
             for (index, table) in strips.iter().enumerate() {
                 let c = &mut buffers.products[point * c_spacing.point + index * STRIP * LINE..];
@@ -283,17 +290,13 @@ impl SplitKernel for WinogradGradient {
                 GradientBuffers { at_points: AtPoints { inputs, gradients, products }, band };
             for task in tasks {
                 let block = cut.get(task);
-                // SAFETY: each task has a block of its own.
-                unsafe {
-                    block.for_each_run(
-                        splits,
-                        tiles,
-                        WINOGRAD_GRADIENT_KC,
-                        &mut |tiles, is_first| {
-                            self.add(splits, &block, tiles, is_first, &mut buffers)
-                        },
-                    );
-                }
+                block.for_each_run(splits, tiles, WINOGRAD_GRADIENT_KC, &mut |run, is_first| {
+                    // SAFETY: each task has a block of its own.
+                    unsafe {
+                        self.add(splits, &block, run.clone(), is_first, &mut buffers);
+                        block.sum_bias(splits, run, tiles, is_first);
+                    }
+                });
             }
         });
     }

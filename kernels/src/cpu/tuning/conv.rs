@@ -31,6 +31,12 @@ pub(crate) const FEW_PIXELS_BLOCK: usize = FEW_PIXELS_KC * 4 * LINE;
 /// The most destination channels, which bounds the sums.
 pub(crate) const FEW_PIXELS_MAX_NC: usize = 16 * LINE;
 
+/// The fewest pixels of an image for which a 1x1 layer's vectors run along channels-first rows.
+pub(crate) const CHANNELS_FIRST_MIN_PIXELS: usize = 3 * LINE;
+
+/// The most source channels that it packs at a time.
+pub(crate) const CHANNELS_FIRST_KC: usize = 256;
+
 /// This many weights are unlikely to be in the second-level cache when a call starts.
 pub(crate) const CONV_FAR_WEIGHTS: usize = 64 * 1024;
 

@@ -36,6 +36,9 @@ pub(crate) const SLIDING_GRADIENT_MIN_BOXES: usize = 8;
 /// Half: +1%. Double: -8%. On two threads.
 pub(crate) const SMALL_DEPTHWISE_GRADIENT: usize = 4096;
 
+/// With blocks of channels, the planes that go through a box together have up to this many lines.
+pub(crate) const SLIDING_BLOCKED_LINES: usize = 512;
+
 /// The channels that go through a box at a time, on processors that do not take whole pixels.
 pub(crate) mod sliding_walk_channels {
     use crate::format::LINE;

@@ -57,6 +57,10 @@ pub(crate) const NORM_TASK_ELEMENTS: usize = 32 * 1024;
 /// Half: +21%. Double: -15%. On two threads.
 pub(crate) const NORM_SPLIT_ROWS: usize = 64;
 
+/// The fewest pixels of a channels-first image that is normalized where it lies. Each plane takes calls
+/// of its own.
+pub(crate) const NORM_MIN_PLANE: usize = 512;
+
 /// The rows that share a load of their channels' coefficients.
 /// Half: +17%. Double: -2%.
 pub(crate) const NORM_BAND_ROWS: usize = 4;
@@ -90,6 +94,9 @@ pub(crate) const POOL_FLAT_ELEMENTS: usize = 1024;
 
 /// The most taps along an axis for which it does so. Plain sums of that many stay accurate.
 pub(crate) const POOL_FLAT_MAX_TAPS: usize = 64;
+
+/// The fewest outputs in a row for which channels-first tensors are pooled where they lie.
+pub(crate) const POOL_CHANNELS_FIRST_MIN_WIDTH: usize = 48;
 
 /// Up to this many channels, its backward pass takes one value at a time.
 pub(crate) const POOL_SCALAR_CHANNELS: usize = 2;

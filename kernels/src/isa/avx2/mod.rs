@@ -24,7 +24,7 @@ const F32: TypedKernels = TypedKernels {
         UnitPrefetching:  [6] x 1, [6] x 2, [4] x 3;
         Unit:             [6] x 2, [4] x 3;
         AdjacentRows:     [6] x 1, [6] x 2, [4] x 3;
-        Panels:           [6] x 2;
+        PackedB:          [6] x 1, [6] x 2, [4] x 3;
     }],
     dot: dot_kernel!(Avx2, f32; [1 2 4] x 1, [1 2 4] x 2, [1 2 4] x 3),
     sliding: sliding_tiles! {

@@ -26,7 +26,7 @@ const fn f32_kernels<S: Backend>() -> TypedKernels {
                 UnitPrefetching:  [12] x 1, [6] x 2, [6] x 3, [6] x 4;
                 Unit:             [12] x 1, [6] x 2, [6] x 3, [6] x 4;
                 AdjacentRows:     [12] x 1, [6] x 2, [6] x 3, [6] x 4;
-                Panels:           [12] x 1, [6] x 2, [6] x 3, [6] x 4;
+                PackedB:          [12] x 1, [6] x 2, [6] x 3, [6] x 4;
             }]
         },
         dot: dot_kernel!(S, f32; [1 6] x 1, [1 6] x 2, [1 6] x 3, [1 2 6] x 4),

@@ -1,7 +1,7 @@
 //! Copies a line of channels from each of some pixels into a dense f32 patch.
 
 use crate::cpu::tuning::MAX_PATCH_PLANES;
-use crate::format::{LINE, Slice};
+use crate::format::{ColumnBlocks, LINE, Slice};
 use crate::ranges::reach;
 use crate::runtime::Plain;
 use crate::simd::{Access, Backend, Simd, Stored, Vector, entry};
@@ -27,6 +27,8 @@ pub(crate) struct Gather<'a> {
     pub pitch: usize,
     /// The distance between the patch's planes.
     pub plane_pitch: usize,
+    /// Those of the source's channels. What one vector reads must lie in a block.
+    pub blocks: ColumnBlocks,
 }
 
 pub(crate) struct Kernels {
@@ -51,14 +53,25 @@ impl Kernels {
 #[inline(always)]
 fn adjacent<S: Backend, T: Stored<S>>(
     simd: S,
-    &Gather { runs, pitch, .. }: &Gather<'_>,
+    &Gather { runs, pitch, blocks, .. }: &Gather<'_>,
     from: Slice<'_>,
     lanes: usize,
     to: &mut [f32],
 ) {
     let line = simd.line();
     let from = T::of(from);
+    let half = blocks.offset(S::LANES);
     for run in runs {
+        if S::LANES < LINE && half != S::LANES && lanes > S::LANES {
+            let from = &from[run.from..];
+            for (pixel, to) in to[run.to..].chunks_exact_mut(LINE).take(run.count).enumerate() {
+                let from = &from[pixel * pitch..];
+                let (low, high) = to.split_at_mut(S::LANES);
+                f32::write(simd, low, T::read(simd, from));
+                f32::write(simd, high, T::read(simd, &from[half..][..lanes - S::LANES]));
+            }
+            continue;
+        }
         let from = from[run.from..][..reach(run.count, pitch, lanes)].as_ptr();
         let to = to[run.to..][..run.count.saturating_mul(LINE)].as_mut_ptr();
         // SAFETY: `from` was cut to `lanes` of each pixel, and `to` to a line for each.
@@ -109,9 +122,9 @@ fn spread<S: Backend, T: Stored<S>>(
     planes: usize,
     to: &mut [f32],
 ) {
-    let Gather { runs, pitch, plane_pitch } = *gather;
+    let Gather { runs, pitch, plane_pitch, blocks } = *gather;
     for (vector, sources) in sources.chunks_exact(S::LANES).enumerate() {
-        let from = &T::of(from)[sources[0]..];
+        let from = &T::of(from)[blocks.offset(sources[0])..];
         let source_vectors = (sources[S::LANES - 1] + planes - sources[0]).div_ceil(S::LANES);
         let is_common = source_vectors == 1 && matches!(planes, 1 | 2 | 4 | 8);
         let shuffles = shuffles(sources, planes);

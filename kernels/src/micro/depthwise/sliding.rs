@@ -34,6 +34,11 @@ pub struct SlidingRun {
     pub start: Places<*mut u8>,
     /// How far that moves from one tile to the next.
     pub step: Places<usize>,
+    /// The distance from the first half of a line to the second, in the input. Vectors of 16 lanes need
+    /// them adjacent.
+    pub input_half: usize,
+    /// The same in the output. [`Store::AsInput`] needs them adjacent too.
+    pub output_half: usize,
     /// The number of tiles.
     pub count: usize,
     /// The window's rows that are not padding.
@@ -103,6 +108,8 @@ pub struct LinePrefetch {
     pub drift: usize,
     /// From one line to the next.
     pub pitch: usize,
+    /// What is added for the share that the second half of a line fetches.
+    pub half: usize,
 }
 
 impl LinePrefetch {
@@ -113,6 +120,7 @@ impl LinePrefetch {
         let skipped = (vector * (lines - share)).div_ceil((LINE / S::LANES - 1).max(1));
         let mut line =
             tile.wrapping_add(self.distance).wrapping_add(skipped.wrapping_mul(self.pitch));
+        line = line.wrapping_add(vector * self.half);
         for _ in 0..share {
             prefetch(line);
             line = line.wrapping_add(self.pitch);
@@ -208,7 +216,7 @@ unsafe fn slide<
     run: &SlidingRun,
 ) {
     let SlidingRun { start: mut at, mut input_prefetch, mut output_prefetch, .. } = *run;
-    let per_lane = Places { input: size_of::<T>(), weights: 4, output: size_of::<T>() };
+    let half = Places { input: run.input_half, weights: S::LANES * 4, output: run.output_half };
     // A line of 7 pixels and a row of taps would not fit 16 registers, but half does. The
     // first half must wait in memory, or the optimizer spills the second's sums instead.
     let mut lines = [[0.0; LINE]; PIXELS];
@@ -229,7 +237,7 @@ unsafe fn slide<
                     }
                 }
                 let lane = vector * S::LANES;
-                let own = at.advanced(per_lane, lane);
+                let own = at.advanced(half, vector);
                 let sums = window::<S, T, GRADIENT, TAPS, STRIDE, PIXELS>(simd, run, own);
                 if const { !GRADIENT } {
                     for pixel in 0..PIXELS {
@@ -258,30 +266,51 @@ unsafe fn store<S: Backend, T: Stored<S>, const PIXELS: usize>(
 ) {
     let line = simd.line();
     let pitch = run.output_pitch;
-    let mut pixels = [line.zero(); PIXELS];
     // SAFETY: the caller's promise.
     unsafe {
-        for pixel in 0..PIXELS {
-            pixels[pixel] = line.load_f32(lines[pixel].as_ptr());
-        }
-        if let Some(clip) = run.clip {
-            clip.apply_to_all(line, &mut pixels);
-        }
-        if const { matches!(T::DTYPE, DataType::F32) } {
-            if matches!(run.store, Store::Streaming) {
-                for pixel in 0..PIXELS {
-                    line.stream_f32(output.wrapping_add(pixel * pitch).cast(), pixels[pixel]);
-                }
-                return;
+        if const { !matches!(T::DTYPE, DataType::F32) } && matches!(run.store, Store::AsInput) {
+            let mut pixels = [line.zero(); PIXELS];
+            for pixel in 0..PIXELS {
+                pixels[pixel] = line.load_f32(lines[pixel].as_ptr());
             }
-        } else if matches!(run.store, Store::AsInput) {
+            if let Some(clip) = run.clip {
+                clip.apply_to_all(line, &mut pixels);
+            }
             for pixel in 0..PIXELS {
                 T::store(line, output.wrapping_add(pixel * pitch).cast(), pixels[pixel]);
             }
             return;
         }
+        let mut halves = [[simd.zero(); PIXELS]; 2];
+        for vector in 0..LINE / S::LANES {
+            for pixel in 0..PIXELS {
+                halves[vector][pixel] = simd.load_f32(lines[pixel].as_ptr().add(vector * S::LANES));
+            }
+            if let Some(clip) = run.clip {
+                clip.apply_to_all(simd, &mut halves[vector]);
+            }
+        }
+        let mut to = output;
+        if const { matches!(T::DTYPE, DataType::F32) } && matches!(run.store, Store::Streaming) {
+            for pixel in 0..PIXELS {
+                for vector in 0..LINE / S::LANES {
+                    simd.stream_f32(
+                        to.wrapping_add(vector * run.output_half).cast(),
+                        halves[vector][pixel],
+                    );
+                }
+                to = to.wrapping_add(pitch);
+            }
+            return;
+        }
         for pixel in 0..PIXELS {
-            line.store_f32(output.wrapping_add(pixel * pitch).cast(), pixels[pixel]);
+            for vector in 0..LINE / S::LANES {
+                simd.store_f32(
+                    to.wrapping_add(vector * run.output_half).cast(),
+                    halves[vector][pixel],
+                );
+            }
+            to = to.wrapping_add(pitch);
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::rows::{RowPointers, RowTable};
 use super::tile::Repeats;
 use crate::cpu::hints::prefetch;
-use crate::format::LINE;
+use crate::format::{ColumnStrides, LINE};
 use crate::micro::activation::Clip;
 use crate::simd::{Simd, Vector};
 
@@ -12,8 +12,8 @@ use crate::simd::{Simd, Vector};
 pub struct Target<'a> {
     /// The rows of C.
     pub rows: RowPointers<'a, f32>,
-    /// The distance from 16 columns to the next 16, in C and in what is added.
-    pub panel_stride: usize,
+    /// Its columns.
+    pub columns: ColumnStrides,
     /// The factor of the sums.
     pub scale: f32,
     /// A row that is added to every row.
@@ -29,7 +29,7 @@ pub struct Target<'a> {
 /// A value for each column.
 #[derive(Clone, Copy)]
 pub struct Bias {
-    /// Where that of column 0 is.
+    /// Where that of column 0 is. The others follow it.
     pub start: *const f32,
     /// What they are multiplied by.
     pub scale: f32,
@@ -40,6 +40,8 @@ pub struct Bias {
 pub struct Addend<'a> {
     /// One for each row of C.
     pub rows: RowPointers<'a, f32>,
+    /// Their columns.
+    pub columns: ColumnStrides,
     /// What they are multiplied by.
     pub scale: f32,
 }
@@ -67,21 +69,16 @@ impl Target<'_> {
         accumulate: bool,
     ) -> Target<'_> {
         let rows = RowPointers { start, table, pitch };
+        let columns = ColumnStrides::panels(panel_stride);
         Target {
             rows,
-            panel_stride,
+            columns,
             scale: 1.0,
             bias: None,
-            addend: accumulate.then_some(Addend { rows, scale: 1.0 }),
+            addend: accumulate.then_some(Addend { rows, columns, scale: 1.0 }),
             clip: None,
             traffic: if accumulate { Traffic::Prefetched } else { Traffic::Cached },
         }
-    }
-
-    /// Where a column is in its row.
-    #[inline(always)]
-    fn offset(&self, column: usize) -> usize {
-        column / LINE * self.panel_stride + column % LINE
     }
 }
 
@@ -124,10 +121,12 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
     #[inline(always)]
     pub fn prefetch(&self, panel: usize, width: usize) {
         if matches!(self.target.traffic, Traffic::Prefetched) {
+            let columns = self.target.columns;
             for line in 0..width.div_ceil(LINE) {
-                let offset = self.offset + (panel + line) * self.target.panel_stride;
+                let offset = self.offset + (panel + line) * columns.panel;
+                // If the halves are apart, those of two rows share a cache line.
                 for i in 0..MR {
-                    prefetch(self.rows[i].wrapping_add(offset));
+                    prefetch(self.rows[i].wrapping_add(offset + i % 2 * columns.half));
                 }
             }
         }
@@ -148,10 +147,6 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
         can_stream: bool,
     ) {
         let target = self.target;
-        let mut offsets = [0; VECTORS];
-        for v in 0..VECTORS {
-            offsets[v] = panel * target.panel_stride + target.offset(v * S::LANES);
-        }
         let last = VECTORS - 1;
         let last_lanes = width - last * S::LANES;
         if target.scale != 1.0 {
@@ -171,7 +166,7 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
                 for v in 0..VECTORS {
                     let value = load(
                         simd,
-                        bias.start.wrapping_add(self.bias_offset + offsets[v]),
+                        bias.start.wrapping_add(self.bias_offset + panel * LINE + v * S::LANES),
                         lanes(v),
                     );
                     for i in 0..MR {
@@ -181,16 +176,16 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
             }
             if let Some(addend) = &target.addend {
                 let scale = simd.splat(addend.scale);
+                let offsets =
+                    vector_offsets::<S, VECTORS>(addend.columns, panel, self.addend_offset);
                 for i in 0..MR {
                     for v in 0..VECTORS {
-                        let from = self.addends[i].wrapping_add(self.addend_offset + offsets[v]);
+                        let from = self.addends[i].wrapping_add(offsets[v]);
                         sums[i][v] = load(simd, from, lanes(v)).mul_add(scale, sums[i][v]);
                     }
                 }
             }
-            for offset in &mut offsets {
-                *offset += self.offset;
-            }
+            let offsets = vector_offsets::<S, VECTORS>(target.columns, panel, self.offset);
             if let Some(clip) = target.clip {
                 for i in 0..MR {
                     clip.apply_to_all(simd, &mut sums[i]);
@@ -224,6 +219,20 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
             simd.store_f32_tails(to, last_lanes, tails);
         }
     }
+}
+
+/// Where the vectors of a tile that starts at `panel` are, in a row that starts at `start`.
+#[inline(always)]
+fn vector_offsets<S: Simd, const VECTORS: usize>(
+    columns: ColumnStrides,
+    panel: usize,
+    start: usize,
+) -> [usize; VECTORS] {
+    let mut offsets = [start + panel * columns.panel; VECTORS];
+    for v in 0..VECTORS {
+        offsets[v] += columns.offset(v * S::LANES);
+    }
+    offsets
 }
 
 /// Loads all lanes, or only the first `lanes`.

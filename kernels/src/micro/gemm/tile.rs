@@ -101,8 +101,8 @@ pub enum Addressing {
     UnitPrefetching,
     /// The rows of A are adjacent, so one pointer serves them all, and `b_step` is 16. It prefetches.
     AdjacentRows,
-    /// Both operands are panels: both steps are 16. It does not prefetch.
-    Panels,
+    /// `b_step` is 16. It does not prefetch.
+    PackedB,
 }
 
 impl Addressing {
@@ -112,7 +112,7 @@ impl Addressing {
         Addressing::Unit,
         Addressing::UnitPrefetching,
         Addressing::AdjacentRows,
-        Addressing::Panels,
+        Addressing::PackedB,
     ];
 }
 
@@ -135,8 +135,7 @@ pub(super) unsafe fn multiply<
     let a_step = M::K_GROUP
         * match const { Addressing::ALL[MODE] } {
             Unit | UnitPrefetching => 1,
-            Panels => LINE,
-            Strided | AdjacentRows => row.a_step,
+            Strided | AdjacentRows | PackedB => row.a_step,
         };
     let is_strided = MODE == Strided as usize;
     let b_step = M::K_GROUP * if is_strided { row.b_step } else { LINE };

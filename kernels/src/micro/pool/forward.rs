@@ -1,6 +1,6 @@
 //! The forward pass.
 //!
-//! With too few channels to fill a vector, the windows that meet no padding along the width are reduced
+//! With up to a line of channels, the windows that meet no padding along the width are reduced
 //! in two steps whose vectors cross pixels: first down their columns, and then along the row.
 
 use std::ops::Range;
@@ -39,7 +39,7 @@ pub(super) fn forward<S: Backend, T: Stored<S>>(
 ) {
     let Pooling { channels, axes: [depth, height, width], .. } = *problem;
     let input = problem.src();
-    let flat = flat_outputs(problem, S::LANES);
+    let flat = flat_outputs(problem);
     let mut buffers = (!flat.is_empty()).then_some([[0.0; POOL_FLAT_ELEMENTS + LINE]; 2]);
     for (index, dst) in T::of_mut(dst).chunks_exact_mut(problem.dst().row_len()).enumerate() {
         let plane = (first_row + index) / height.axis.output;
@@ -122,12 +122,12 @@ fn reduce_vectors<S: Simd, T: Access<S>, const N: usize>(
 }
 
 /// The outputs of a row that are best reduced in two steps.
-fn flat_outputs(problem: &Pooling, lanes: usize) -> Range<usize> {
+fn flat_outputs(problem: &Pooling) -> Range<usize> {
     let Axis { input, output, kernel, stride, dilation, padding } = problem.axes[2].axis;
     let span = reach(kernel, dilation, 1);
     let is_small =
         problem.axes.iter().all(|axis| !axis.adaptive && axis.axis.kernel <= POOL_FLAT_MAX_TAPS);
-    if problem.channels >= lanes
+    if problem.channels > LINE
         || !is_small
         || span.saturating_mul(2 * problem.channels) > POOL_FLAT_ELEMENTS
     {
@@ -153,26 +153,27 @@ fn reduce_flat<S: Simd, T: Access<S>>(
     let Pooling { channels, axes: [_, _, width], max, .. } = *rows.problem;
     let Axis { kernel, stride, dilation, .. } = width.axis;
     let span = reach(kernel, dilation, 1);
-    let identity = simd.splat(if max { f32::NEG_INFINITY } else { 0.0 });
+    let identity = if max { f32::NEG_INFINITY } else { 0.0 };
     let scale = if max { 1.0 } else { share(rows.depths, rows.heights, width.taps(outputs.start)) };
     let windows = Windows { max, taps: kernel, tap_step: dilation * channels, scale };
     for outputs in blocks(outputs, (POOL_FLAT_ELEMENTS / channels - span) / stride + 1) {
         let first = width.taps(outputs.start).first * channels;
         let len = reach(outputs.len(), stride, span) * channels;
-        for (vector, to) in
-            columns[..len.next_multiple_of(S::LANES)].chunks_exact_mut(S::LANES).enumerate()
-        {
-            let mut value = identity;
-            for kd in 0..rows.depths.count {
-                for kh in 0..rows.heights.count {
-                    value = combine(
-                        max,
-                        value,
-                        T::read(simd, &rows.get(kd, kh)[first + vector * S::LANES..]),
-                    );
+        let sums = &mut columns[..len.next_multiple_of(S::LANES)];
+        sums.fill(identity);
+        for kd in 0..rows.depths.count {
+            for kh in 0..rows.heights.count {
+                let from = &rows.get(kd, kh)[first..][..len];
+                let vectors = from.chunks_exact(S::LANES);
+                let last = (!vectors.remainder().is_empty()).then(|| vectors.remainder());
+                for (to, from) in sums.chunks_exact_mut(S::LANES).zip(vectors) {
+                    f32::write(simd, to, combine(max, f32::read(simd, to), T::read(simd, from)));
+                }
+                if let Some(from) = last {
+                    let to = &mut sums[len - from.len()..];
+                    f32::write(simd, to, combine(max, f32::read(simd, to), T::read(simd, from)));
                 }
             }
-            f32::write(simd, to, value);
         }
         let step = stride * channels;
         let count = outputs.len();
@@ -207,7 +208,7 @@ struct Windows {
 }
 
 impl Windows {
-    /// Reduces a vector of windows at `count` places. Each result overwrites the excess of the one before.
+    /// Reduces `to_step` lanes of windows at `count` places. Each result overwrites the excess of the one before.
     #[inline(always)]
     fn reduce<S: Simd>(
         &self,
@@ -219,20 +220,18 @@ impl Windows {
         to_step: usize,
     ) {
         for index in 0..count {
-            let from = &from[index * from_step..];
-            let mut value = f32::read(simd, &from[..S::LANES]);
-            for tap in 1..self.taps {
-                value = combine(
-                    self.max,
-                    value,
-                    f32::read(simd, &from[tap * self.tap_step..][..S::LANES]),
-                );
+            let mut lane = 0;
+            while lane < to_step {
+                let from = &from[index * from_step + lane..];
+                let mut value = f32::read(simd, &from[..S::LANES]);
+                for tap in 1..self.taps {
+                    let next = f32::read(simd, &from[tap * self.tap_step..][..S::LANES]);
+                    value = combine(self.max, value, next);
+                }
+                let to = &mut to[index * to_step + lane..][..S::LANES];
+                f32::write(simd, to, value * simd.splat(self.scale));
+                lane += S::LANES;
             }
-            f32::write(
-                simd,
-                &mut to[index * to_step..][..S::LANES],
-                value * simd.splat(self.scale),
-            );
         }
     }
 }

@@ -6,7 +6,7 @@ mod forward;
 
 use std::ops::Range;
 
-use crate::format::{Axis, Image, Slice, SliceMut};
+use crate::format::{Axis, ChannelLayout, Image, Slice, SliceMut};
 use crate::ranges::inside;
 use crate::simd::{Backend, Stored, entry};
 
@@ -88,14 +88,14 @@ impl Pooling {
     pub(crate) fn src(&self) -> Image {
         let [d, h, w] = &self.axes;
         let size = [d.axis.input, h.axis.input, w.axis.input];
-        Image { batch: self.batch, size, channels: self.channels }
+        Image::new(self.batch, size, self.channels, ChannelLayout::Last)
     }
 
     #[inline(always)]
     pub(crate) fn dst(&self) -> Image {
         let [d, h, w] = &self.axes;
         let size = [d.axis.output, h.axis.output, w.axis.output];
-        Image { batch: self.batch, size, channels: self.channels }
+        Image::new(self.batch, size, self.channels, ChannelLayout::Last)
     }
 }
 

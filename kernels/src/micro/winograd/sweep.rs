@@ -28,7 +28,7 @@ pub(crate) struct Pitches {
 pub(crate) enum Finish<'a> {
     Store,
     Add,
-    /// The bias has whole lines.
+    /// The bias has whole lines. Each turn of the outer loop has its next channels.
     AddBias(&'a [f32], Option<Clip>),
 }
 
@@ -104,7 +104,7 @@ impl SweepKernel {
         assert!(from.dtype() == self.dtype && read <= from.len() && sweep.line >= LINE);
         let padded = self.padded(channels);
         if let Finish::AddBias(bias, _) = sweep.finish {
-            assert!(padded <= bias.len());
+            assert!(reach(outer.count, channels, padded) <= bias.len());
         }
         let written = reach(padded.div_ceil(LINE), sweep.line, (padded - 1) % LINE + 1);
         let written = reach(sweep.written, pitches.to, written);
@@ -154,7 +154,7 @@ unsafe fn sweep<S: Simd, T: Access<S>, X: Transform, const FROM: usize, const TO
     to: *mut f32,
 ) {
     // A copy, which no store can alias, stays in registers.
-    let job = &job.clone();
+    let job = &mut job.clone();
     let Sweep { outer, inner, channels, .. } = *job;
     let is_whole = job.read == (0..FROM) && job.written >= TO;
     let whole_channels = if is_whole { channels / S::LANES * S::LANES } else { 0 };
@@ -177,6 +177,9 @@ unsafe fn sweep<S: Simd, T: Access<S>, X: Transform, const FROM: usize, const TO
             }
             from = from.wrapping_add(inner.from);
             to = to.wrapping_add(inner.to);
+        }
+        if let (true, Finish::AddBias(bias, _)) = (X::IS_LAST, &mut job.finish) {
+            *bias = bias.get(channels..).unwrap_or_default();
         }
     }
 }

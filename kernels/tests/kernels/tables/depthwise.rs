@@ -52,7 +52,8 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
     let mut guarded_weights = Guarded::new(DataType::F32, &weights);
     let mut guarded_output = Guarded::new(output_dtype, &output);
     let column_pitch = CHANNELS * dtype.bytes();
-    let prefetch = is_padded.then_some(LinePrefetch { distance: 4096, drift: 64, pitch: 64 });
+    let prefetch =
+        is_padded.then_some(LinePrefetch { distance: 4096, drift: 64, pitch: 64, half: 0 });
     let run = SlidingRun {
         start: Places {
             input: guarded_input.start().wrapping_sub(padding * column_pitch),
@@ -64,6 +65,8 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
             weights: per_line * 4,
             output: LINE * output_dtype.bytes(),
         },
+        input_half: LINE / 2 * dtype.bytes(),
+        output_half: LINE / 2 * output_dtype.bytes(),
         count: 2,
         rows: ROWS,
         row_pitch: columns.len() * column_pitch,

@@ -1,3 +1,4 @@
+use anydnn_kernels::format::ColumnStrides;
 use anydnn_kernels::micro::Clip;
 use anydnn_kernels::micro::gemm::{
     Addend, Addressing, Bias, DotOperands, DotTotals, GemmKernel, GemmTile, PrefetchPace, Repeats,
@@ -19,7 +20,7 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
     let (a_pitch, a_step) = match tile.addressing {
         Addressing::Unit | Addressing::UnitPrefetching => (K + 2, 1),
         Addressing::AdjacentRows => (group, 13),
-        Addressing::Panels => (group, LINE),
+        Addressing::PackedB => (3 * K, 3),
         Addressing::Strided => (3 * K, 3),
     };
     let b_step = if tile.addressing == Addressing::Strided { 2 * LINE } else { LINE };
@@ -82,10 +83,14 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
         },
         target: &Target {
             rows,
-            panel_stride: LINE,
+            columns: ColumnStrides::ADJACENT,
             scale: if has_epilogue { 2.0 } else { 1.0 },
             bias: has_epilogue.then_some(Bias { start: bias.start().cast(), scale: 3.0 }),
-            addend: has_epilogue.then_some(Addend { rows, scale: 0.5 }),
+            addend: has_epilogue.then_some(Addend {
+                rows,
+                columns: ColumnStrides::ADJACENT,
+                scale: 0.5,
+            }),
             clip: has_epilogue.then_some(Clip { low: -20.0, high: 30.0 }),
             traffic: Traffic::Prefetched,
         },

@@ -16,8 +16,28 @@ pub struct LayoutCopy {
     pub dst: MemoryDesc,
     pub info: PlanInfo,
     elements: Vec<StridedCopy>,
-    /// Copies of a zero into the destination's padding.
-    padding: Vec<StridedCopy>,
+    padding: BlockPadding,
+}
+
+/// The elements that fill up a layout's last blocks.
+#[derive(Debug)]
+pub struct BlockPadding {
+    cpu: Cpu,
+    /// Copies of a zero into them.
+    fills: Vec<StridedCopy>,
+}
+
+impl BlockPadding {
+    pub fn new(cpu: Cpu, desc: &MemoryDesc) -> Result<BlockPadding> {
+        Ok(BlockPadding { cpu, fills: loops::padding(desc)? })
+    }
+
+    /// Zeroes them. The slice is whole: this skips the descriptor's offset.
+    pub fn clear(&self, mut data: SliceMut<'_>, resources: &mut Resources<'_>) {
+        for fill in &self.fills {
+            fill.run(self.cpu, Slice::F32(&[0.0]), data.reborrow(), resources);
+        }
+    }
 }
 
 impl LayoutCopy {
@@ -33,7 +53,7 @@ impl LayoutCopy {
             dst: dst.clone(),
             info: PlanInfo::new("strided_copy", instruction_set(cpu)),
             elements: loops::elements(from, to)?,
-            padding: loops::padding(to)?,
+            padding: BlockPadding::new(cpu, to)?,
         })
     }
 
@@ -42,9 +62,7 @@ impl LayoutCopy {
         for copy in &self.elements {
             copy.run(self.info.cpu, src, dst.reborrow(), resources);
         }
-        for copy in &self.padding {
-            copy.run(self.info.cpu, Slice::F32(&[0.0]), dst.reborrow(), resources);
-        }
+        self.padding.clear(dst, resources);
     }
 
     /// Like [`run`](Self::run), with an entry of its own in the log.

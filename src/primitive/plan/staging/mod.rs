@@ -6,5 +6,5 @@ mod loops;
 mod whole;
 
 pub use batch::BatchStaging;
-pub use copy::LayoutCopy;
+pub use copy::{BlockPadding, LayoutCopy};
 pub use whole::{Access, StagedOutput, Staging};
