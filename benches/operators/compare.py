@@ -81,6 +81,11 @@ def values(dims: list[int]) -> torch.Tensor:
     return (torch.arange(math.prod(dims)) * 7919 % 1009 / 504 - 1).reshape(dims)
 
 
+def source(case: Case) -> torch.Tensor:
+    places = [case.order.index(axis) for axis in range(len(case.dims))]
+    return values([case.dims[axis] for axis in case.order]).permute(places)
+
+
 def function(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
     dims, arguments = case.dims, case.arguments
     spatial = len(dims) - 2
@@ -102,7 +107,8 @@ def function(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
         case "softmax":
             return lambda x: x.softmax(arguments[0])
         case "concat":
-            return lambda x: torch.cat([x, x], arguments[0])
+            other = torch.ones_like(source(case))
+            return lambda x: torch.cat([x, other], arguments[0])
         case "batch_norm":
             return lambda x: F.batch_norm(x, None, None, training=True)
         case "group_norm":
@@ -125,8 +131,7 @@ def turn(step: Callable[[], object]) -> float:
 
 def run_case(case: Case, ask: Callable[[str], float], threads: int) -> float:
     """Prints a row, and returns PyTorch's time over ours."""
-    places = [case.order.index(axis) for axis in range(len(case.dims))]
-    x = values([case.dims[axis] for axis in case.order]).permute(places).requires_grad_(case.is_backward)
+    x = source(case).requires_grad_(case.is_backward)
     forward = function(case)
     theirs, ours = forward(x).detach().double().square().mean().item(), ask(str(case))
     if not abs(ours - theirs) <= 1e-3 * theirs:

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use anydnn::Tensor;
-use anydnn::memory::View;
 use anydnn::nn::{AvgPoolNd, BatchNormNd, Layer, MaxPoolNd};
 use anydnn::primitive::Activation;
 use anydnn_cli::timing::Samples;
@@ -41,12 +40,8 @@ fn layer<const D: usize>(name: &str, channels: usize, arguments: &[usize]) -> Re
     })
 }
 
-fn function(
-    name: &str,
-    dims: &[usize],
-    arguments: Vec<usize>,
-    is_backward: bool,
-) -> Result<Function> {
+fn function(name: &str, input: &Tensor, arguments: Vec<usize>) -> Result<Function> {
+    let dims = input.dims();
     let channels = dims[1];
     Ok(match name {
         "silu" => Box::new(|x| x.activation(Activation::Silu)),
@@ -60,14 +55,17 @@ fn function(
         }
         "mul" | "matmul" => {
             let other = values(&arguments)?;
-            let other = if is_backward { other.with_grad() } else { other };
+            let other = if input.requires_grad() { other.with_grad() } else { other };
             let product = if name == "mul" { Tensor::mul } else { Tensor::matmul };
             Box::new(move |x| product(x, &other))
         }
         "sum" => Box::new(move |x| x.sum_over(&arguments, false)),
         "max" => Box::new(move |x| x.max_over(&arguments, false)),
         "softmax" => Box::new(move |x| x.softmax(arguments[0])),
-        "concat" => Box::new(move |x| Tensor::concat([x, x], arguments[0])),
+        "concat" => {
+            let other = input.detach().affine(0.0, 1.0)?;
+            Box::new(move |x| Tensor::concat([x, &other], arguments[0]))
+        }
         "group_norm" => {
             let weight = Tensor::ones([channels])?;
             Box::new(move |x| x.group_norm(arguments[0], Some(&weight), None, 1e-5))
@@ -94,7 +92,7 @@ impl Case {
             values(&Vec::from_iter(order.iter().map(|&axis| dims[axis])))?.permute(places)?;
         let is_backward = pass == "backward";
         let input = if is_backward { input.with_grad() } else { input };
-        Ok(Case { input, function: function(name, &dims, arguments, is_backward)?, is_backward })
+        Ok(Case { function: function(name, &input, arguments)?, input, is_backward })
     }
 
     fn step(&self) -> anydnn::Result<()> {
@@ -104,7 +102,7 @@ impl Case {
             return result.sum()?.backward();
         }
         // A result may wait to be fused with what follows, until it is looked at.
-        result.view().map(|_: View<'_>| ())
+        result.view().map(drop)
     }
 }
 

@@ -101,6 +101,14 @@ impl<'a> Epilogue<'a> {
         InRegisters::of(self.ops).filter(|_| self.has_only_ops())
     }
 
+    /// Its activation, if that is all of it.
+    pub(crate) fn lone_activation(&self) -> Option<Activation> {
+        match *self.ops {
+            [PostOp::Activation(activation)] if self.has_only_ops() => Some(activation),
+            _ => None,
+        }
+    }
+
     /// Whether it leaves the sums as they are.
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
@@ -178,6 +186,33 @@ impl<'a> Sink<'a> {
                 self.transform(&mut block, self.epilogue);
             }
             (self.cpu.typed_passes(self.output.dtype()).store)(&block, &self.output, self.blocks);
+        }
+    }
+
+    /// Applies `activation` to these `elements` of an f32 output, which are at least a line.
+    ///
+    /// # Safety
+    /// Nothing else may access them meanwhile.
+    pub unsafe fn activate(&self, activation: Activation, elements: Range<usize>) {
+        let map = self.cpu.f32_passes().map;
+        let function = &Function::Activation(activation);
+        // SAFETY: the caller's promise.
+        let values = unsafe { self.output.typed_part::<f32>(elements) };
+        let len = values.len();
+        assert!(len >= LINE);
+        let whole = len / LINE * LINE;
+        let start = values.as_mut_ptr();
+        // SAFETY: each call is on whole lines of `values`, or on `last`.
+        unsafe {
+            if whole == len {
+                return map(function, start, start, start, whole);
+            }
+            // The last line overlaps the others, so it is read first and written last.
+            let last = &mut [0.0; LINE];
+            let last_start = start.add(len - LINE);
+            map(function, last_start, last_start, last.as_mut_ptr(), LINE);
+            map(function, start, start, start, whole);
+            last_start.copy_from_nonoverlapping(last.as_ptr(), LINE);
         }
     }
 

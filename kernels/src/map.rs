@@ -41,8 +41,20 @@ struct MapBlock {
 }
 
 /// One for each input.
-#[repr(align(64))]
-struct Buffers([[f32; MAP_BLOCK_ELEMENTS]; 2]);
+#[repr(C, align(64))]
+struct Buffers {
+    values: [[f32; MAP_BLOCK_ELEMENTS]; 2],
+    /// What each has been filled with. An input that is broadcast often needs the same again.
+    held: [Option<Held>; 2],
+}
+
+/// A block of one input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Held {
+    start: usize,
+    rows: usize,
+    columns: usize,
+}
 
 impl Map {
     /// `None` if two elements of the output might be one.
@@ -120,7 +132,7 @@ impl Map {
         let elements = blocks.saturating_mul(self.block_rows * self.block_columns);
         let workers = resources.workers_for(elements / 2);
         resources.share(workers, blocks.div_ceil(MAP_TASK_BLOCKS), 0, &|tasks, _| {
-            let mut buffers = Buffers([[0.0; MAP_BLOCK_ELEMENTS]; 2]);
+            let mut buffers = Buffers { values: [[0.0; MAP_BLOCK_ELEMENTS]; 2], held: [None; 2] };
             for task in tasks {
                 for index in block(blocks, MAP_TASK_BLOCKS, task) {
                     // SAFETY: each block is in one task, and `new` checked that blocks do not overlap.
@@ -156,12 +168,17 @@ impl Map {
         let direct_output = (to.dtype() == DataType::F32 && is_adjacent(OUTPUT))
             .then(|| to.pointer::<f32>(starts[OUTPUT]..starts[OUTPUT] + len));
         let mut in_place = [None; 2];
-        for (operand, (input, buffer)) in inputs.iter().zip(&mut buffers.0).enumerate() {
+        for (operand, (input, buffer)) in inputs.iter().zip(&mut buffers.values).enumerate() {
             match (input.map(|data| data.skip(starts[operand])), direct_output) {
                 (Some(Slice::F32(data)), _) if is_adjacent(operand) => {
                     in_place[operand] = Some(data[..len].as_ptr())
                 }
-                (Some(data), _) => into_buffer(operand).copy(cpu, data, SliceMut::F32(buffer)),
+                (Some(data), _) => {
+                    let wanted = Held { start: starts[operand], rows, columns };
+                    if buffers.held[operand].replace(wanted) != Some(wanted) {
+                        into_buffer(operand).copy(cpu, data, SliceMut::F32(buffer));
+                    }
+                }
                 (None, Some(output)) => in_place[operand] = Some(output.cast_const()),
                 // SAFETY: the caller's promise.
                 (None, None) => unsafe {
@@ -169,7 +186,7 @@ impl Map {
                 },
             }
         }
-        let [x_buffer, y_buffer] = buffers.0.each_mut().map(|buffer| buffer.as_mut_ptr());
+        let [x_buffer, y_buffer] = buffers.values.each_mut().map(|buffer| buffer.as_mut_ptr());
         let x = in_place[0].unwrap_or(x_buffer);
         let y = if inputs.len() > 1 { in_place[1].unwrap_or(y_buffer) } else { x };
         // SAFETY: each pointer is to `len` values that were checked, or to a buffer, which holds any
@@ -177,11 +194,12 @@ impl Map {
         unsafe {
             self.apply(cpu, x, y, direct_output.unwrap_or(x_buffer), len);
             if direct_output.is_none() {
+                buffers.held[0] = None;
                 let from_buffer = LoopNest::matrix(
                     Loop { count: rows, from: columns, to: row_strides[OUTPUT] },
                     Loop { count: columns, from: 1, to: column_strides[OUTPUT] },
                 );
-                from_buffer.copy_to_shared(cpu, Slice::F32(&buffers.0[0]), to, starts[OUTPUT]);
+                from_buffer.copy_to_shared(cpu, Slice::F32(&buffers.values[0]), to, starts[OUTPUT]);
             }
         }
     }

@@ -25,11 +25,10 @@ impl PoolAxis {
 }
 
 impl Pooling {
-    /// Whether channels-first tensors are best pooled where they lie, each channel as an image. Only
-    /// the forward pass has vectors that run along a row.
-    pub fn suits_channels_first(&self, is_forward: bool) -> bool {
+    /// Whether channels-first tensors are best pooled where they lie, each channel as an image.
+    pub fn suits_channels_first(&self) -> bool {
         let width = self.axes[2];
-        is_forward && !width.adaptive && width.axis.output >= tuning::POOL_CHANNELS_FIRST_MIN_WIDTH
+        !width.adaptive && width.axis.output >= tuning::POOL_CHANNELS_FIRST_MIN_WIDTH
     }
 
     /// The rows of `diff_src` in a task. Windows at its edges are searched twice, so it has several.

@@ -5,10 +5,14 @@
 
 use crate::copy::convert;
 use crate::cpu::tuning::{self, REDUCE_TASK_COLUMNS};
+use crate::micro::copy::{Loop, LoopNest};
 pub use crate::micro::reduce::Fold;
 use crate::ranges::{block, part, shifted};
 use crate::runtime::SharedOutput;
 use crate::{Cpu, LINE, Resources, ScratchSize, Slice, SliceMut};
+
+/// Up to this many adjacent values are not worth a vector of their own.
+const SHORT_ROWS: usize = 4;
 
 impl Fold {
     /// Folds into `totals` the start of each of `rows` rows, which are `pitch` apart in `data`.
@@ -53,11 +57,13 @@ pub(crate) fn add_splits(
     });
 }
 
-/// Folds the rows of each of `matrices`, which follow one another.
+/// Folds the rows of each of `matrices`, which follow one another, and then all the `layers` of those.
 #[derive(Clone, Copy, Debug)]
 pub struct Reduction {
     /// How.
     pub fold: Fold,
+    /// How often the matrices repeat. At least 1.
+    pub layers: usize,
     /// The number of matrices.
     pub matrices: usize,
     /// The number of rows in each.
@@ -77,8 +83,30 @@ impl Reduction {
         by_size.min(by_rows).min(tuning::WANTED_TASKS / tasks).max(1)
     }
 
+    /// What folds the parts of a sum, which only the last step divides.
+    fn undivided(&self) -> Fold {
+        if let Fold::Sum(_) = self.fold { Fold::Sum(1.0) } else { self.fold }
+    }
+
+    /// The reduction of the matrices of all layers, and that of its results.
+    fn stages(&self) -> [Reduction; 2] {
+        let Reduction { fold, layers, matrices, columns, .. } = *self;
+        let len = matrices * columns;
+        [
+            Reduction { fold: self.undivided(), layers: 1, matrices: layers * matrices, ..*self },
+            Reduction { fold, layers: 1, matrices: 1, rows: layers, columns: len, pitch: len },
+        ]
+    }
+
     /// The scratch that `run` needs.
     pub fn scratch(&self) -> ScratchSize {
+        if self.layers > 1 {
+            let [first, second] = self.stages();
+            return first
+                .scratch()
+                .or(second.scratch())
+                .and_shared::<f32>(first.matrices * self.columns);
+        }
         match self.splits() {
             1 => ScratchSize::default(),
             splits => {
@@ -95,6 +123,13 @@ impl Reduction {
         results: SliceMut<'_>,
         resources: &mut Resources<'_>,
     ) {
+        if self.layers > 1 {
+            let [first, second] = self.stages();
+            let resources = &mut resources.reborrow();
+            let partials = resources.scratch.take::<f32>(first.matrices * self.columns);
+            first.run(cpu, data, SliceMut::F32(partials), resources);
+            return second.run(cpu, Slice::F32(partials), results, resources);
+        }
         if self.has_small_matrices() {
             return self.run_small_matrices(cpu, data, results, resources);
         }
@@ -104,8 +139,7 @@ impl Reduction {
         }
         let resources = &mut resources.reborrow();
         let partials = resources.scratch.take::<f32>(splits * self.matrices * self.columns);
-        let undivided = if let Fold::Sum(_) = self.fold { Fold::Sum(1.0) } else { self.fold };
-        let first = Reduction { fold: undivided, ..*self };
+        let first = Reduction { fold: self.undivided(), ..*self };
         first.run_splits(cpu, splits, data, SliceMut::F32(partials), resources);
         let second = Reduction { rows: splits, pitch: self.columns, ..*self };
         second.run_splits(cpu, 1, Slice::F32(partials), results, resources);
@@ -138,7 +172,18 @@ impl Reduction {
         let cycles = results.len() * (rows + LINE) / 4;
         resources.for_each_chunk(results, task_len, cycles, 0, &|task, results, _| {
             let totals = &mut [0.0; REDUCE_TASK_COLUMNS][..results.len()];
-            kernel(fold, data.skip(task * task_len * rows), rows, columns, totals);
+            let data = data.skip(task * task_len * rows);
+            if columns == 1 && rows <= SHORT_ROWS {
+                // Each matrix gets a lane.
+                let lanes = &mut [0.0; SHORT_ROWS * REDUCE_TASK_COLUMNS];
+                let values = Loop { count: rows, from: 1, to: totals.len() };
+                let matrices = Loop { count: totals.len(), from: rows, to: 1 };
+                LoopNest::matrix(values, matrices).copy(cpu, data, SliceMut::F32(lanes));
+                totals.fill(fold.identity());
+                fold.rows(cpu, Slice::F32(lanes), rows, totals.len(), totals);
+            } else {
+                kernel(fold, data, rows, columns, totals);
+            }
             fold.divide(totals);
             convert(cpu, Slice::F32(totals), results);
         });
@@ -153,7 +198,7 @@ impl Reduction {
         results: SliceMut<'_>,
         resources: &mut Resources<'_>,
     ) {
-        let Reduction { fold, matrices, rows, columns, pitch } = *self;
+        let Reduction { fold, matrices, rows, columns, pitch, .. } = *self;
         let results = SharedOutput::new(results);
         let result_rows = matrices.saturating_mul(splits);
         assert!(result_rows.checked_mul(columns).is_some());
@@ -191,9 +236,17 @@ impl Reduction {
         width: usize,
         totals: &'t mut [f32; REDUCE_TASK_COLUMNS],
     ) -> &'t mut [f32] {
+        if width == 1 && self.pitch == 1 {
+            return self.fold_adjacent(cpu, data, rows, totals);
+        }
         // Several narrow rows make one wide row, which is then folded in halves.
         let abreast = match width == self.pitch {
-            true => 1 << (totals.len() / width).min(rows / 8).max(1).ilog2(),
+            true => {
+                1 << (totals.len() / width)
+                    .min(rows / (2 * tuning::REDUCE_BAND_ROWS))
+                    .max(1)
+                    .ilog2()
+            }
             false => 1,
         };
         let wide_rows = rows / abreast;
@@ -212,5 +265,26 @@ impl Reduction {
             }
         }
         &mut totals[..width]
+    }
+
+    /// The result of `len` adjacent values, at the start of `totals`. Runs of them are folded first.
+    fn fold_adjacent<'t>(
+        &self,
+        cpu: Cpu,
+        data: Slice<'_>,
+        len: usize,
+        totals: &'t mut [f32; REDUCE_TASK_COLUMNS],
+    ) -> &'t mut [f32] {
+        let kernel = |data: Slice<'_>, len: usize, totals: &mut [f32]| {
+            (cpu.typed_passes(data.dtype()).fold_matrices)(self.fold, data, len, 1, totals)
+        };
+        let (total, parts) = totals.split_at_mut(1);
+        let run =
+            len.div_ceil(parts.len() - 1).next_multiple_of(tuning::REDUCE_SMALL_MATRIX).max(1);
+        let (whole, last) = parts.split_at_mut(len / run);
+        kernel(data, run, whole);
+        kernel(data.skip(whole.len() * run), len % run, &mut last[..1]);
+        kernel(Slice::F32(parts), len / run + 1, total);
+        total
     }
 }

@@ -243,6 +243,14 @@ impl MemoryDesc {
         })
     }
 
+    /// Whether it is row-major images, and that is not channels-last as well.
+    pub(crate) fn is_channels_first(&self) -> bool {
+        // The strides rule out most others at once.
+        self.rank() > 2
+            && self.strides()[1] > 1
+            && self.channel_layout() == Some(ChannelLayout::First)
+    }
+
     /// The same layout from offset 0.
     pub(crate) fn at_start(&self) -> Result<MemoryDesc> {
         Parts { offset: 0, ..self.parts.clone() }.finish()

@@ -207,6 +207,7 @@ impl WeightGradient {
         let diff_dst = FlatInput::new("diff_dst", &descs.dst, descs.bias.is_some(), info)?;
         let src = FlatInput::new("src", &descs.src, false, info)?;
         let row_sum = Reduction {
+            layers: 1,
             fold: Fold::Sum(1.0),
             matrices: 1,
             rows: diff_dst.matrix.dims()[0],

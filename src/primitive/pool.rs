@@ -2,11 +2,12 @@
 
 use anydnn_kernels::conv::Axis;
 use anydnn_kernels::pool::{PoolAxis, Pooling};
-use anydnn_kernels::{ChannelLayout, ScratchSize};
+use anydnn_kernels::{ChannelLayout, LINE, ScratchSize};
 
 use super::common::operation::{OpPlan, operation};
 use super::common::signature::execute;
 use super::plan::{Backward, BlockPadding, Forward, PassKind, Plan, Planner, Primitive};
+use super::{Reduce, ReduceOp};
 use crate::error::{Result, ensure, error};
 use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
 
@@ -222,10 +223,14 @@ impl Primitive for Pool {
         let mut dst_dims = vec![kernel.batch, kernel.channels];
         dst_dims.extend(kernel.axes[5 - src.rank()..].iter().map(|pooled| pooled.axis.output));
 
+        let is_global = self.kind == PoolKind::Adaptive && self.size.iter().all(|&size| size == 1);
+        if is_global && !src.is_blocked() && (kernel.channels < LINE || src.is_channels_first()) {
+            // The vectors of a mean can run along the pixels.
+            return Reduce::new(ReduceOp::Mean, src, Vec::from_iter(2..src.rank()))
+                .negotiate(planner);
+        }
         let (dst, mut layout) = planner.resolve_images(src, &dst_dims)?;
-        if layout == ChannelLayout::First
-            && !kernel.suits_channels_first(planner.pass() == PassKind::Forward)
-        {
+        if layout == ChannelLayout::First && !kernel.suits_channels_first() {
             layout = ChannelLayout::Last;
         }
         let native_src = MemoryDesc::of_images(src.dims(), src.dtype(), layout)?.widest_for(&dst);

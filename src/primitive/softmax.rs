@@ -57,9 +57,16 @@ impl Primitive for Softmax {
         ensure!(axis < dims.len(), InvalidArgument, "axis", "one of {dims:?}", "{axis}");
         let len = dims[axis];
         let mut order: Vec<usize> = src.order().collect();
-        let mut inner = dims[axis + 1..].iter().copied().fold(1, usize::saturating_mul);
-        // A row-major tensor is normalized where it lies. Others get the axis innermost.
-        if !softmax::suits_columns(len, inner) || src.is_blocked() || !order.is_sorted() {
+        let inside = order.iter().rev().take_while(|&&other| other != axis);
+        let mut inner = inside.map(|&other| dims[other]).fold(1, usize::saturating_mul);
+        // A tensor is normalized where it lies if the axes inside fill vectors, and it is row-major or the
+        // destination is to be like it. Others get the axis innermost.
+        let is_alike =
+            !planner.request.dst.is_any() && planner.resolve_dst(src)?.has_layout_of(src);
+        if !softmax::suits_columns(len, inner)
+            || src.is_blocked()
+            || !(order.is_sorted() || is_alike)
+        {
             order.retain(|&other| other != axis);
             order.push(axis);
             inner = 1;

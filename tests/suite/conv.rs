@@ -87,6 +87,19 @@ fn setup() -> impl Strategy<Value = Setup> {
     )
 }
 
+fn f32_setup() -> impl Strategy<Value = Setup> {
+    setup().prop_map(|setup| Setup { input: DType::F32, output: DType::F32, ..setup })
+}
+
+/// Images that keep their size, alone or under a deeper window.
+fn planes_of_3x3() -> impl Strategy<Value = Vec<Axis>> {
+    let side = |size: usize| (1..=size, Just(3), Just(1), Just(1), Just([1, 1]), Just(0));
+    prop_oneof![
+        [side(12), side(12)].prop_map(Vec::from),
+        (axis(6, 5), side(4), side(8)).prop_map(<[Axis; 3]>::from).prop_map(Vec::from),
+    ]
+}
+
 proptest! {
     #![proptest_config(cases(300))]
 
@@ -94,6 +107,15 @@ proptest! {
     fn depthwise(
         conv in problem((1..=70usize).prop_map(|groups| [groups, 1, 1]), axes()),
         setup in setup(),
+        recipe in post_ops(),
+    ) {
+        check(&conv, &setup, Some(&recipe));
+    }
+
+    #[test]
+    fn depthwise_with_3x3_planes(
+        conv in problem((16..=50usize).prop_map(|groups| [groups, 1, 1]), planes_of_3x3()),
+        setup in prop_oneof![setup(), f32_setup()],
         recipe in post_ops(),
     ) {
         check(&conv, &setup, Some(&recipe));
@@ -256,6 +278,7 @@ fn blocked_activations_need_no_reorder() {
         layer(4, 64, 2, 8),
         layer(6, 24, 3, 9),
         layer(58, 58, 3, 20),
+        layer(24, 24, 3, 67),
         layer(40, 40, 9, 9),
         Conv::transposed([2, 24, 9, 8], [20, 24, 4, 4]).stride([2, 2]),
         Conv::transposed([2, 40, 9, 8], [40, 1, 4, 4]).groups(40).stride([2, 2]),

@@ -131,10 +131,16 @@ fn compare(ours: &mut Ours, peers: &mut [Box<dyn Contender>], turn: Duration) ->
     (median(our_times), ratios.into_iter().map(median).collect())
 }
 
-/// Prints a row, and returns the ratios to the first peer and to the fastest.
-fn run_case(case: &Case, roofline: Roofline) -> Result<[f64; 2]> {
+/// Prints a row, and returns the ratios to the first peer and to the fastest, if it has any.
+fn run_case(case: &Case, roofline: Roofline) -> Result<Option<[f64; 2]>> {
     let mut ours = Ours::new(case)?;
     let (mut peers, tolerance) = peers(case, &ours)?;
+    // That takes minutes, and a ratio to it would say nothing.
+    if peers[0].name().contains("ref:") {
+        let (name, pass) = (case.name(), case.direction.name());
+        println!("{name:28} {pass:7} not timed: the peer has only {}", peers[0].name());
+        return Ok(None);
+    }
     ours.run();
     for peer in &mut peers {
         peer.run();
@@ -158,7 +164,7 @@ fn run_case(case: &Case, roofline: Roofline) -> Result<[f64; 2]> {
     peers.iter().zip(&ratios).for_each(|(peer, ratio)| print!("  {ratio:5.2} {}", peer.name()));
     // A network has many layers of one name.
     println!("  {}", case.descriptor.split('n').next().unwrap_or_default());
-    Ok([ratios[0], ratios.iter().copied().fold(f64::INFINITY, f64::min)])
+    Ok(Some([ratios[0], ratios.iter().copied().fold(f64::INFINITY, f64::min)]))
 }
 
 pub fn run_suite(title: &str, cases: &[Case], roofline: Roofline) -> Result<()> {
@@ -169,7 +175,11 @@ pub fn run_suite(title: &str, cases: &[Case], roofline: Roofline) -> Result<()> 
         "\n{title:36} {:17} {:>9} {:>7} {:>6} {:>5}  ratios",
         "kernel", "ms", "GFLOP/s", "GB/s", "roof"
     );
-    let ratios = cases.iter().map(|case| run_case(case, roofline)).collect::<Result<Vec<_>>>()?;
+    let rows = cases.iter().filter_map(|case| run_case(case, roofline).transpose());
+    let ratios = rows.collect::<Result<Vec<_>>>()?;
+    if ratios.is_empty() {
+        return Ok(());
+    }
     let several_peers = ratios.iter().any(|[first, fastest]| first != fastest);
     for (index, peer) in ["the first peer", "the fastest peer"]
         .iter()

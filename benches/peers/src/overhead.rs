@@ -28,7 +28,8 @@ pub fn run() -> Result<()> {
         .median();
         let (a, b, out) = (a.as_slice()?, b.as_slice()?, out.as_mut_slice()?);
         ratios.push(
-            measure(TURN, || crate::blas::gemm_crate(black_box([20, 10, 40]), a, b, out, false)).median()
+            measure(TURN, || crate::blas::gemm_crate(black_box([20, 10, 40]), a, b, out, false))
+                .median()
                 / time,
         );
         ours.push(time);

@@ -223,7 +223,11 @@ impl<'a> Output<'a> {
         let bias =
             bias.map(|bias| Bias { start: bias.data[columns.clone()].as_ptr(), scale: bias.scale });
         let is_whole_lines = rows.start.addr() % 64 == 0 && (pitch | width).is_multiple_of(LINE);
-        let can_stream = k_block.is_last && beta == 0.0 && is_whole_lines;
+        let can_stream = k_block.is_last
+            && beta == 0.0
+            && is_whole_lines
+            && pitch <= tuning::STREAMED_MAX_PITCH
+            && blocks.are_adjacent();
         let traffic = match self.bytes {
             _ if !k_block.is_first => Traffic::Prefetched,
             bytes if bytes < self.sink.cpu.tuning().l2_bytes || !self.is_direct() => {

@@ -4,8 +4,6 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
-#[cfg(target_arch = "x86_64")]
-mod doubled;
 mod portable;
 
 use std::fmt;

@@ -101,6 +101,11 @@ pub(super) fn gelu_tanh_gradient<S: Simd>(simd: S, x: S::V, dy: S::V) -> S::V {
 }
 
 #[inline(always)]
+pub(super) fn silu<S: Simd>(simd: S, x: S::V) -> S::V {
+    x * math::sigmoid(simd, x)
+}
+
+#[inline(always)]
 pub(super) fn silu_gradient<S: Simd>(simd: S, x: S::V, dy: S::V) -> S::V {
     let one = simd.splat(1.0);
     let gate = math::sigmoid(simd, x);

@@ -1,5 +1,6 @@
 //! The three innermost loops of a strided copy.
 
+use super::interleave;
 use crate::cpu::hints::prefetch;
 use crate::cpu::tuning;
 use crate::format::{LINE, Scalar};
@@ -131,7 +132,10 @@ unsafe fn copy<S: Transpose, F: Movable<S>, T: Movable<S>>(
             let to = to.cast::<T>().add(layer * layers.to);
             match (columns.to, columns.from, rows.from) {
                 (1, 1, _) => copy_rows(simd, nest, from, to),
-                (1, 0, _) => fill_rows::<S, F, T>(nest, from, to),
+                (1, 0, _) => fill_rows(simd, nest, from, to),
+                (1, _, 1) if interleave::suits(&nest, S::LANES) => {
+                    interleave::copy(simd, nest, from, to)
+                }
                 (1, _, 1) => transpose(simd, nest, from, to),
                 _ => copy_singly(&nest, from, to),
             }
@@ -147,28 +151,26 @@ unsafe fn copy_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
     to: *mut T,
 ) {
     let line = simd.line();
-    let lines = columns.count / LINE;
-    let rest = columns.count % LINE;
-    if columns.count == S::LANES {
-        for row in 0..rows.count {
-            // SAFETY: a row of the nest is one vector.
-            unsafe {
-                T::store(simd, to.add(row * rows.to), F::load(simd, from.add(row * rows.from)))
-            };
-        }
-        return;
-    }
+    let len = columns.count;
     for row in 0..rows.count {
-        // SAFETY: the lines and the rest add up to one row of the nest.
+        // SAFETY: every vector lies in one row of the nest.
         unsafe {
             let from = from.add(row * rows.from);
             let to = to.add(row * rows.to);
-            for index in 0..lines {
-                T::store(line, to.add(index * LINE), F::load(line, from.add(index * LINE)));
+            if len < S::LANES {
+                T::store_partial(simd, to, len, F::load_partial(simd, from, len));
+                continue;
             }
-            if rest > 0 {
-                let tail = F::load_partial(line, from.add(lines * LINE), rest);
-                T::store_partial(line, to.add(lines * LINE), rest, tail);
+            let mut at = 0;
+            while at + LINE <= len {
+                T::store(line, to.add(at), F::load(line, from.add(at)));
+                at += LINE;
+            }
+            // The last vector overlaps the one before instead of being partial.
+            while at < len {
+                let own = at.min(len - S::LANES);
+                T::store(simd, to.add(own), F::load(simd, from.add(own)));
+                at += S::LANES;
             }
         }
     }
@@ -176,15 +178,25 @@ unsafe fn copy_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
 
 #[inline(always)]
 unsafe fn fill_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
+    simd: S,
     LoopNest { rows, columns, .. }: LoopNest,
     from: *const F,
     to: *mut T,
 ) {
+    let len = columns.count;
     for row in 0..rows.count {
         // SAFETY: one element on one side, and one row of the nest on the other.
         unsafe {
-            let value = T::from_f32(from.add(row * rows.from).read().to_f32());
-            std::slice::from_raw_parts_mut(to.add(row * rows.to), columns.count).fill(value);
+            let value = from.add(row * rows.from).read().to_f32();
+            let to = to.add(row * rows.to);
+            if size_of::<T>() < size_of::<f32>() || len < S::LANES {
+                std::slice::from_raw_parts_mut(to, len).fill(T::from_f32(value));
+                continue;
+            }
+            for vector in 0..len / S::LANES {
+                T::store(simd, to.add(vector * S::LANES), simd.splat(value));
+            }
+            T::store(simd, to.add(len - S::LANES), simd.splat(value));
         }
     }
 }

@@ -13,7 +13,7 @@ const ROUNDER: f32 = 12_582_912.0;
 fn polynomial<S: Simd, const N: usize>(simd: S, x: S::V, coefficients: [f32; N]) -> S::V {
     let mut sum = simd.splat(coefficients[0]);
     for &coefficient in &coefficients[1..] {
-        sum = sum.mul_add(x, simd.splat(coefficient));
+        sum = sum.mul_add(x, simd.splat(coefficient)).settled();
     }
     sum
 }

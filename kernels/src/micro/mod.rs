@@ -11,6 +11,7 @@ pub(crate) mod copy;
 pub mod depthwise;
 pub(crate) mod epilogue;
 pub mod gemm;
+mod interleave;
 pub(crate) mod map;
 mod math;
 pub(crate) mod multiply;

@@ -108,6 +108,29 @@ unsafe fn fold_vectors<S: Simd, T: Access<S>>(
     value
 }
 
+/// The vectors that are folded side by side, so that no result is waited for.
+const ABREAST: usize = 4;
+
+/// The same for [`ABREAST`] whole vectors in each row.
+#[inline(always)]
+unsafe fn fold_abreast<S: Simd, T: Access<S>>(
+    simd: S,
+    fold: Fold,
+    from: *const T,
+    rows: usize,
+    pitch: usize,
+) -> [S::V; ABREAST] {
+    let mut values = [simd.splat(fold.identity()); ABREAST];
+    for row in 0..rows {
+        for i in 0..ABREAST {
+            // SAFETY: the caller's promise.
+            let next = unsafe { T::load(simd, from.add(row * pitch + i * S::LANES)) };
+            values[i] = fold.join(values[i], next);
+        }
+    }
+    values
+}
+
 #[inline(always)]
 fn fold_rows<S: Backend, T: Stored<S>>(
     simd: S,
@@ -119,13 +142,22 @@ fn fold_rows<S: Backend, T: Stored<S>>(
 ) {
     let data = T::of(data);
     assert!(rows == 0 || reach(rows, pitch, totals.len()) <= data.len());
-    let line = simd.line();
     with_constant!(fold => for band in blocks(0..rows, tuning::REDUCE_BAND_ROWS) {
-        for (index, totals) in totals.chunks_mut(LINE).enumerate() {
-            let from = data.as_ptr().wrapping_add(band.start * pitch + index * LINE);
+        let mut from = data.as_ptr().wrapping_add(band.start * pitch);
+        let mut groups = totals.chunks_exact_mut(ABREAST * S::LANES);
+        for totals in &mut groups {
             // SAFETY: the assertion above covers these columns of every row.
-            let value = unsafe { fold_vectors(line, fold, from, band.len(), pitch, totals.len()) };
-            f32::write(line, totals, fold.join(f32::read(line, totals), value));
+            let values = unsafe { fold_abreast(simd, fold, from, band.len(), pitch) };
+            for (totals, value) in totals.chunks_exact_mut(S::LANES).zip(values) {
+                f32::write(simd, totals, fold.join(f32::read(simd, totals), value));
+            }
+            from = from.wrapping_add(totals.len());
+        }
+        for totals in groups.into_remainder().chunks_mut(S::LANES) {
+            // SAFETY: as above.
+            let value = unsafe { fold_vectors(simd, fold, from, band.len(), pitch, totals.len()) };
+            f32::write(simd, totals, fold.join(f32::read(simd, totals), value));
+            from = from.wrapping_add(S::LANES);
         }
     })
 }
@@ -158,15 +190,29 @@ fn fold_matrices<S: Backend, T: Stored<S>>(
 /// Folds adjacent values, with the vectors along them.
 #[inline(always)]
 fn fold_slice<S: Backend, T: Stored<S>>(simd: S, fold: Fold, values: &[T]) -> f32 {
-    let whole = values.len() / S::LANES;
-    let rest = T::read_or(simd, &values[whole * S::LANES..], simd.splat(fold.identity()));
-    // SAFETY: the slice has that many whole vectors.
-    let value = unsafe { fold_vectors(simd, fold, values.as_ptr(), whole, S::LANES, S::LANES) };
-    let value = fold.join(value, rest);
+    let identity = simd.splat(fold.identity());
+    let group_len = ABREAST * S::LANES;
+    let (grouped, rest) = values.split_at(values.len() / group_len * group_len);
+    let mut value = identity;
+    if !grouped.is_empty() {
+        // SAFETY: the slice has that many whole groups.
+        let [a, b, c, d] = unsafe {
+            fold_abreast(simd, fold, grouped.as_ptr(), grouped.len() / group_len, group_len)
+        };
+        value = fold.join(fold.join(a, b), fold.join(c, d));
+    }
+    for rest in rest.chunks(S::LANES) {
+        value = fold.join(value, T::read_or(simd, rest, identity));
+    }
     if let Fold::Sum(_) = fold {
         return value.sum();
     }
+    // Each step joins the lanes that differ in one bit.
+    for bit in 0..S::LANES.ilog2() {
+        let partners: [u32; LINE] = std::array::from_fn(|lane| lane as u32 ^ 1 << bit);
+        value = fold.join(value, simd.permute(value, &partners));
+    }
     let mut lanes = [0.0; LINE];
     f32::write(simd, &mut lanes, value);
-    lanes[..S::LANES].iter().fold(fold.identity(), |total, &lane| fold.join_scalars(total, lane))
+    lanes[0]
 }

@@ -1,10 +1,10 @@
 //! Softmax and its logarithm. Each set of values is read three times, from the cache: for its maximum,
-//! for the sum of its exponentials, and for the results.
+//! for the sum of its exponentials, and for the results. An f32 output keeps the exponentials meanwhile.
 //!
 //! Where a set is adjacent, vectors run along it. Where sets are side by side, each has a lane.
 
 use super::math::{self, LongSum};
-use crate::format::{LINE, Slice, SliceMut};
+use crate::format::{DataType, LINE, Slice, SliceMut};
 use crate::simd::{Access, Backend, Simd, Stored, Vector, entry};
 
 /// Softmax along the middle axis of dense tensors of one type.
@@ -71,6 +71,7 @@ fn forward<S: Backend, T: Stored<S>>(
     dst: SliceMut<'_>,
 ) {
     let lowest = simd.splat(f32::NEG_INFINITY);
+    let keeps_powers = !log && T::DTYPE == DataType::F32;
     for (src, dst) in T::of(src).chunks_exact(len).zip(T::of_mut(dst).chunks_exact_mut(len)) {
         let mut maxima = lowest;
         for src in src.chunks(S::LANES) {
@@ -81,13 +82,21 @@ fn forward<S: Backend, T: Stored<S>>(
         let maximum = simd.splat(lanes.into_iter().fold(f32::NEG_INFINITY, f32::max));
 
         let mut sum = LongSum::new(simd);
-        for src in src.chunks(S::LANES) {
-            sum.add(twice_exp(simd, T::read_or(simd, src, lowest) - maximum));
+        for (src, dst) in src.chunks(S::LANES).zip(dst.chunks_mut(S::LANES)) {
+            let power = twice_exp(simd, T::read_or(simd, src, lowest) - maximum);
+            sum.add(power);
+            if keeps_powers {
+                T::write(simd, dst, power);
+            }
         }
         let sum = sum.total().sum();
 
         let normalizer = simd.splat(if log { (0.5 * sum).ln() } else { sum.recip() });
         for (src, dst) in src.chunks(S::LANES).zip(dst.chunks_mut(S::LANES)) {
+            if keeps_powers {
+                T::write(simd, dst, T::read(simd, dst) * normalizer);
+                continue;
+            }
             let shifted = T::read(simd, src) - maximum;
             let result =
                 if log { shifted - normalizer } else { twice_exp(simd, shifted) * normalizer };
@@ -124,8 +133,11 @@ fn backward<S: Backend, T: Stored<S>>(
 #[inline(always)]
 unsafe fn forward_columns<S: Backend, T: Stored<S>>(simd: S, block: &SoftmaxColumns) {
     let SoftmaxColumns { len, columns, pitch, log, .. } = *block;
-    for vector in 0..columns.div_ceil(S::LANES) {
-        let column = vector * S::LANES;
+    let keeps_powers = !log && T::DTYPE == DataType::F32;
+    // Rows that are far apart may share a set of the cache, so each line is used whole.
+    let simd = simd.line();
+    for vector in 0..columns.div_ceil(LINE) {
+        let column = vector * LINE;
         let lanes = columns - column;
         // SAFETY: the caller grants these columns of every row.
         unsafe {
@@ -137,16 +149,23 @@ unsafe fn forward_columns<S: Backend, T: Stored<S>>(simd: S, block: &SoftmaxColu
             }
             let mut sum = LongSum::new(simd);
             for row in 0..len {
-                sum.add(twice_exp(
-                    simd,
-                    T::load_up_to(simd, src.add(row * pitch), lanes) - maximum,
-                ));
+                let power =
+                    twice_exp(simd, T::load_up_to(simd, src.add(row * pitch), lanes) - maximum);
+                sum.add(power);
+                if keeps_powers {
+                    T::store_up_to(simd, dst.add(row * pitch), lanes, power);
+                }
             }
             let normalizer = match log {
                 true => math::ln(simd, sum.total() * simd.splat(0.5)),
                 false => simd.splat(1.0) / sum.total(),
             };
             for row in 0..len {
+                if keeps_powers {
+                    let power = T::load_up_to(simd, dst.add(row * pitch), lanes);
+                    T::store_up_to(simd, dst.add(row * pitch), lanes, power * normalizer);
+                    continue;
+                }
                 let shifted = T::load_up_to(simd, src.add(row * pitch), lanes) - maximum;
                 let result =
                     if log { shifted - normalizer } else { twice_exp(simd, shifted) * normalizer };
@@ -159,8 +178,9 @@ unsafe fn forward_columns<S: Backend, T: Stored<S>>(simd: S, block: &SoftmaxColu
 #[inline(always)]
 unsafe fn backward_columns<S: Backend, T: Stored<S>>(simd: S, block: &SoftmaxColumns) {
     let SoftmaxColumns { len, columns, pitch, log, .. } = *block;
-    for vector in 0..columns.div_ceil(S::LANES) {
-        let column = vector * S::LANES;
+    let simd = simd.line();
+    for vector in 0..columns.div_ceil(LINE) {
+        let column = vector * LINE;
         let lanes = columns - column;
         // SAFETY: the caller grants these columns of every row.
         unsafe {

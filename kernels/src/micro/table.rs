@@ -1,7 +1,7 @@
 //! The table that an instruction set fills in, and that drivers call through.
 
 use super::copy::{Converters, Mover};
-use super::depthwise::{CorrelationTile, SlidingTile, flat, gather};
+use super::depthwise::{CorrelationTile, SlidingTile, flat, gather, rolling};
 use super::gemm::{DotKernel, GemmKernel, lanes, pack};
 use super::{epilogue, map, norm, optimizer, pool, reduce, softmax, windows, winograd};
 use crate::cpu::tuning::Tuning;
@@ -43,6 +43,7 @@ pub(crate) struct F32Passes {
     pub multiply_lanes: lanes::MultiplyLanesFn,
     pub scale_and_shift: epilogue::ScaleAndShiftFn,
     pub flat_depthwise: flat::FlatKernels,
+    pub rolling_depthwise: rolling::RollingFn,
     pub winograd: winograd::FromPoints,
     pub optimizer: optimizer::Kernels,
 }
@@ -54,6 +55,7 @@ impl F32Passes {
             multiply_lanes: lanes::kernel::<S>(),
             scale_and_shift: epilogue::scale_and_shift_kernel::<S>(),
             flat_depthwise: flat::FlatKernels::new::<S>(),
+            rolling_depthwise: rolling::kernel::<S>(),
             winograd: winograd::FromPoints::new::<S>(),
             optimizer: optimizer::Kernels::new::<S>(),
         }

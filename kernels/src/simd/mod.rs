@@ -5,11 +5,13 @@
 //! vector operations out of iterator adaptors, or intrinsics turn into calls.
 
 mod access;
+mod doubled;
 mod macros;
 mod token;
 mod vector;
 
 pub(crate) use access::{Access, Movable, Stored};
+pub(crate) use doubled::Doubled;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use macros::arithmetic;
 pub(crate) use macros::{entry, unrolled};

@@ -25,7 +25,8 @@ pub(crate) trait Vector:
     fn sum(self) -> f32;
 
     /// The same value, which the compiler must have computed before any load that follows. A tile that
-    /// needs every register calls it between its rows, or an early load makes it spill.
+    /// needs every register calls it between its rows, or an early load makes it spill. Calls also keep
+    /// their order, so chains that are written side by side stay so.
     #[inline(always)]
     fn settled(self) -> Self {
         self

@@ -51,14 +51,20 @@ impl CrossEntropy {
         }
     }
 
-    /// Where each sample's target is in channels-last memory.
-    fn target_offsets(&self, classes: usize) -> impl Iterator<Item = usize> {
-        self.targets.iter().enumerate().map(move |(sample, target)| sample * classes + target)
+    /// Where each sample's target is in `logs`, which is row-major or channels-last.
+    fn target_offsets(&self, logs: &MemoryDesc) -> impl Iterator<Item = usize> {
+        let classes = logs.dims()[1];
+        // The samples that are side by side.
+        let run = if logs.is_channels_first() { logs.dims()[2..].iter().product() } else { 1 };
+        self.targets.chunks(run.max(1)).enumerate().flat_map(move |(index, targets)| {
+            let offset = move |(sample, target)| (index * classes + target) * run + sample;
+            targets.iter().enumerate().map(offset)
+        })
     }
 }
 
 impl Op for CrossEntropy {
-    /// The logarithms of the probabilities, channels-last and in f32.
+    /// The logarithms of the probabilities, in f32.
     type Saved = Tensor;
 
     fn name(&self) -> &'static str {
@@ -68,10 +74,13 @@ impl Op for CrossEntropy {
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
         let logits = inputs[0];
         self.check(logits.dims())?;
-        let desc = MemoryDesc::channels_last(logits.dims(), DType::F32)?;
+        let desc = match logits.desc().is_channels_first() {
+            true => MemoryDesc::row_major(logits.dims(), DType::F32)?,
+            false => MemoryDesc::channels_last(logits.dims(), DType::F32)?,
+        };
         let logs = logits.in_layout(&desc)?.log_softmax(1)?.in_layout(&desc)?;
         let memory = logs.memory()?;
-        let total: f64 = self.target_offsets(logs.dims()[1]).map(|at| f64::from(memory[at])).sum();
+        let total: f64 = self.target_offsets(&desc).map(|at| f64::from(memory[at])).sum();
         let loss = -total / self.targets.len() as f64;
         Ok((vec![Tensor::full([], loss as f32)?], logs))
     }
@@ -84,9 +93,7 @@ impl Op for CrossEntropy {
             for probability in memory.iter_mut() {
                 *probability = if probability.is_subnormal() { 0.0 } else { *probability };
             }
-            for at in self.target_offsets(logs.dims()[1]) {
-                memory[at] -= 1.0;
-            }
+            self.target_offsets(logs.desc()).for_each(|at| memory[at] -= 1.0);
             let scale = step.gradient().item()? / self.targets.len() as f32;
             (errors * scale)?.to_dtype(step.input_desc(0).dtype())
         })

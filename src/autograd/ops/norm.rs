@@ -111,7 +111,7 @@ impl PreparedNorm {
         if let Some(function) = epilogue.activation {
             problem = problem.activation(function);
         }
-        let plan = problem.forward().plan()?;
+        let plan = problem.forward().dst(&self.result_desc).plan()?;
         let residual = epilogue.residual.map(Tensor::view).transpose()?;
         let extras = Extras::new().operands(residual.as_slice());
         plan.execute_with(
@@ -162,7 +162,7 @@ impl Norm {
             _ => primitive::Norm::batch(input.desc()),
         };
         let problem = problem.epsilon(self.epsilon).fixed_statistics(is_running);
-        let result_desc = problem.forward().plan()?.dst_desc().clone();
+        let result_desc = problem.forward().plan_for_images(input.desc())?.dst_desc().clone();
         let dims = input.dims();
         let affine = self.affine.checked(inputs, &dims[1..2])?;
         let statistics = match inputs.tensors {

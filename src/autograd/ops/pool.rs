@@ -95,7 +95,7 @@ impl Op for Pooling {
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {
         let input = inputs[0];
-        let plan = self.problem(input.desc()).forward().plan()?;
+        let plan = self.problem(input.desc()).forward().plan_for_images(input.desc())?;
         let result = Tensor::written(plan.dst_desc(), |dst| plan.execute(input.view()?, dst))?;
         Ok((vec![result], matches!(self, Pooling::Max { .. }).then(|| input.detach())))
     }

@@ -45,14 +45,18 @@ impl Op for Softmax {
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
         let input = inputs[0];
-        let plan = self.problem(input.desc()).forward().plan()?;
+        let builder = self.problem(input.desc()).forward();
+        let mut plan = builder.clone().plan()?;
+        if !plan.info().reorders().is_empty() {
+            plan = builder.plan_without_reorders(&input.desc().densified()?)?;
+        }
         let result = Tensor::written(plan.dst_desc(), |dst| plan.execute(input.view()?, dst))?;
         Ok((vec![result.clone()], result))
     }
 
     fn backward(&self, result: &Tensor, step: &BackwardStep<'_>) -> Result<Gradients> {
         step.for_each_input(&|_| {
-            let plan = self.problem(step.input_desc(0)).backward().plan()?;
+            let plan = self.problem(step.input_desc(0)).backward().dst(result.desc()).plan()?;
             let gradient = step.gradient().in_layout(result.desc())?;
             Tensor::written(plan.diff_src_desc(), |diff| {
                 plan.execute(result.view()?, gradient.view()?, diff)

@@ -71,6 +71,22 @@ impl<O: Operation, P> OpBuilder<O, P> {
 }
 
 impl<O: Operation> OpBuilder<O, Forward> {
+    /// Plans for a source of images. One that is channels-first stays so, if that spares a reorder.
+    #[cfg(feature = "autograd")]
+    pub(crate) fn plan_for_images(self, src: &MemoryDesc) -> Result<OpPlan<O, Forward>> {
+        if src.is_channels_first() { self.plan_without_reorders("abx") } else { self.plan() }
+    }
+
+    /// Plans for a destination in `layout` if that needs no reorder, and else for *any*.
+    #[cfg(feature = "autograd")]
+    pub(crate) fn plan_without_reorders(
+        self,
+        layout: impl Into<Layout>,
+    ) -> Result<OpPlan<O, Forward>> {
+        let plan = self.clone().dst(layout).plan()?;
+        if plan.info().reorders().is_empty() { Ok(plan) } else { self.plan() }
+    }
+
     /// The type of the destination. The default is that of the first source.
     pub fn output_dtype(mut self, dtype: DType) -> Self {
         self.request.output_dtype = Some(dtype);
@@ -129,8 +145,10 @@ impl Planner<'_> {
         let own = src.channel_layout().unwrap_or(ChannelLayout::Last);
         let default = if own == ChannelLayout::First { ChannelLayout::Last } else { own };
         let dst = self.resolve_dst(&MemoryDesc::of_images(dims, src.dtype(), default)?)?;
-        let agree = dst.has_layout_of(&MemoryDesc::of_images(dims, src.dtype(), own)?);
-        Ok((dst, if agree { own } else { ChannelLayout::Last }))
+        // Either one side is reordered, or neither. A backward pass has the source's layout twice.
+        let is_own = dst.has_layout_of(&MemoryDesc::of_images(dims, src.dtype(), own)?);
+        let keeps_own = is_own || self.pass() == PassKind::Backward;
+        Ok((dst, if keeps_own { own } else { ChannelLayout::Last }))
     }
 
     /// Declares the gradient of `src` as the next output, which the kernel writes as `native`.

@@ -72,8 +72,8 @@ pub struct Folding {
 }
 
 impl Folding {
-    /// Folds the axes for which `is_reduced` holds. If those are adjacent in `src`'s memory its order of
-    /// axes stays, and else they move innermost.
+    /// Folds the axes for which `is_reduced` holds. If those are adjacent in `src`'s memory, apart from
+    /// the outermost ones, its order of axes stays, and else they move innermost.
     pub fn new(
         fold: Fold,
         src: &MemoryDesc,
@@ -86,19 +86,24 @@ impl Folding {
         let mut runs: Vec<bool> =
             order.iter().filter(|&&axis| dims[axis] != 1).map(|&axis| is_reduced(axis)).collect();
         runs.dedup();
-        if runs.iter().filter(|&&reduced| reduced).count() > 1 {
+        let has_layers = matches!(runs[..], [true, false, true] | [true, false, true, false])
+            && !dims.contains(&0);
+        if !has_layers && runs.iter().filter(|&&reduced| reduced).count() > 1 {
             order.sort_by_key(|&axis| is_reduced(axis));
         }
 
         let kept: Vec<usize> =
             (0..dims.len()).map(|axis| if is_reduced(axis) { 1 } else { dims[axis] }).collect();
-        let first_reduced = order.iter().position(|&axis| is_reduced(axis) && dims[axis] != 1);
-        let (outer, inner) = order.split_at(first_reduced.unwrap_or(0));
+        let first_kept = order.iter().position(|&axis| kept[axis] != 1).filter(|_| has_layers);
+        let (outermost, layer) = order.split_at(first_kept.unwrap_or(0));
+        let layers = outermost.iter().map(|&axis| dims[axis]).product();
+        let first_reduced = layer.iter().position(|&axis| is_reduced(axis) && dims[axis] != 1);
+        let (outer, inner) = layer.split_at(first_reduced.unwrap_or(0));
         let matrices = outer.iter().map(|&axis| kept[axis]).product();
-        let rows = order.iter().filter(|&&axis| is_reduced(axis)).map(|&axis| dims[axis]).product();
+        let rows = layer.iter().filter(|&&axis| is_reduced(axis)).map(|&axis| dims[axis]).product();
         let columns = inner.iter().map(|&axis| kept[axis]).product();
         Ok(Folding {
-            kernel: Reduction { fold, matrices, rows, columns, pitch: columns },
+            kernel: Reduction { fold, layers, matrices, rows, columns, pitch: columns },
             src: MemoryDesc::ordered(dims, src.dtype(), order.iter().copied(), &[])?,
             dst: MemoryDesc::ordered(&kept, dst_dtype, order.iter().copied(), &[])?,
         })

@@ -163,7 +163,7 @@ fn blocked_and_channels_first_tensors_are_pooled_where_they_lie() {
         let src = desc(&[2, 20, 9, 150], tag);
         let pool = Pool::max(&src, [3, 3]).stride([2, 2]).padding([1, 1]);
         assert!(pool.forward().dst(tag).plan().unwrap().info().reorders().is_empty());
-        assert!(tag == "abcd" || pool.backward().plan().unwrap().info().reorders().is_empty());
+        assert!(pool.backward().dst(tag).plan().unwrap().info().reorders().is_empty());
         for isa in isas() {
             for kind in [PoolFunction::Max, PoolFunction::Average { counts_padding: false }] {
                 check(kind, &src, &axes, false, tag.into(), isa);

@@ -12,6 +12,7 @@ use super::plan::{Cut, Dense};
 use super::task::Task;
 use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::copy::convert;
+use crate::cpu::tuning;
 use crate::gemm::Output;
 use crate::ranges::block;
 use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
@@ -55,8 +56,9 @@ impl DataKernel for Dense {
         let boxes = grid.len();
         let parts_per_group = matrix.columns.div_ceil(nc);
         let parts = self.group_parts() * parts_per_group;
-        // Whichever of the weights and the input is larger is walked only once.
-        let boxes_are_innermost = matrix.rows * matrix.columns > shapes.src.len();
+        // Weights that are much larger than the input are walked only once.
+        let boxes_are_innermost =
+            matrix.rows * matrix.columns > tuning::CONV_COLUMNS_PER_PIXEL * shapes.src.len();
         let bytes = self.scratch_size().per_worker();
         resources.share(workers, boxes * parts, bytes, &|tasks, mut scratch| {
             let mut buffers = self.buffers(&mut scratch);

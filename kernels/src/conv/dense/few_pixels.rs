@@ -89,9 +89,10 @@ impl FewPixels {
         if matrix.is_narrow() || matrix.src_channels < min_channels {
             return Err("there are few channels");
         }
-        if problem.geometry.taps() == 1 && matrix.columns * src.channels < tuning::CONV_FAR_WEIGHTS
-        {
-            return Err("there is one tap, and its weights stay in cache");
+        let has_far_weights = matrix.columns * src.channels >= tuning::CONV_FAR_WEIGHTS;
+        let has_very_few_pixels = windows <= tuning::FEW_PIXELS_POINTWISE_MAX;
+        if problem.geometry.taps() == 1 && !(has_far_weights && has_very_few_pixels) {
+            return Err("there is one tap, and fetching its weights takes little of the time");
         }
         let format = WeightFormat { dtype: problem.dtype, k_group: matrix.k_group() };
         if problem.cpu.gemm(format).a != problem.dtype {

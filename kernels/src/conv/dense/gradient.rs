@@ -107,10 +107,10 @@ impl DenseGradient {
                 && self.matrix.src_channels.is_multiple_of(LINE)
                 && self.matrix.src_channels >= tuning::NARROW_GRADIENT_MIN_CHANNELS;
         }
-        dtype == DataType::F32
-            && self.matrix.src_channels >= LINE
-            && has_long_runs
-            && step <= tuning::GRADIENT_IN_PLACE_MAX_STEP
+        let copy_pays = self.matrix.columns >= tuning::GRADIENT_COPY_MIN_COLUMNS
+            && self.problem.shapes().dst.pixels() >= tuning::GRADIENT_COPY_MIN_PIXELS;
+        let suits_place = has_long_runs && step <= tuning::GRADIENT_IN_PLACE_MAX_STEP;
+        dtype == DataType::F32 && self.matrix.src_channels >= LINE && (suits_place || !copy_pays)
     }
 
     /// Packs a block's columns of the gradients of `pixels`, and adds them to `bias`.

@@ -212,7 +212,7 @@ impl Dense {
                 return Cut { grid, nc };
             }
             pixels = pixels.min(dst.pixels());
-            if nc > WIDEST_NR && pixels < 4 * nc * phases {
+            if nc > WIDEST_NR && pixels * tuning::CONV_COLUMNS_PER_PIXEL < nc * phases {
                 nc = (nc / 2).next_multiple_of(WIDEST_NR);
             } else if pixels >= tuning::CONV_MIN_BOX_PIXELS * phases {
                 pixels = pixels.div_ceil(2);

@@ -12,6 +12,7 @@ mod flat_plan;
 mod packed;
 mod packed_gradient;
 mod patch;
+mod rolling;
 mod sliding;
 mod sliding_gradient;
 mod sliding_plan;

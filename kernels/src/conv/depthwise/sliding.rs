@@ -11,10 +11,11 @@ use std::ops::Range;
 use super::sliding_plan::{Pass, SlidingPlan, channel_block};
 use super::walk::{RunOperands, Walk};
 use crate::conv::geometry::Shapes;
+use crate::conv::phase::Progression;
 use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
 use crate::copy::convert;
 use crate::cpu::tuning::{self, SLIDING_BOX_COLUMNS, SLIDING_STAGED_CHANNELS};
-use crate::epilogue::{InRegisters, Sink};
+use crate::epilogue::{Activation, InRegisters, Sink};
 use crate::format::{ColumnBlocks, Image, OutputRow};
 use crate::micro::copy::{Loop, LoopNest};
 use crate::micro::depthwise::Store;
@@ -22,21 +23,38 @@ use crate::{DataType, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
 pub(in crate::conv) struct Sliding {
-    plan: SlidingPlan,
+    pub(super) plan: SlidingPlan,
 }
 
 /// One call's operands, whose lengths have been checked.
-struct SlidingCall<'a> {
-    src: Image,
-    dst: Image,
-    input: Slice<'a>,
+pub(super) struct SlidingCall<'a> {
+    pub src: Image,
+    pub dst: Image,
+    pub input: Slice<'a>,
     weights: Slice<'a>,
     /// A factor for each channel's weights. Like the bias, it covers the padding of the last block.
     scale: Option<&'a [f32]>,
     bias: Option<Slice<'a>>,
-    sink: Sink<'a>,
+    pub sink: Sink<'a>,
     /// Set if tiles go straight to the output.
     direct: Option<(Store, InRegisters)>,
+    /// What is then applied there, to each run while it is in the first-level cache.
+    activation: Option<Activation>,
+}
+
+impl SlidingCall<'_> {
+    /// # Safety
+    /// Nothing else may access these outputs.
+    unsafe fn activate(&self, pixels: Progression, channels: &Range<usize>) {
+        let Some(activation) = self.activation else { return };
+        let pitch = self.dst.pitch;
+        let joined = if pixels.step == 1 && channels.len() == pitch { pixels.count } else { 1 };
+        for index in (0..pixels.count).step_by(joined) {
+            let start = pixels.at(index) * pitch + channels.start;
+            // SAFETY: the caller's promise.
+            unsafe { self.sink.activate(activation, start..start + joined * channels.len()) };
+        }
+    }
 }
 
 impl Sliding {
@@ -52,7 +70,12 @@ impl Sliding {
 
     /// Gives each line of `channels` its bias and then its taps, in f32. A last line that is not whole
     /// moves back to end with the channels.
-    fn pack_weights(&self, call: &SlidingCall<'_>, channels: Range<usize>, to: &mut [f32]) {
+    pub(super) fn pack_weights(
+        &self,
+        call: &SlidingCall<'_>,
+        channels: Range<usize>,
+        to: &mut [f32],
+    ) {
         let per_line = self.plan.weights_per_line();
         let whole = channels.len() / LINE;
         let odd = channels.len() % LINE;
@@ -147,7 +170,10 @@ impl Sliding {
                         output.address(pixels.first * pitch + blocks.offset(channels.start));
                     operands.output_pitch = pixels.step * pitch;
                     // SAFETY: both tensors hold the walk's shapes, and these outputs are the caller's.
-                    unsafe { walk.compute(row, run, operands) };
+                    unsafe {
+                        walk.compute(row, run, operands);
+                        call.activate(pixels, &channels);
+                    }
                     continue;
                 }
                 let rows = &mut [OutputRow::default(); SLIDING_BOX_COLUMNS][..pixels.count];
@@ -194,17 +220,26 @@ impl Sliding {
         let scale = scale.map(|scale| padded(Slice::F32(scale)).f32s());
         let bias = bias.map(padded);
         let sink = Sink::new(problem.cpu, output, epilogue).in_blocks(dst.blocks);
+        let has_lines = sink.output.dtype() == input.dtype()
+            && dst.blocks.size() >= LINE
+            && !self.plan.has_planes();
         let store = match sink.output.dtype() {
-            DataType::F32 if sink.can_stream(dst.pitch, problem.whole_dst_len()) => {
-                Some(Store::Streaming)
+            DataType::F32 if has_lines && sink.can_stream(dst.pitch, problem.whole_dst_len()) => {
+                Some(Store::Lines)
             }
             DataType::F32 => Some(Store::F32),
-            other => {
-                (other == input.dtype() && dst.blocks.size() >= LINE).then_some(Store::AsInput)
-            }
+            _ => has_lines.then_some(Store::Lines),
         };
-        let direct = store.zip(epilogue.in_registers());
-        SlidingCall { src, dst, input, weights, scale, bias, sink, direct }
+        let mut direct = store.zip(epilogue.in_registers());
+        let can_activate_in_place = direct.is_none()
+            && sink.output.dtype() == DataType::F32
+            && src.is_channels_last()
+            && dst.is_channels_last();
+        let activation = epilogue.lone_activation().filter(|_| can_activate_in_place);
+        if activation.is_some() {
+            direct = Some((Store::F32, InRegisters { clip: None }));
+        }
+        SlidingCall { src, dst, input, weights, scale, bias, sink, direct, activation }
     }
 }
 
@@ -228,13 +263,24 @@ impl DataKernel for Sliding {
         let dst = shapes.dst;
         let resources = &mut resources.reborrow();
         let call = self.with_epilogue(call, shapes, &mut resources.scratch);
+        if let Some((_, InRegisters { clip })) = call.direct
+            && call.activation.is_none()
+            && self.can_roll(&call)
+        {
+            return self.roll(&call, clip, resources);
+        }
         let channels_per_walk = match call.direct {
             Some(_) => plan.channels_per_walk(),
             None => plan.channels_per_walk().min(SLIDING_STAGED_CHANNELS),
         };
 
         let workers = resources.workers_for(plan.problem.with_batch(dst.batch).cycles());
-        let channel_blocks = dst.padded_channels().div_ceil(tuning::SLIDING_TASK_CHANNELS);
+        let mut channel_blocks = dst.padded_channels().div_ceil(tuning::SLIDING_TASK_CHANNELS);
+        if dst.pixels() <= tuning::SLIDING_FEW_PIXELS {
+            let max_blocks = dst.padded_channels() / tuning::SLIDING_MIN_TASK_CHANNELS;
+            channel_blocks =
+                channel_blocks.next_multiple_of(workers).min(max_blocks).max(channel_blocks);
+        }
         let all_rows = plan.grid(dst, 1).len() * channel_blocks;
         let wanted_tasks = tuning::TASKS_PER_WORKER / 2 * workers;
         let grid = plan.grid(dst, if workers > 1 { all_rows / wanted_tasks } else { usize::MAX });
@@ -243,7 +289,7 @@ impl DataKernel for Sliding {
             let packed = scratch.take::<f32>(plan.weights_per_task());
             let staged_sums = scratch.take::<f32>(self.staged_sums_len());
             let mut packed_block = None;
-            let mut walk = Walk::new(plan, shapes);
+            let mut walk = Walk::new(plan, shapes, call.direct.is_some());
             for task in tasks {
                 let block = task / grid.len();
                 let channels = channel_block(&(0..dst.padded_channels()), channel_blocks, block);

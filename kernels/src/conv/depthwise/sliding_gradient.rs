@@ -146,7 +146,7 @@ impl SplitKernel for SlidingGradient {
         let channel_blocks = wanted_blocks.min(all_channels / LINE).max(min_blocks);
         let bytes = self.scratch().per_worker();
         resources.share(workers, splits.count * channel_blocks, bytes, &|tasks, mut scratch| {
-            let mut walk = Walk::new(plan, splits.shapes);
+            let mut walk = Walk::new(plan, splits.shapes, true);
             let sums = scratch.take::<f32>(plan.weights_per_task());
             for task in tasks {
                 let split = task / channel_blocks;

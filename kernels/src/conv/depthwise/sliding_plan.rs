@@ -76,9 +76,17 @@ impl SlidingPlan {
         let columns = max_taps(&width).max(width_axis.kernel.div_ceil(width_axis.stride));
         if columns > widest
             || max_taps(&height) > tuning::SLIDING_MAX_WINDOW_ROWS
-            || max_taps(&depth) > 1
+            || max_taps(&depth) > tuning::SLIDING_MAX_WINDOW_PLANES
         {
             return Err("the window is too large for the registers");
+        }
+        let plane_taps = geometry.taps() / geometry.kernel()[0] / (height.len() * width.len());
+        let suitable = match pass {
+            Pass::Data => tuning::SLIDING_PLANE_TAPS,
+            Pass::Gradient => tuning::SLIDING_GRADIENT_PLANE_TAPS,
+        };
+        if max_taps(&depth) > 1 && !suitable.contains(&plane_taps) {
+            return Err("the planes of this 3-D window are faster from a patch");
         }
         let mut tap_slots = vec![None; width_axis.kernel];
         let in_order = width.iter().flat_map(|phase| (0..phase.taps).map(|tap| phase.weight(tap)));
@@ -109,6 +117,11 @@ impl SlidingPlan {
             width: undilated,
             tap_slots,
         })
+    }
+
+    /// Whether the sums pass through memory between the planes of a window.
+    pub fn has_planes(&self) -> bool {
+        self.depth.iter().any(|phase| phase.taps > 1)
     }
 
     /// The elements of a line's weights: the bias, and then the taps.

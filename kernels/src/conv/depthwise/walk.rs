@@ -1,24 +1,27 @@
 //! The walk over a box of pixels that all three sliding passes share.
 //!
 //! ```text
-//! for each row of the box, for each run of equal tiles in it:
+//! for each row of the box, for each run of equal tiles in it, for each plane of a 3-D window:
 //!     for each tile, for each line of channels                or the other way round, if lines are few
 //! ```
+//!
+//! With blocks of channels each line is a plane of its own. Rows that meet the padding alike then go
+//! together, innermost.
 
 use std::ops::Range;
 
 use super::sliding_plan::{Pass, SlidingPlan, WidthPhase};
-use crate::LINE;
 use crate::conv::geometry::Shapes;
 use crate::conv::grid::PixelBox;
 use crate::conv::phase::{Phase, Progression};
-use crate::cpu::tuning::{SLIDING_BLOCKED_LINES, SLIDING_BOX_COLUMNS, SLIDING_BOX_ROWS};
+use crate::cpu::tuning::{SLIDING_BOX_COLUMNS, SLIDING_BOX_ROWS, SLIDING_JOINED_ROW_PIXELS};
 use crate::format::{ColumnBlocks, Image};
 use crate::micro::Clip;
 use crate::micro::depthwise::{
     LinePrefetch, Places, SlidingRun, SlidingTile, Store, padded_columns,
 };
 use crate::ranges::even_block;
+use crate::{DataType, LINE};
 
 /// Equal tiles, side by side in one phase of a row. Positions are in pixels.
 #[derive(Clone, Copy)]
@@ -33,7 +36,7 @@ pub(super) struct TileRun<'a> {
     output: usize,
 }
 
-/// One row of a box. Positions are in pixels.
+/// Evenly spaced rows of a box. Positions are in pixels.
 #[derive(Clone, Copy, Default)]
 pub(super) struct BoxRow {
     /// The window's rows that are not padding.
@@ -43,10 +46,33 @@ pub(super) struct BoxRow {
     first_tap: usize,
     input: usize,
     output: usize,
+    count: usize,
+    /// From one of them to the next.
+    input_step: usize,
+    output_step: usize,
+}
+
+impl BoxRow {
+    /// Takes in a later `row`, if it is like these and continues them.
+    fn join(&mut self, row: &BoxRow) -> bool {
+        let window = |row: &BoxRow| (row.window_rows, row.rows_to_end, row.first_tap);
+        if window(self) != window(row) {
+            return false;
+        }
+        if self.count == 1 {
+            self.input_step = row.input.wrapping_sub(self.input);
+            self.output_step = row.output - self.output;
+        }
+        let continues = row.input
+            == self.input.wrapping_add(self.input_step.wrapping_mul(self.count))
+            && row.output == self.output + self.output_step * self.count;
+        self.count += usize::from(continues);
+        continues
+    }
 }
 
 impl TileRun<'_> {
-    /// The indices of the output pixels that it has in `row`.
+    /// The numbers of the output pixels that it has in the first of `row`.
     #[inline]
     pub fn outputs(&self, row: &BoxRow) -> Progression {
         let count = self.count * self.tile.pixels;
@@ -81,6 +107,9 @@ pub(super) struct Walk<'a> {
     shapes: Shapes,
     rows: [BoxRow; SLIDING_BOX_ROWS],
     row_count: usize,
+    joins_rows: bool,
+    /// The window's planes that are not padding, or 1 if all are.
+    planes: usize,
     runs: [Option<TileRun<'a>>; SLIDING_BOX_COLUMNS],
     columns: Range<usize>,
 }
@@ -108,10 +137,23 @@ fn first_tile(width: &WidthPhase, outputs: Range<usize>) -> (&SlidingTile, u32) 
 }
 
 impl<'a> Walk<'a> {
-    /// An empty walk, for tensors of these `shapes`.
-    pub fn new(plan: &'a SlidingPlan, shapes: Shapes) -> Self {
+    /// An empty walk, for tensors of these `shapes`. Rows go one by one unless the destination is used
+    /// `in_place`.
+    pub fn new(plan: &'a SlidingPlan, shapes: Shapes, in_place: bool) -> Self {
+        let joins_rows = in_place
+            && !shapes.src.is_channels_last()
+            && shapes.dst.width() <= SLIDING_JOINED_ROW_PIXELS;
         let runs = [None; SLIDING_BOX_COLUMNS];
-        Walk { plan, shapes, rows: Default::default(), row_count: 0, runs, columns: 0..0 }
+        Walk {
+            plan,
+            shapes,
+            rows: Default::default(),
+            row_count: 0,
+            joins_rows,
+            planes: 1,
+            runs,
+            columns: 0..0,
+        }
     }
 
     pub fn rows(&self) -> &[BoxRow] {
@@ -128,21 +170,31 @@ impl<'a> Walk<'a> {
         let Shapes { src, dst } = self.shapes;
         let [_, kernel_height, kernel_width] = self.plan.problem.geometry.kernel();
         let (depth, d) = locate(&self.plan.depth, depths.start);
-        let depth_taps = depth.inside(d, depth.taps).len();
-        self.row_count = heights.len();
-        for (row, position) in self.rows.iter_mut().zip(heights) {
+        let planes = depth.inside(d, depth.taps);
+        self.planes = planes.len().max(1);
+        self.row_count = 0;
+        for position in heights {
             let (height, h) = locate(&self.plan.height, position);
-            let taps = height.inside(h, height.taps * depth_taps);
+            let taps = height.inside(h, if planes.is_empty() { 0 } else { height.taps });
             let output = dst.pixel(images.start, [depths.start, position, 0]);
-            *row = BoxRow { window_rows: taps.len(), output, ..BoxRow::default() };
+            let mut row = BoxRow { window_rows: taps.len(), output, count: 1, ..BoxRow::default() };
             if !taps.is_empty() {
-                let first_input =
-                    [depth.position(d, 0) as usize, height.position(h, taps.start) as usize, 0];
-                let tap_row = depth.first_tap * kernel_height + height.weight(taps.start);
+                let first_input = [
+                    depth.position(d, planes.start) as usize,
+                    height.position(h, taps.start) as usize,
+                    0,
+                ];
+                let tap_row =
+                    depth.weight(planes.start) * kernel_height + height.weight(taps.start);
                 row.rows_to_end = height.taps - taps.start;
                 row.input = src.pixel(images.start, first_input);
                 // The bias comes first.
                 row.first_tap = 1 + tap_row * kernel_width;
+            }
+            let mut earlier = self.rows[..self.row_count].iter_mut();
+            if !(self.joins_rows && earlier.any(|earlier| earlier.join(&row))) {
+                self.rows[self.row_count] = row;
+                self.row_count += 1;
             }
         }
         if self.columns != columns {
@@ -189,6 +241,31 @@ impl<'a> Walk<'a> {
     /// must own the weights and the outputs that `operands` describes, and keep what its [`Store`] asks.
     #[inline]
     pub unsafe fn compute(&self, row: &BoxRow, run: &TileRun<'_>, operands: RunOperands) {
+        assert!(self.planes == 1 || operands.store == Store::F32);
+        let src = self.shapes.src;
+        let depth = &self.plan.depth[0];
+        let [_, kernel_height, kernel_width] = self.plan.problem.geometry.kernel();
+        let input_step = depth.per_tap.wrapping_mul(src.height() * src.width());
+        let tap_step = depth.tap_step.wrapping_mul((kernel_height * kernel_width) as isize);
+        let mut row = *row;
+        for plane in 0..self.planes {
+            let clip = operands.clip.filter(|_| plane + 1 == self.planes);
+            // SAFETY: the caller's promise, and `move_to` counted the planes inside the input.
+            unsafe { self.compute_plane(&row, run, RunOperands { clip, ..operands }, plane > 0) };
+            row.input = row.input.wrapping_add(input_step);
+            row.first_tap = row.first_tap.wrapping_add_signed(tap_step);
+        }
+    }
+
+    /// The same for one plane of the window. See [`SlidingRun::continues`].
+    #[inline]
+    unsafe fn compute_plane(
+        &self,
+        row: &BoxRow,
+        run: &TileRun<'_>,
+        operands: RunOperands,
+        continues: bool,
+    ) {
         let RunOperands { output_size, output_blocks, channels, store, clip, .. } = operands;
         let Walk { plan, shapes: Shapes { src, dst }, .. } = *self;
         let TileRun { tile, phase, .. } = *run;
@@ -198,7 +275,7 @@ impl<'a> Walk<'a> {
         let pixel_pitch = src.pitch * size;
         let whole_pixels = plan.problem.cpu.tuning().slides_whole_pixels;
         let lines = channels / LINE;
-        let lines_are_innermost = lines > if whole_pixels { 1 } else { 2 };
+        let lines_are_innermost = row.count == 1 && lines > if whole_pixels { 1 } else { 2 };
 
         // In one dimension the rows to prefetch are further along the only one.
         let pixels_in_rows = |image: Image, rows: usize| {
@@ -210,18 +287,21 @@ impl<'a> Walk<'a> {
         let prefetch = |image: Image, pixels_ahead: usize, step: usize, pixels: usize| {
             let pixel_pitch = image.pitch * size;
             let mut distance = pixels_ahead.wrapping_mul(pixel_pitch);
-            if !image.is_channels_last() && 2 * image.pixels_per_image() <= SLIDING_BLOCKED_LINES {
-                // Planes that share a call are small, so the same place in the next ones is fetched.
+            if !image.is_channels_last() {
+                // The same place in the planes that are walked next.
                 distance = image.blocks.offset(channels) * size;
             }
             let pitch = step.wrapping_mul(pixel_pitch);
             let each_pixel = LinePrefetch { distance, drift: 0, pitch, half: 0 };
             if image.pitch < LINE {
-                // Each half has a plane of its own, in which two pixels share a line.
-                let pitch = pitch.wrapping_mul(2);
-                let half =
-                    (image.blocks.pitch * size).wrapping_sub((pixels / 2).wrapping_mul(pitch));
-                LinePrefetch { pitch, half, ..each_pixel }
+                // Each half has a plane of its own, in which two pixels share a line. Where those are
+                // in two phases, each fetches for half of its tile.
+                let pitch = if step == 1 { 2 * pitch } else { pitch };
+                let share = (pixels / 2).wrapping_mul(pitch);
+                let distance =
+                    distance.wrapping_add(if step > 1 { run.output % 2 * share } else { 0 });
+                let half = (image.blocks.pitch * size).wrapping_sub(share);
+                LinePrefetch { distance, drift: 0, pitch, half }
             } else if is_linear && channels == image.pitch && step == 1 {
                 LinePrefetch { drift: (pixels - 1) * LINE * size, pitch: LINE * size, ..each_pixel }
             } else {
@@ -233,9 +313,9 @@ impl<'a> Walk<'a> {
             let pixels_ahead = next_row.wrapping_add(phase.taps / 2 * phase.per_tap);
             prefetch(src, pixels_ahead, phase.per_tap, tile.pixels * phase.stride())
         });
-        let fetches_output =
-            plan.pass == Pass::Gradient || whole_pixels && store != Store::Streaming;
-        let output_prefetch = (plan.prefetches && fetches_output)
+        let streams = store == Store::Lines && plan.problem.dtype == DataType::F32;
+        let fetches_output = plan.pass == Pass::Gradient || whole_pixels && !streams;
+        let output_prefetch = (plan.prefetches && fetches_output && !continues)
             .then(|| prefetch(dst, pixels_in_rows(dst, 1), phase.dst.step, tile.pixels));
 
         let first_input = row.input.wrapping_add_signed(run.input).wrapping_mul(pixel_pitch);
@@ -264,13 +344,14 @@ impl<'a> Walk<'a> {
             count: 0,
             rows: if phase.taps == 0 { 0 } else { row.window_rows },
             row_pitch: pixels_in_rows(src, height.per_tap).wrapping_mul(pixel_pitch),
-            first_tap: (row.first_tap + run.first_tap) * weights_line,
+            first_tap: row.first_tap.wrapping_add(run.first_tap).wrapping_mul(weights_line),
             tap_row_pitch: height.tap_step * (plan.tap_slots.len() * weights_line) as isize,
             columns: run.columns,
             column_pitch: phase.per_tap.wrapping_mul(pixel_pitch),
             output_pitch,
             input_prefetch,
             output_prefetch,
+            continues,
             store,
             clip,
         };
@@ -282,10 +363,21 @@ impl<'a> Walk<'a> {
             // within the run's tiles and the channels.
             unsafe { (tile.run)(&tiles) };
         };
+        let row_step = Places {
+            input: row.input_step.wrapping_mul(pixel_pitch),
+            weights: 0,
+            output: row.output_step * dst.pitch * output_size,
+        };
         if lines_are_innermost {
             (0..run.count).for_each(|tile| call(start.advanced(tile_step, tile), line_step, lines));
-        } else {
-            (0..lines).for_each(|line| call(start.advanced(line_step, line), tile_step, run.count));
+        }
+        let mut call_for_line = |start: Places<*mut u8>| match row.count {
+            1 => call(start, tile_step, run.count),
+            rows => (0..run.count)
+                .for_each(|tile| call(start.advanced(tile_step, tile), row_step, rows)),
+        };
+        if !lines_are_innermost {
+            (0..lines).for_each(|line| call_for_line(start.advanced(line_step, line)));
         }
         // The odd channels' line moves back to end with them, which repeats some work and spares
         // every kernel a masked variant.
@@ -296,7 +388,7 @@ impl<'a> Walk<'a> {
                 weights: lines * line_step.weights,
                 output: output_blocks.offset(first) * output_size,
             };
-            call(start.advanced(to_last_line, 1), tile_step, run.count);
+            call_for_line(start.advanced(to_last_line, 1));
         }
     }
 }

@@ -22,6 +22,10 @@ pub(crate) const NARROW_CONV_MIN_K: usize = 64;
 /// loaded and stored for each. With 32 on a 7x7 image that loses 10%.
 pub(crate) const FEW_PIXELS_MIN_CHANNELS: usize = 64;
 
+/// The most pixels for which a 1x1 layer goes that way. At 14x14, workers that share out the pixels
+/// instead of the columns gain up to 15%.
+pub(crate) const FEW_PIXELS_POINTWISE_MAX: usize = 100;
+
 /// The most source channels in a block of its weights.
 pub(crate) const FEW_PIXELS_KC: usize = 512;
 
@@ -57,6 +61,10 @@ pub(crate) const CONV_BOX_PIXELS: usize = 1024;
 /// A box with fewer pixels than this for each phase, four strips, is not halved.
 /// Half: +1%. Double: -2%. On two threads.
 pub(crate) const CONV_MIN_BOX_PIXELS: usize = 48;
+
+/// Workers share out the pixels until there are this many columns for each. That way a worker reads what it
+/// wrote in the layer before, and no two write to neighbouring lines. Between distant cores it gains 10 to 20%.
+pub(crate) const CONV_COLUMNS_PER_PIXEL: usize = 4;
 
 /// A box that several phases pass over has at least this many pixels for each, whatever the cache.
 /// Half: +1%. Double: 0%.
@@ -126,6 +134,12 @@ pub(crate) const GRADIENT_MIN_TASKS: usize = 12;
 /// Windows that are more elements apart than this crowd a few sets of the cache, and are copied.
 /// Half: +1%. Double: -2%.
 pub(crate) const GRADIENT_IN_PLACE_MAX_STEP: usize = 256;
+
+/// Unless fewer columns than this would share the copy. In place, 16 or 24 columns gain 25 to 55%.
+pub(crate) const GRADIENT_COPY_MIN_COLUMNS: usize = 3 * LINE;
+
+/// Or there are fewer pixels than this, of which the padding would be a large share. A 5x5 image gains 20%.
+pub(crate) const GRADIENT_COPY_MIN_PIXELS: usize = 3 * LINE;
 
 /// The tiles that Winograd transforms together.
 /// Half: +8%. Double: -4%.

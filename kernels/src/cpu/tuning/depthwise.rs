@@ -1,5 +1,9 @@
 //! Depthwise convolutions, and small groups.
 
+use std::ops::RangeInclusive;
+
+use crate::format::LINE;
+
 /// Tensors of this many bytes are slow enough to arrive that prefetching them pays for its
 /// instructions. At 3.6 MB it costs depthwise layers up to 25%, and at 12 MB it doubles their speed.
 pub(crate) const PREFETCH_BYTES: usize = 4 << 20;
@@ -7,6 +11,16 @@ pub(crate) const PREFETCH_BYTES: usize = 4 << 20;
 /// Taller windows go to the packed kernels.
 /// Half: +15%. Double: -15%.
 pub(crate) const SLIDING_MAX_WINDOW_ROWS: usize = 9;
+
+/// So do deeper ones, which bounds a task's copy of the weights.
+pub(crate) const SLIDING_MAX_WINDOW_PLANES: usize = 7;
+
+/// The taps in each plane of a 3-D window with which reading in place gains, by up to 55%. Fewer do not pay
+/// for a pass over the sums, and more pay for a patch.
+pub(crate) const SLIDING_PLANE_TAPS: RangeInclusive<usize> = 6..=16;
+
+/// The same for a weight gradient, which gains up to 80%.
+pub(crate) const SLIDING_GRADIENT_PLANE_TAPS: RangeInclusive<usize> = 1..=25;
 
 /// The most rows of a box.
 /// Half: -3%. Double: -6%. On two threads.
@@ -19,6 +33,13 @@ pub(crate) const SLIDING_BOX_COLUMNS: usize = 64;
 /// The most channels in a task, which bounds its copy of the weights. Whole pixels stream best.
 /// Half: +16%. Double: +9%.
 pub(crate) const SLIDING_TASK_CHANNELS: usize = 1024;
+
+/// With up to this many pixels the weights are much of the data, so workers share out the channels and
+/// each copies only its own. That gains 18% at 7x7, and loses as much at 14x14.
+pub(crate) const SLIDING_FEW_PIXELS: usize = 64;
+
+/// Their tasks have at least this many channels.
+pub(crate) const SLIDING_MIN_TASK_CHANNELS: usize = 4 * LINE;
 
 /// An epilogue that tiles cannot do gets this many channels at a time.
 /// Half: +10%. Double: -10%.
@@ -37,11 +58,20 @@ pub(crate) const SLIDING_GRADIENT_MIN_BOXES: usize = 8;
 pub(crate) const SMALL_DEPTHWISE_GRADIENT: usize = 4096;
 
 /// With blocks of channels, the planes that go through a box together have up to this many lines.
-pub(crate) const SLIDING_BLOCKED_LINES: usize = 512;
+pub(crate) const SLIDING_BLOCKED_LINES: usize = 200;
+
+/// The outputs in a task of the rolling kernel, in lines.
+pub(crate) const ROLLING_TASK_LINES: usize = 2048;
+
+/// How far ahead it prefetches a large tensor. That gains up to 30%.
+pub(crate) const ROLLING_PREFETCH_ELEMENTS: usize = 512;
+
+/// With blocks of channels, rows up to this wide share a call of a tile. Wider ones are faster one by one.
+pub(crate) const SLIDING_JOINED_ROW_PIXELS: usize = 32;
 
 /// The channels that go through a box at a time, on processors that do not take whole pixels.
 pub(crate) mod sliding_walk_channels {
-    use crate::format::LINE;
+    use super::LINE;
 
     /// Then the rows under a window fit the first-level cache.
     pub const DEFAULT: usize = 4 * LINE;

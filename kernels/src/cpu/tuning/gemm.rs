@@ -53,6 +53,10 @@ pub(crate) const GEMM_WIDE_BLOCK_COLUMNS: usize = 8 * LINE;
 /// Half: -5%. Double: +4%.
 pub(crate) const GEMM_WIDE_BLOCK_PREFETCH_BYTES: usize = 8 << 20;
 
+/// Tiles stream only rows that are at most this far apart. Memory takes scattered lines slowly: with rows
+/// of 256 streaming loses 12%, and with 512 and a short sum 50%.
+pub(crate) const STREAMED_MAX_PITCH: usize = 8 * LINE;
+
 /// What an unrolled tile can prefetch: two lines for every four steps.
 pub(crate) const MAX_PREFETCH_BYTES_PER_STEP: usize = 32;
 

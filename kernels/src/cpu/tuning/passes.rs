@@ -98,9 +98,6 @@ pub(crate) const POOL_FLAT_MAX_TAPS: usize = 64;
 /// The fewest outputs in a row for which channels-first tensors are pooled where they lie.
 pub(crate) const POOL_CHANNELS_FIRST_MIN_WIDTH: usize = 48;
 
-/// Up to this many channels, its backward pass takes one value at a time.
-pub(crate) const POOL_SCALAR_CHANNELS: usize = 2;
-
 /// The elements in a task of softmax, unless a row is longer.
 /// Half: -2%. Double: +6%. On two threads.
 pub(crate) const SOFTMAX_TASK_ELEMENTS: usize = 4096;

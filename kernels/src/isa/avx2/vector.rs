@@ -3,8 +3,7 @@
 use std::arch::x86_64::*;
 
 use crate::format::LINE;
-use crate::isa::doubled::Doubled;
-use crate::simd::{Backend, Simd, Transpose, Vector, arithmetic};
+use crate::simd::{Backend, Doubled, Simd, Transpose, Vector, arithmetic};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(());

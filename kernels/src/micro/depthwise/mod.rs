@@ -4,6 +4,7 @@
 mod correlate;
 pub(crate) mod flat;
 pub(crate) mod gather;
+pub(crate) mod rolling;
 mod sliding;
 
 pub(crate) use correlate::correlation_tiles;

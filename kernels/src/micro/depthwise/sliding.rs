@@ -37,7 +37,7 @@ pub struct SlidingRun {
     /// The distance from the first half of a line to the second, in the input. Vectors of 16 lanes need
     /// them adjacent.
     pub input_half: usize,
-    /// The same in the output. [`Store::AsInput`] needs them adjacent too.
+    /// The same in the output. [`Store::Lines`] needs them adjacent too.
     pub output_half: usize,
     /// The number of tiles.
     pub count: usize,
@@ -60,6 +60,9 @@ pub struct SlidingRun {
     pub input_prefetch: Option<LinePrefetch>,
     /// What to prefetch of the output, if the input is prefetched too.
     pub output_prefetch: Option<LinePrefetch>,
+    /// Whether an earlier run has done another plane of a 3-D window. A data pass then starts from the
+    /// output, which must be stored as [`Store::F32`], and a gradient leaves the bias alone.
+    pub continues: bool,
     /// How a data pass stores.
     pub store: Store,
     /// What limits a data pass's results.
@@ -71,10 +74,9 @@ pub struct SlidingRun {
 pub enum Store {
     /// As f32.
     F32,
-    /// As f32, perhaps past the caches. The lines must be aligned, and a fence must follow.
-    Streaming,
-    /// In the type of the input.
-    AsInput,
+    /// In the type of the input, a whole line at a time. If that is f32 they go past the caches: the lines
+    /// must then be aligned, and a fence must follow.
+    Lines,
 }
 
 /// An address, or a distance, in each operand of a tile.
@@ -238,15 +240,25 @@ unsafe fn slide<
                 }
                 let lane = vector * S::LANES;
                 let own = at.advanced(half, vector);
-                let sums = window::<S, T, GRADIENT, TAPS, STRIDE, PIXELS>(simd, run, own);
-                if const { !GRADIENT } {
+                let mut sums = window::<S, T, GRADIENT, TAPS, STRIDE, PIXELS>(simd, run, own);
+                if const { !GRADIENT } && matches!(run.store, Store::F32) {
+                    if let Some(clip) = run.clip {
+                        clip.apply_to_all(simd, &mut sums);
+                    }
+                    for pixel in 0..PIXELS {
+                        simd.store_f32(
+                            own.output.wrapping_add(pixel * run.output_pitch).cast(),
+                            sums[pixel],
+                        );
+                    }
+                } else if const { !GRADIENT } {
                     for pixel in 0..PIXELS {
                         simd.store_f32(lines[pixel].as_mut_ptr().add(lane), sums[pixel]);
                     }
                 }
             }
-            if const { !GRADIENT } {
-                store::<S, T, PIXELS>(simd, run, &lines, at.output);
+            if const { !GRADIENT } && !matches!(run.store, Store::F32) {
+                store_lines::<S, T, PIXELS>(simd, run, &lines, at.output);
             }
         }
         at = at.advanced(run.step, 1);
@@ -255,62 +267,33 @@ unsafe fn slide<
     }
 }
 
+/// Streams or rounds whole lines.
+///
 /// # Safety
 /// `output` must be valid for a line at each pixel, as the run's [`Store`] asks.
 #[inline(always)]
-unsafe fn store<S: Backend, T: Stored<S>, const PIXELS: usize>(
+unsafe fn store_lines<S: Backend, T: Stored<S>, const PIXELS: usize>(
     simd: S,
     run: &SlidingRun,
     lines: &[[f32; LINE]; PIXELS],
     output: *mut u8,
 ) {
     let line = simd.line();
-    let pitch = run.output_pitch;
+    let mut pixels = [line.zero(); PIXELS];
     // SAFETY: the caller's promise.
     unsafe {
-        if const { !matches!(T::DTYPE, DataType::F32) } && matches!(run.store, Store::AsInput) {
-            let mut pixels = [line.zero(); PIXELS];
-            for pixel in 0..PIXELS {
-                pixels[pixel] = line.load_f32(lines[pixel].as_ptr());
-            }
-            if let Some(clip) = run.clip {
-                clip.apply_to_all(line, &mut pixels);
-            }
-            for pixel in 0..PIXELS {
-                T::store(line, output.wrapping_add(pixel * pitch).cast(), pixels[pixel]);
-            }
-            return;
+        for pixel in 0..PIXELS {
+            pixels[pixel] = line.load_f32(lines[pixel].as_ptr());
         }
-        let mut halves = [[simd.zero(); PIXELS]; 2];
-        for vector in 0..LINE / S::LANES {
-            for pixel in 0..PIXELS {
-                halves[vector][pixel] = simd.load_f32(lines[pixel].as_ptr().add(vector * S::LANES));
-            }
-            if let Some(clip) = run.clip {
-                clip.apply_to_all(simd, &mut halves[vector]);
-            }
-        }
-        let mut to = output;
-        if const { matches!(T::DTYPE, DataType::F32) } && matches!(run.store, Store::Streaming) {
-            for pixel in 0..PIXELS {
-                for vector in 0..LINE / S::LANES {
-                    simd.stream_f32(
-                        to.wrapping_add(vector * run.output_half).cast(),
-                        halves[vector][pixel],
-                    );
-                }
-                to = to.wrapping_add(pitch);
-            }
-            return;
+        if let Some(clip) = run.clip {
+            clip.apply_to_all(line, &mut pixels);
         }
         for pixel in 0..PIXELS {
-            for vector in 0..LINE / S::LANES {
-                simd.store_f32(
-                    to.wrapping_add(vector * run.output_half).cast(),
-                    halves[vector][pixel],
-                );
+            let to = output.wrapping_add(pixel * run.output_pitch);
+            match const { matches!(T::DTYPE, DataType::F32) } {
+                true => line.stream_f32(to.cast(), pixels[pixel]),
+                false => T::store(line, to.cast(), pixels[pixel]),
             }
-            to = to.wrapping_add(pitch);
         }
     }
 }
@@ -319,7 +302,7 @@ unsafe fn store<S: Backend, T: Stored<S>, const PIXELS: usize>(
 ///
 /// # Safety
 /// `at` must be valid for a vector of the window's rows at the columns that are not padding, of
-/// their weights, and of a gradient's outputs.
+/// their weights, and of the outputs that it reads.
 #[inline(always)]
 unsafe fn window<
     S: Simd,
@@ -344,11 +327,17 @@ unsafe fn window<
             for pixel in 0..PIXELS {
                 pixels[pixel] = T::load(simd, at.output.wrapping_add(pixel * output_pitch).cast());
             }
-            let mut sum = pixels[0];
-            for pixel in 1..PIXELS {
-                sum = sum + pixels[pixel];
+            if !run.continues {
+                let mut sum = pixels[0];
+                for pixel in 1..PIXELS {
+                    sum = sum + pixels[pixel];
+                }
+                simd.store_f32(at.weights.cast(), bias + sum);
             }
-            simd.store_f32(at.weights.cast(), bias + sum);
+        } else if run.continues {
+            for pixel in 0..PIXELS {
+                pixels[pixel] = simd.load_f32(at.output.wrapping_add(pixel * output_pitch).cast());
+            }
         }
         for _ in 0..run.rows {
             if const { PIXELS == 1 } {

@@ -5,7 +5,7 @@ mod power;
 use super::activation::{self, Activation, Clip};
 use super::math;
 use crate::format::LINE;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Doubled, Simd, Vector};
 use power::Power;
 
 /// A function of `x`, and for some of `y`.
@@ -99,17 +99,41 @@ pub(super) unsafe fn apply<S: Simd>(
             )
         };
     }
+    // The processor looks too few instructions ahead to overlap such long chains by itself. Four at a time
+    // gain 15 to 25%.
+    macro_rules! each_by_fours {
+        ($function:path) => {
+            simd.enter(
+                #[inline(always)]
+                move || {
+                    let four = Doubled(Doubled(simd));
+                    let mut at = 0;
+                    // SAFETY: `len` is whole vectors, and the caller grants them.
+                    unsafe {
+                        while at + 4 * S::LANES <= len {
+                            four.store_f32(to.add(at), $function(four, four.load_f32(x.add(at))));
+                            at += 4 * S::LANES;
+                        }
+                        while at < len {
+                            simd.store_f32(to.add(at), $function(simd, simd.load_f32(x.add(at))));
+                            at += S::LANES;
+                        }
+                    }
+                },
+            )
+        };
+    }
     match *function {
         Function::Activation(function) => match function {
             Activation::Clip(low, high) => each!(|x, _| Clip { low, high }.apply(simd, x)),
             Activation::LeakyRelu(slope) => {
                 each!(|x, _| x.if_less(simd.zero(), x * simd.splat(slope), x))
             }
-            Activation::GeluErf => each!(|x, _| activation::gelu_erf(simd, x)),
-            Activation::GeluTanh => each!(|x, _| activation::gelu_tanh(simd, x)),
-            Activation::Silu => each!(|x, _| x * math::sigmoid(simd, x)),
+            Activation::GeluErf => each_by_fours!(activation::gelu_erf),
+            Activation::GeluTanh => each_by_fours!(activation::gelu_tanh),
+            Activation::Silu => each_by_fours!(activation::silu),
             Activation::HardSwish => each!(|x, _| activation::hard_swish(simd, x)),
-            Activation::Sigmoid => each!(|x, _| math::sigmoid(simd, x)),
+            Activation::Sigmoid => each_by_fours!(math::sigmoid),
             Activation::Tanh => each!(|x, _| math::tanh(simd, x)),
         },
         Function::ActivationGradient(function) => match function {

@@ -122,7 +122,7 @@ fn reduce_vectors<S: Simd, T: Access<S>, const N: usize>(
 }
 
 /// The outputs of a row that are best reduced in two steps.
-fn flat_outputs(problem: &Pooling) -> Range<usize> {
+pub(super) fn flat_outputs(problem: &Pooling) -> Range<usize> {
     let Axis { input, output, kernel, stride, dilation, padding } = problem.axes[2].axis;
     let span = reach(kernel, dilation, 1);
     let is_small =
@@ -143,7 +143,7 @@ fn combine<V: Vector>(max: bool, a: V, b: V) -> V {
 }
 
 #[inline(always)]
-fn reduce_flat<S: Simd, T: Access<S>>(
+fn reduce_flat<S: Backend, T: Access<S>>(
     simd: S,
     rows: &Rows<'_, T>,
     outputs: Range<usize>,
@@ -155,7 +155,7 @@ fn reduce_flat<S: Simd, T: Access<S>>(
     let span = reach(kernel, dilation, 1);
     let identity = if max { f32::NEG_INFINITY } else { 0.0 };
     let scale = if max { 1.0 } else { share(rows.depths, rows.heights, width.taps(outputs.start)) };
-    let windows = Windows { max, taps: kernel, tap_step: dilation * channels, scale };
+    let windows = Windows::new(S::LANES, rows.problem, scale);
     for outputs in blocks(outputs, (POOL_FLAT_ELEMENTS / channels - span) / stride + 1) {
         let first = width.taps(outputs.start).first * channels;
         let len = reach(outputs.len(), stride, span) * channels;
@@ -175,25 +175,9 @@ fn reduce_flat<S: Simd, T: Access<S>>(
                 }
             }
         }
-        let step = stride * channels;
-        let count = outputs.len();
-        let results = if step >= S::LANES {
-            windows.reduce(simd, columns, step, count, reduced, channels);
-            &*reduced
-        } else {
-            // A vector holds several windows, and those between the strides are dropped afterwards.
-            let vectors = reach(count, step, channels).div_ceil(S::LANES);
-            windows.reduce(simd, columns, S::LANES, vectors, reduced, S::LANES);
-            if stride > 1 {
-                for output in 0..count {
-                    let value = f32::read(simd, &reduced[output * step..][..S::LANES]);
-                    f32::write(simd, &mut columns[output * channels..][..S::LANES], value);
-                }
-            }
-            if stride > 1 { &*columns } else { &*reduced }
-        };
+        windows.reduce(simd, columns, outputs.len(), reduced);
         let dst = &mut dst[outputs.start * channels..outputs.end * channels];
-        for (dst, results) in dst.chunks_mut(S::LANES).zip(results.chunks_exact(S::LANES)) {
+        for (dst, results) in dst.chunks_mut(S::LANES).zip(reduced.chunks_exact(S::LANES)) {
             T::write(simd, dst, f32::read(simd, results));
         }
     }
@@ -205,32 +189,61 @@ struct Windows {
     taps: usize,
     tap_step: usize,
     scale: f32,
+    /// How many a step reduces: those that start in its first vector and fit there, or else one.
+    per_step: usize,
+    from_step: usize,
+    to_step: usize,
+    /// The lanes that have their results. Those between the strides are dropped.
+    kept: [u32; LINE],
 }
 
 impl Windows {
-    /// Reduces `to_step` lanes of windows at `count` places. Each result overwrites the excess of the one before.
     #[inline(always)]
-    fn reduce<S: Simd>(
-        &self,
-        simd: S,
-        from: &[f32],
-        from_step: usize,
-        count: usize,
-        to: &mut [f32],
-        to_step: usize,
-    ) {
-        for index in 0..count {
-            let mut lane = 0;
-            while lane < to_step {
-                let from = &from[index * from_step + lane..];
-                let mut value = f32::read(simd, &from[..S::LANES]);
-                for tap in 1..self.taps {
-                    let next = f32::read(simd, &from[tap * self.tap_step..][..S::LANES]);
-                    value = combine(self.max, value, next);
+    fn new(lanes: usize, problem: &Pooling, scale: f32) -> Windows {
+        let Pooling { channels, axes: [_, _, width], max, .. } = *problem;
+        let Axis { kernel: taps, stride, dilation, .. } = width.axis;
+        let per_step = lanes.saturating_sub(channels) / (stride * channels) + 1;
+        let mut kept = [0; LINE];
+        for (window, kept) in kept[..per_step * channels].chunks_exact_mut(channels).enumerate() {
+            kept.iter_mut()
+                .zip((window * stride * channels) as u32..)
+                .for_each(|(to, lane)| *to = lane);
+        }
+        let to_step = per_step * channels;
+        Windows {
+            max,
+            taps,
+            tap_step: dilation * channels,
+            scale,
+            per_step,
+            from_step: stride * to_step,
+            to_step,
+            kept,
+        }
+    }
+
+    /// Reduces `count` windows. Each step overwrites the excess of the one before.
+    #[inline(always)]
+    fn reduce<S: Backend>(&self, simd: S, from: &[f32], count: usize, to: &mut [f32]) {
+        let steps = count.div_ceil(self.per_step);
+        let vectors = self.to_step.div_ceil(S::LANES);
+        let last_tap = reach(self.taps, self.tap_step, vectors * S::LANES);
+        let from = from[..reach(steps, self.from_step, last_tap)].as_ptr();
+        let to = to[..reach(steps, self.to_step, vectors * S::LANES)].as_mut_ptr();
+        // The later vectors of a window go first, as the excess of the last would overwrite the next one.
+        for vector in (0..vectors).rev() {
+            for step in 0..steps {
+                // SAFETY: both slices were cut to these vectors.
+                unsafe {
+                    let from = from.add(step * self.from_step + vector * S::LANES);
+                    let mut value = simd.load_f32(from);
+                    for tap in 1..self.taps {
+                        value =
+                            combine(self.max, value, simd.load_f32(from.add(tap * self.tap_step)));
+                    }
+                    let value = simd.permute(value * simd.splat(self.scale), &self.kept);
+                    simd.store_f32(to.add(step * self.to_step + vector * S::LANES), value);
                 }
-                let to = &mut to[index * to_step + lane..][..S::LANES];
-                f32::write(simd, to, value * simd.splat(self.scale));
-                lane += S::LANES;
             }
         }
     }

@@ -12,6 +12,7 @@ const CLIP: Clip = Clip { low: -9.0, high: 12.0 };
 /// Two tiles side by side along the channels, under a window of two rows. `store` is `None` for a
 /// gradient.
 fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>, is_padded: bool) {
+    let continues = is_padded && store != Some(Store::Lines);
     const CHANNELS: usize = 2 * LINE;
     const ROWS: usize = 2;
     let Window { taps, stride } = tile.window.unwrap_or(Window { taps: 5, stride: 1 });
@@ -29,8 +30,8 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
     for (at, result) in expected_output.iter_mut().enumerate() {
         let channel = at % CHANNELS;
         let bias = channel / LINE * per_line + channel % LINE;
-        let mut sum = weights[bias];
-        expected_weights[bias] += output[at];
+        let mut sum = if continues { output[at] } else { weights[bias] };
+        expected_weights[bias] += if continues { 0.0 } else { output[at] };
         for row in 0..ROWS {
             for tap in 0..taps {
                 let column = at / CHANNELS * stride + tap;
@@ -47,7 +48,7 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
     }
 
     let output_dtype =
-        if matches!(store, None | Some(Store::AsInput)) { dtype } else { DataType::F32 };
+        if matches!(store, None | Some(Store::Lines)) { dtype } else { DataType::F32 };
     let mut guarded_input = Guarded::new(dtype, &input);
     let mut guarded_weights = Guarded::new(DataType::F32, &weights);
     let mut guarded_output = Guarded::new(output_dtype, &output);
@@ -77,6 +78,7 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
         output_pitch: CHANNELS * output_dtype.bytes(),
         input_prefetch: prefetch,
         output_prefetch: prefetch,
+        continues,
         store: store.unwrap_or(Store::F32),
         clip: Some(CLIP),
     };
@@ -97,7 +99,8 @@ fn every_sliding_tile_keeps_its_contract() {
         for is_padded in [false, true] {
             for tile in cpu.typed(dtype).sliding {
                 check_sliding_tile(tile, dtype, Some(Store::F32), is_padded);
-                check_sliding_tile(tile, dtype, Some(Store::AsInput), is_padded);
+                // An output that ends at a page is aligned, as streaming needs.
+                check_sliding_tile(tile, dtype, Some(Store::Lines), is_padded);
             }
             for tile in cpu.typed(dtype).sliding_gradient {
                 check_sliding_tile(tile, dtype, None, is_padded);

@@ -1,4 +1,5 @@
-//! Two vectors as one, so that 8-lane instruction sets can work on whole cache lines.
+//! Two vectors as one, so that 8-lane instruction sets can work on whole cache lines, and so that
+//! long chains of dependent operations go side by side.
 
 use crate::format::Narrow;
 use crate::simd::{Access, Simd, Vector};
@@ -32,7 +33,7 @@ arithmetic!(Add add, Sub sub, Mul mul, Div div);
 impl<V: Vector> Vector for Pair<V> {
     on_both!(mul_add(factor, addend), at_least(floor), at_most(ceiling));
     on_both!(if_less(other, then, otherwise), if_equal(other, then, otherwise));
-    on_both!(sqrt(), low_bits_to_exponent());
+    on_both!(sqrt(), low_bits_to_exponent(), settled());
 
     #[inline(always)]
     fn split_exponent(self) -> (Self, Self) {
