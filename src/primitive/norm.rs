@@ -14,8 +14,8 @@ use super::plan::{
 use crate::error::{Result, ensure};
 use crate::memory::{AsWritten, DType, MemoryDesc, View, ViewMut};
 
-/// Batch or group normalization of a source `[N, C, …]`. It works in channels-last, or in
-/// blocks of 8 or 16 channels.
+/// Batch or group normalization of a source `[N, C, …]`. It works in channels-last, in
+/// blocks of 8 or 16 channels, and on all but small images in channels-first.
 ///
 /// The statistics are a pass of their own, so that inference can bring running ones. They are f32:
 /// the mean and the biased variance, each `[C]`, or `[N, groups]`. The scale and the shift are

@@ -20,7 +20,7 @@ const MAX_SIZE: usize = 1 << 24;
 const ADAPTIVE_INPUT_BITS: u32 = 36;
 
 /// Pooling of a source `[N, C, spatial…]` in 1 to 3 dimensions, with PyTorch's rules. It works in
-/// channels-last, or in blocks of 8 or 16 channels.
+/// channels-last, in blocks of 8 or 16 channels, and on wide images in channels-first.
 ///
 /// ```
 /// use anydnn::memory::{DType, MemoryDesc, View, ViewMut};

@@ -37,9 +37,9 @@ impl Conv {
 
 /// The types and layouts for one pass of a [`Conv`].
 ///
-/// Activations that are *any* become channels-last. Weights that are *any* take the kernel's
-/// layout. Fixed weights may be described with or without their group axis, but
-/// without it no inner block may cross the end of a group of several channels.
+/// Activations that are *any* become channels-last, and blocks of 8 or 16 channels also run where they
+/// lie. Weights that are *any* take the kernel's layout. Fixed weights may be described with or without their
+/// group axis, but without it no inner block may cross the end of a group of several channels.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConvBuilder<P: Pass> {

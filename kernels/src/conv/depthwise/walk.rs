@@ -242,6 +242,43 @@ impl<'a> Walk<'a> {
     #[inline]
     pub unsafe fn compute(&self, row: &BoxRow, run: &TileRun<'_>, operands: RunOperands) {
         assert!(self.planes == 1 || operands.store == Store::F32);
+        if self.planes > 1 && !operands.channels.is_multiple_of(LINE) {
+            // The last line overlaps the one before it, whose sums it would add to twice. So it starts
+            // afresh, once that one has had all its planes.
+            let whole_lines = RunOperands { channels: operands.channels / LINE * LINE, ..operands };
+            let Places { input, weights, output } = self.last_line(&operands);
+            let last_line = RunOperands {
+                input: operands.input.wrapping_add(input),
+                weights: operands.weights.wrapping_byte_add(weights),
+                output: operands.output.wrapping_add(output),
+                channels: LINE,
+                ..operands
+            };
+            for part in [whole_lines, last_line] {
+                // SAFETY: the caller's promise, for some of its channels.
+                unsafe { self.compute_planes(row, run, part) };
+            }
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { self.compute_planes(row, run, operands) };
+        }
+    }
+
+    /// The distance to the line of the odd channels. It moves back to end with them, which repeats some
+    /// work and spares every kernel a masked variant.
+    #[inline]
+    fn last_line(&self, operands: &RunOperands) -> Places<usize> {
+        let first = operands.channels - LINE;
+        Places {
+            input: self.shapes.src.blocks.offset(first) * self.plan.problem.dtype.bytes(),
+            weights: operands.channels / LINE * self.plan.weights_per_line() * size_of::<f32>(),
+            output: operands.output_blocks.offset(first) * operands.output_size,
+        }
+    }
+
+    /// As [`Self::compute`], but a 3-D window needs whole lines.
+    #[inline(always)]
+    unsafe fn compute_planes(&self, row: &BoxRow, run: &TileRun<'_>, operands: RunOperands) {
         let src = self.shapes.src;
         let depth = &self.plan.depth[0];
         let [_, kernel_height, kernel_width] = self.plan.problem.geometry.kernel();
@@ -379,16 +416,8 @@ impl<'a> Walk<'a> {
         if !lines_are_innermost {
             (0..lines).for_each(|line| call_for_line(start.advanced(line_step, line)));
         }
-        // The odd channels' line moves back to end with them, which repeats some work and spares
-        // every kernel a masked variant.
         if !channels.is_multiple_of(LINE) {
-            let first = channels - LINE;
-            let to_last_line = Places {
-                input: src.blocks.offset(first) * size,
-                weights: lines * line_step.weights,
-                output: output_blocks.offset(first) * output_size,
-            };
-            call_for_line(start.advanced(to_last_line, 1));
+            call_for_line(start.advanced(self.last_line(&operands), 1));
         }
     }
 }
