@@ -91,12 +91,14 @@ fn f32_setup() -> impl Strategy<Value = Setup> {
     setup().prop_map(|setup| Setup { input: DType::F32, output: DType::F32, ..setup })
 }
 
-/// Images that keep their size, alone or under a deeper window.
+/// Images that keep or halve their size, or that keep it under a deeper window.
 fn planes_of_3x3() -> impl Strategy<Value = Vec<Axis>> {
-    let side = |size: usize| (1..=size, Just(3), Just(1), Just(1), Just([1, 1]), Just(0));
+    let side =
+        |size: usize, stride| (1..=size, Just(3), Just(stride), Just(1), Just([1, 1]), 0..2usize);
     prop_oneof![
-        [side(12), side(12)].prop_map(Vec::from),
-        (axis(6, 5), side(4), side(8)).prop_map(<[Axis; 3]>::from).prop_map(Vec::from),
+        [side(12, 1), side(12, 1)].prop_map(Vec::from),
+        [side(12, 2), side(12, 2)].prop_map(Vec::from),
+        (axis(6, 5), side(4, 1), side(8, 1)).prop_map(<[Axis; 3]>::from).prop_map(Vec::from),
     ]
 }
 
@@ -279,6 +281,7 @@ fn blocked_activations_need_no_reorder() {
         layer(6, 24, 3, 9),
         layer(58, 58, 3, 20),
         layer(24, 24, 3, 67),
+        layer(24, 24, 3, 99).stride([2, 2]),
         layer(40, 40, 9, 9),
         Conv::transposed([2, 24, 9, 8], [20, 24, 4, 4]).stride([2, 2]),
         Conv::transposed([2, 40, 9, 8], [40, 1, 4, 4]).groups(40).stride([2, 2]),

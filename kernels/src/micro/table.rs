@@ -43,7 +43,7 @@ pub(crate) struct F32Passes {
     pub multiply_lanes: lanes::MultiplyLanesFn,
     pub scale_and_shift: epilogue::ScaleAndShiftFn,
     pub flat_depthwise: flat::FlatKernels,
-    pub rolling_depthwise: rolling::RollingFn,
+    pub rolling_depthwise: rolling::RollingKernels,
     pub winograd: winograd::FromPoints,
     pub optimizer: optimizer::Kernels,
 }
@@ -55,7 +55,7 @@ impl F32Passes {
             multiply_lanes: lanes::kernel::<S>(),
             scale_and_shift: epilogue::scale_and_shift_kernel::<S>(),
             flat_depthwise: flat::FlatKernels::new::<S>(),
-            rolling_depthwise: rolling::kernel::<S>(),
+            rolling_depthwise: rolling::RollingKernels::new::<S>(),
             winograd: winograd::FromPoints::new::<S>(),
             optimizer: optimizer::Kernels::new::<S>(),
         }

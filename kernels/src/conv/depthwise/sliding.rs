@@ -8,6 +8,7 @@
 
 use std::ops::Range;
 
+use super::rolling::Rolling;
 use super::sliding_plan::{Pass, SlidingPlan, channel_block};
 use super::walk::{RunOperands, Walk};
 use crate::conv::geometry::Shapes;
@@ -24,6 +25,7 @@ use crate::{DataType, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 #[derive(Debug)]
 pub(in crate::conv) struct Sliding {
     pub(super) plan: SlidingPlan,
+    rolling: Option<Rolling>,
 }
 
 /// One call's operands, whose lengths have been checked.
@@ -59,7 +61,8 @@ impl SlidingCall<'_> {
 
 impl Sliding {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
-        Ok(Box::new(Sliding { plan: SlidingPlan::new(problem, Pass::Data)? }))
+        let plan = SlidingPlan::new(problem, Pass::Data)?;
+        Ok(Box::new(Sliding { rolling: Rolling::new(&plan), plan }))
     }
 
     /// Room for a row of sums whose epilogue the tiles cannot do.
@@ -265,9 +268,10 @@ impl DataKernel for Sliding {
         let call = self.with_epilogue(call, shapes, &mut resources.scratch);
         if let Some((_, InRegisters { clip })) = call.direct
             && call.activation.is_none()
-            && self.can_roll(&call)
+            && call.sink.output.dtype() == DataType::F32
+            && let Some(rolling) = &self.rolling
         {
-            return self.roll(&call, clip, resources);
+            return self.roll(rolling, &call, clip, resources);
         }
         let channels_per_walk = match call.direct {
             Some(_) => plan.channels_per_walk(),

@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use super::rolling::Rolling;
 use super::sliding_plan::{Pass, SlidingPlan, channel_block};
 use super::walk::{RunOperands, Walk};
 use crate::conv::geometry::Shapes;
@@ -24,11 +25,13 @@ use crate::{LINE, Resources, ScratchSize};
 #[derive(Debug)]
 pub(in crate::conv) struct SlidingGradient {
     plan: SlidingPlan,
+    rolling: Option<Rolling>,
 }
 
 impl SlidingGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
-        let kernel = SlidingGradient { plan: SlidingPlan::new(problem, Pass::Gradient)? };
+        let plan = SlidingPlan::new(problem, Pass::Gradient)?;
+        let kernel = SlidingGradient { rolling: Rolling::new(&plan), plan };
         let len = problem.geometry.groups.next_multiple_of(LINE) * problem.geometry.taps();
         // Each split has a copy of the gradient, so large ones get fewer.
         let max_splits =
@@ -93,6 +96,23 @@ impl SlidingGradient {
         }
     }
 
+    /// As [`Self::add`], a few of the channels at a time.
+    unsafe fn add_in_walks(
+        &self,
+        splits: &Splits<'_>,
+        walk: &Walk<'_>,
+        channels: &Range<usize>,
+        sums: &mut [f32],
+    ) {
+        let plan = &self.plan;
+        let walks = channels.len().div_ceil(plan.channels_per_walk()).min(channels.len() / LINE);
+        for own in (0..walks).map(|index| channel_block(channels, walks, index)) {
+            let sums = &mut sums[(own.start - channels.start) / LINE * plan.weights_per_line()..];
+            // SAFETY: the caller's promise.
+            unsafe { self.add(splits, walk, &own, sums) };
+        }
+    }
+
     /// Adds the walk's products to `sums`, which has a bias and taps for each line of `channels`.
     ///
     /// # Safety
@@ -153,9 +173,9 @@ impl SplitKernel for SlidingGradient {
                 let channels =
                     channel_block(&(0..all_channels), channel_blocks, task % channel_blocks);
                 // The tiles sum the output's gradient themselves, but not the input.
-                let sum_input_bias = |boxes: Range<usize>, is_first: bool| {
+                let sum_input_bias = |part: Range<usize>, whole: usize, is_first: bool| {
                     if splits.bias_source == Some(BiasSource::Input) {
-                        let pixels = Fraction { part: boxes, whole: grid.len() };
+                        let pixels = Fraction { part, whole };
                         let channels = Fraction { part: channels.clone(), whole: all_channels };
                         // SAFETY: each task has a split and a block of channels to itself.
                         unsafe { splits.sum_bias(split, pixels, channels, is_first) };
@@ -163,18 +183,20 @@ impl SplitKernel for SlidingGradient {
                 };
                 let sums = &mut sums[..channels.len().div_ceil(LINE) * plan.weights_per_line()];
                 sums.fill(0.0);
-                sum_input_bias(0..0, true);
-                let walks =
-                    channels.len().div_ceil(plan.channels_per_walk()).min(channels.len() / LINE);
-                for index in part(grid.len(), splits.count, split) {
-                    walk.move_to(grid.get(index));
-                    for own in (0..walks).map(|index| channel_block(&channels, walks, index)) {
-                        let sums = &mut sums
-                            [(own.start - channels.start) / LINE * plan.weights_per_line()..];
+                if let Some(rolling) = &self.rolling {
+                    let all_rows = dst.batch * dst.height();
+                    let rows = part(all_rows, splits.count, split);
+                    // SAFETY: it was made from this kernel's plan.
+                    unsafe { rolling.add_gradients(splits, rows.clone(), &channels, sums) };
+                    sum_input_bias(rows, all_rows, true);
+                } else {
+                    sum_input_bias(0..0, 1, true);
+                    for index in part(grid.len(), splits.count, split) {
+                        walk.move_to(grid.get(index));
                         // SAFETY: the walk was made for these shapes.
-                        unsafe { self.add(splits, &walk, &own, sums) };
+                        unsafe { self.add_in_walks(splits, &walk, &channels, sums) };
+                        sum_input_bias(index..index + 1, grid.len(), false);
                     }
-                    sum_input_bias(index..index + 1, false);
                 }
                 // SAFETY: each task has a split and a block of channels to itself.
                 unsafe { self.deliver(splits, split, channels, sums) };

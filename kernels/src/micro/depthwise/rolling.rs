@@ -1,10 +1,5 @@
-//! A 3x3 window with a stride and a padding of 1, over one vector of channels. All nine taps stay in
-//! registers, and two rows of outputs go from left to right together.
-//!
-//! ```text
-//! for each two rows, for each input column:
-//!     load its four rows; they finish the outputs to its left, add to its own, and start those to its right
-//! ```
+//! A 3x3 window with a padding of 1 and a stride of 1 or 2, over one vector of channels. All nine taps, or
+//! their gradients, stay in registers while the window rolls along a row. Each input is loaded once for that row.
 
 use std::ops::Range;
 
@@ -13,32 +8,62 @@ use crate::format::LINE;
 use crate::micro::activation::Clip;
 use crate::simd::{Simd, Vector, entry};
 
-/// Some rows of one image, at one vector of its channels. Distances count elements.
-pub(crate) struct RollingRows<'a> {
-    /// The image's first pixel.
-    pub input: *const f32,
-    pub output: *mut f32,
-    /// The distances between pixels.
-    pub input_pitch: usize,
-    pub output_pitch: usize,
+/// One image at one vector of its channels.
+#[derive(Clone, Copy)]
+pub(crate) struct Plane {
+    /// Its first pixel.
+    pub start: *mut f32,
+    /// The elements from one pixel to the next.
+    pub pitch: usize,
     pub height: usize,
     /// At least 1.
     pub width: usize,
+}
+
+/// Some rows of an output.
+pub(crate) struct RollingRows<'a> {
+    pub input: Plane,
+    /// A gradient only reads it.
+    pub output: Plane,
+    /// A data pass starts at an even one.
     pub rows: Range<usize>,
-    /// A vector of the bias, and then one for each tap, each a line after the one before.
-    pub weights: &'a [f32],
-    /// Whether the rows of taps are from the bottom up.
-    pub is_flipped: bool,
+    /// A vector of the bias, and then one for each tap, each a line after the one before. A gradient adds to them.
+    pub weights: &'a mut [f32],
+    /// The place among those taps of each row and column of the window.
+    pub taps: [[usize; 3]; 3],
     pub clip: Option<Clip>,
-    /// How far ahead to prefetch both sides, or 0.
+    /// How many elements ahead to prefetch both sides, or 0.
     pub prefetch_distance: usize,
 }
 
-/// Needs a vector at each pixel of the input, and of the output's rows, which must be the caller's.
-pub(crate) type RollingFn = unsafe fn(&RollingRows<'_>);
+/// Needs a vector at each pixel of both planes, whose sizes must be as its kernel says. The rows that it
+/// writes must be the caller's.
+pub(crate) type RollingFn = unsafe fn(&mut RollingRows<'_>);
 
-pub(crate) const fn kernel<S: Simd>() -> RollingFn {
-    entry!(unsafe S, roll::<S>, rows)
+/// Half a size is rounded up.
+pub(crate) struct RollingKernels {
+    /// The planes have the same size.
+    pub same: RollingFn,
+    /// The output has half the input's size.
+    pub halve: RollingFn,
+    /// The transpose of that: the input has half the output's size.
+    pub double: RollingFn,
+    /// The weight gradient of `same`.
+    pub same_gradient: RollingFn,
+    /// The weight gradient of `halve`.
+    pub halve_gradient: RollingFn,
+}
+
+impl RollingKernels {
+    pub const fn new<S: Simd>() -> RollingKernels {
+        RollingKernels {
+            same: entry!(unsafe S, same::<S>, job),
+            halve: entry!(unsafe S, halve::<S>, job),
+            double: entry!(unsafe S, double::<S>, job),
+            same_gradient: entry!(unsafe S, gradient::<S, 1>, job),
+            halve_gradient: entry!(unsafe S, gradient::<S, 2>, job),
+        }
+    }
 }
 
 /// A place that moves along a row. One that stands for a row outside the image stays where it is.
@@ -57,54 +82,74 @@ impl Cursor {
     }
 }
 
-#[inline(always)]
-unsafe fn roll<S: Simd>(simd: S, job: &RollingRows<'_>) {
-    let RollingRows { height, width, clip, prefetch_distance, .. } = *job;
-    let weights = job.weights[..9 * LINE + S::LANES].as_ptr();
-    let [zeros, unused] = &mut [[0.0; LINE]; 2];
-    let (zeros, unused) = (zeros.as_mut_ptr(), unused.as_mut_ptr());
-    // SAFETY: the weights were cut to these vectors. The cursors go through `width` pixels of rows that
-    // the caller grants, or stay on a line of the stack.
-    unsafe {
+impl Plane {
+    /// At the start of `N` rows from `first` on, which may have wrapped below zero. Those outside the
+    /// plane are at `outside`.
+    #[inline(always)]
+    fn cursors<const N: usize>(&self, first: usize, outside: *mut f32) -> [Cursor; N] {
+        std::array::from_fn(|index| match first.wrapping_add(index) {
+            row if row < self.height => Cursor {
+                at: self.start.wrapping_add(row * self.width * self.pitch),
+                step: self.pitch,
+            },
+            _ => Cursor { at: outside, step: 0 },
+        })
+    }
+}
+
+impl RollingRows<'_> {
+    #[inline(always)]
+    fn load_taps<S: Simd>(&self, simd: S) -> [[S::V; 3]; 3] {
         let mut taps = [[simd.zero(); 3]; 3];
         for row in 0..3 {
-            let stored = if job.is_flipped { 2 - row } else { row };
             for column in 0..3 {
-                taps[row][column] = simd.load_f32(weights.add((1 + stored * 3 + column) * LINE));
+                let tap = &self.weights[(1 + self.taps[row][column]) * LINE..][..S::LANES];
+                // SAFETY: it was cut to a vector.
+                taps[row][column] = unsafe { simd.load_f32(tap.as_ptr()) };
             }
         }
-        for top in job.rows.clone().step_by(2) {
-            let cursor = |start: *mut f32, pitch: usize, row: usize, end: usize, otherwise| {
-                match row < end {
-                    true => Cursor { at: start.add(row * width * pitch), step: pitch },
-                    false => Cursor { at: otherwise, step: 0 },
-                }
-            };
-            let mut inputs: [Cursor; 4] = std::array::from_fn(|index| {
-                cursor(
-                    job.input.cast_mut(),
-                    job.input_pitch,
-                    (top + index).wrapping_sub(1),
-                    height,
-                    zeros,
-                )
-            });
-            let mut outputs: [Cursor; 2] = std::array::from_fn(|index| {
-                cursor(job.output, job.output_pitch, top + index, job.rows.end, unused)
-            });
+        taps
+    }
+
+    /// The output, without the rows after the last of these.
+    #[inline(always)]
+    fn own_output(&self) -> Plane {
+        Plane { height: self.rows.end, ..self.output }
+    }
+}
+
+#[inline(always)]
+fn prefetch_rows<const N: usize>(cursors: [Cursor; N], distance: usize) {
+    if distance > 0 {
+        for cursor in cursors {
+            prefetch(cursor.at.wrapping_add(distance));
+        }
+    }
+}
+
+/// Two rows of outputs go together. A column of the input finishes the outputs to its left, adds to its own,
+/// and starts those to its right.
+#[inline(always)]
+unsafe fn same<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
+    let RollingRows { input, clip, prefetch_distance, .. } = *job;
+    let taps = job.load_taps(simd);
+    let bias = job.weights[..S::LANES].as_ptr();
+    let [zeros, unused] = &mut [[0.0; LINE]; 2];
+    for top in job.rows.clone().step_by(2) {
+        let mut inputs = input.cursors(top.wrapping_sub(1), zeros.as_mut_ptr());
+        let mut outputs = job.own_output().cursors(top, unused.as_mut_ptr());
+        // SAFETY: the bias was cut to a vector. The cursors go through the pixels of rows that the caller
+        // grants, or stay on a line of the stack.
+        unsafe {
             // For each row, the sums to the left of the column, at it, and to its right.
-            let mut sums = [[simd.load_f32(weights); 3]; 2];
-            add_column::<S, 2>(simd, &mut inputs, &taps, &mut sums);
-            for _ in 1..width {
-                if prefetch_distance > 0 {
-                    for cursor in [inputs[2], inputs[3], outputs[0], outputs[1]] {
-                        prefetch(cursor.at.wrapping_add(prefetch_distance));
-                    }
-                }
+            let mut sums = [[simd.load_f32(bias); 3]; 2];
+            add_to_two_rows::<S, 2>(simd, &mut inputs, &taps, &mut sums);
+            for _ in 1..input.width {
+                prefetch_rows([inputs[2], inputs[3], outputs[0], outputs[1]], prefetch_distance);
                 for sums in &mut sums {
-                    *sums = [sums[1], sums[2], simd.load_f32(weights)];
+                    *sums = [sums[1], sums[2], simd.load_f32(bias)];
                 }
-                add_column::<S, 3>(simd, &mut inputs, &taps, &mut sums);
+                add_to_two_rows::<S, 3>(simd, &mut inputs, &taps, &mut sums);
                 store(simd, &mut outputs, [sums[0][0], sums[1][0]], clip);
             }
             store(simd, &mut outputs, [sums[0][1], sums[1][1]], clip);
@@ -114,7 +159,7 @@ unsafe fn roll<S: Simd>(simd: S, job: &RollingRows<'_>) {
 
 /// Adds the next input column to the last `TAPS` sums of both rows.
 #[inline(always)]
-unsafe fn add_column<S: Simd, const TAPS: usize>(
+unsafe fn add_to_two_rows<S: Simd, const TAPS: usize>(
     simd: S,
     inputs: &mut [Cursor; 4],
     taps: &[[S::V; 3]; 3],
@@ -134,17 +179,179 @@ unsafe fn add_column<S: Simd, const TAPS: usize>(
     }
 }
 
+/// An even column of the input is the middle of a window. An odd one finishes that, and starts the next.
 #[inline(always)]
-unsafe fn store<S: Simd>(
+unsafe fn halve<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
+    let RollingRows { input, output, clip, prefetch_distance, .. } = *job;
+    let taps = job.load_taps(simd);
+    let bias = job.weights[..S::LANES].as_ptr();
+    let zeros = &mut [0.0; LINE];
+    for row in job.rows.clone() {
+        let mut inputs: [Cursor; 3] = input.cursors((2 * row).wrapping_sub(1), zeros.as_mut_ptr());
+        let mut outputs: [Cursor; 1] = output.cursors(row, std::ptr::null_mut());
+        // SAFETY: as in `same`. The output has the row, with a pixel for each even column.
+        unsafe {
+            let mut next = simd.load_f32(bias);
+            for _ in 0..input.width / 2 {
+                prefetch_rows([inputs[1], inputs[2], outputs[0]], prefetch_distance);
+                let mut sum = std::mem::replace(&mut next, simd.load_f32(bias));
+                for row in 0..3 {
+                    sum = simd.load_f32(inputs[row].next()).mul_add(taps[row][1], sum);
+                    let odd = simd.load_f32(inputs[row].next());
+                    sum = odd.mul_add(taps[row][2], sum);
+                    next = odd.mul_add(taps[row][0], next);
+                }
+                store(simd, &mut outputs, [sum], clip);
+            }
+            if input.width % 2 == 1 {
+                for row in 0..3 {
+                    next = simd.load_f32(inputs[row].next()).mul_add(taps[row][1], next);
+                }
+                store(simd, &mut outputs, [next], clip);
+            }
+        }
+    }
+}
+
+/// Two rows of outputs go together. An even row or column has one input under the middle taps, and an odd
+/// one lies between two inputs.
+#[inline(always)]
+unsafe fn double<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
+    let RollingRows { input, output, clip, prefetch_distance, .. } = *job;
+    let taps = job.load_taps(simd);
+    let bias = job.weights[..S::LANES].as_ptr();
+    let [zeros, unused] = &mut [[0.0; LINE]; 2];
+    for top in job.rows.clone().step_by(2) {
+        let mut inputs: [Cursor; 2] = input.cursors(top / 2, zeros.as_mut_ptr());
+        let mut outputs = job.own_output().cursors(top, unused.as_mut_ptr());
+        // SAFETY: as in `same`. The input has a pixel for each even column of the output.
+        unsafe {
+            let start = [simd.load_f32(bias); 2];
+            let mut values = load(simd, &mut inputs);
+            for _ in 1..input.width {
+                prefetch_rows([inputs[1], outputs[0], outputs[1]], prefetch_distance);
+                store(simd, &mut outputs, spread::<S>(values, &taps, 1, start), clip);
+                let between = spread::<S>(values, &taps, 2, start);
+                values = load(simd, &mut inputs);
+                store(simd, &mut outputs, spread::<S>(values, &taps, 0, between), clip);
+            }
+            store(simd, &mut outputs, spread::<S>(values, &taps, 1, start), clip);
+            if output.width.is_multiple_of(2) {
+                store(simd, &mut outputs, spread::<S>(values, &taps, 2, start), clip);
+            }
+        }
+    }
+}
+
+/// Adds an input and the one below it, under a `column` of the taps, to an even and an odd row's `sums`.
+#[inline(always)]
+fn spread<S: Simd>(
+    [upper, lower]: [S::V; 2],
+    taps: &[[S::V; 3]; 3],
+    column: usize,
+    sums: [S::V; 2],
+) -> [S::V; 2] {
+    let odd = upper.mul_add(taps[2][column], sums[1]);
+    [upper.mul_add(taps[1][column], sums[0]), lower.mul_add(taps[0][column], odd)]
+}
+
+/// A column of the input meets up to three outputs, one under each column of the taps.
+#[inline(always)]
+unsafe fn gradient<S: Simd, const STRIDE: usize>(simd: S, job: &mut RollingRows<'_>) {
+    let RollingRows { input, output, prefetch_distance, .. } = *job;
+    let mut sums = Gradients { simd, bias: simd.zero(), taps: [[simd.zero(); 3]; 3] };
+    let zeros = &mut [0.0; LINE];
+    for row in job.rows.clone() {
+        let inputs = &mut input.cursors((STRIDE * row).wrapping_sub(1), zeros.as_mut_ptr());
+        let [mut outputs] = output.cursors(row, std::ptr::null_mut());
+        // SAFETY: the output has the row. The cursors go through the pixels of rows that the caller grants,
+        // or stay on a line of the stack.
+        unsafe {
+            let mut own = simd.load_f32(outputs.next());
+            if STRIDE == 2 {
+                sums.add(inputs, [None, Some(own), None]);
+                for _ in 1..output.width {
+                    prefetch_rows([inputs[1], inputs[2], outputs], prefetch_distance);
+                    let left = std::mem::replace(&mut own, simd.load_f32(outputs.next()));
+                    sums.add(inputs, [Some(own), None, Some(left)]);
+                    sums.add(inputs, [None, Some(own), None]);
+                }
+                if input.width.is_multiple_of(2) {
+                    sums.add(inputs, [None, None, Some(own)]);
+                }
+            } else if output.width == 1 {
+                sums.add(inputs, [None, Some(own), None]);
+            } else {
+                let mut right = simd.load_f32(outputs.next());
+                sums.add(inputs, [Some(right), Some(own), None]);
+                for _ in 2..output.width {
+                    prefetch_rows([inputs[2], outputs], prefetch_distance);
+                    let left = own;
+                    (own, right) = (right, simd.load_f32(outputs.next()));
+                    sums.add(inputs, [Some(right), Some(own), Some(left)]);
+                }
+                sums.add(inputs, [None, Some(right), Some(own)]);
+            }
+        }
+    }
+    add_to(simd, job.weights, sums.bias);
+    for row in 0..3 {
+        for column in 0..3 {
+            let tap = &mut job.weights[(1 + job.taps[row][column]) * LINE..];
+            add_to(simd, tap, sums.taps[row][column]);
+        }
+    }
+}
+
+struct Gradients<S: Simd> {
     simd: S,
-    outputs: &mut [Cursor; 2],
-    mut sums: [S::V; 2],
+    bias: S::V,
+    taps: [[S::V; 3]; 3],
+}
+
+impl<S: Simd> Gradients<S> {
+    /// Multiplies the next column of the input with the output, if any, that each column of the taps gives it to.
+    #[inline(always)]
+    unsafe fn add(&mut self, inputs: &mut [Cursor; 3], outputs: [Option<S::V>; 3]) {
+        if let Some(middle) = outputs[1] {
+            self.bias = self.bias + middle;
+        }
+        for row in 0..3 {
+            // SAFETY: the caller grants the cursors' vectors.
+            let value = unsafe { self.simd.load_f32(inputs[row].next()) };
+            for column in 0..3 {
+                if let Some(output) = outputs[column] {
+                    self.taps[row][column] = value.mul_add(output, self.taps[row][column]);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add_to<S: Simd>(simd: S, sums: &mut [f32], value: S::V) {
+    let sums = sums[..S::LANES].as_mut_ptr();
+    // SAFETY: they were cut to a vector.
+    unsafe { simd.store_f32(sums, simd.load_f32(sums) + value) };
+}
+
+#[inline(always)]
+unsafe fn load<S: Simd>(simd: S, [upper, lower]: &mut [Cursor; 2]) -> [S::V; 2] {
+    // SAFETY: the caller grants the cursors' vectors.
+    unsafe { [simd.load_f32(upper.next()), simd.load_f32(lower.next())] }
+}
+
+#[inline(always)]
+unsafe fn store<S: Simd, const ROWS: usize>(
+    simd: S,
+    outputs: &mut [Cursor; ROWS],
+    mut sums: [S::V; ROWS],
     clip: Option<Clip>,
 ) {
     if let Some(clip) = clip {
         clip.apply_to_all(simd, &mut sums);
     }
-    for row in 0..2 {
+    for row in 0..ROWS {
         // SAFETY: the caller grants the cursors' vectors.
         unsafe { simd.store_f32(outputs[row].next(), sums[row]) };
     }
