@@ -1,4 +1,5 @@
 //! The commonest depthwise layers on blocks of channels, where each block is a plane to walk from end to end.
+//! Some channels-last ones that are in cache gain too.
 //!
 //! ```text
 //! for each block of channels, each image, and each band of its rows:          a task of a data pass
@@ -57,22 +58,23 @@ impl Rolling {
         {
             return None;
         }
-        // Channels-last pixels that are an odd number of lines apart use every set of the caches.
-        let src = problem.shapes().src;
-        let spreads = src.pitch % (2 * LINE) == LINE && !plan.prefetches;
-        if src.is_channels_last() && !spreads {
-            return None;
-        }
 
+        let src = problem.shapes().src;
+        // Channels-last pixels that are an odd number of lines apart use every set of the caches.
+        let spreads = src.pitch % (2 * LINE) == LINE;
+        let is_close = spreads || src.pitch <= tuning::ROLLING_FEW_CHANNELS;
         let kernels = &problem.cpu.f32_passes().rolling_depthwise;
-        let kernel = match (plan.pass, problem.direction, stride) {
-            (Pass::Data, _, 1) => kernels.same,
-            (Pass::Data, Direction::Forward, 2) => kernels.halve,
-            (Pass::Data, Direction::Backward, 2) => kernels.double,
-            (Pass::Gradient, _, 1) => kernels.same_gradient,
-            (Pass::Gradient, _, 2) => kernels.halve_gradient,
+        let (kernel, suits_channels_last) = match (plan.pass, problem.direction, stride) {
+            (Pass::Data, _, 1) => (kernels.same, spreads),
+            (Pass::Data, Direction::Forward, 2) => (kernels.halve, false),
+            (Pass::Data, Direction::Backward, 2) => (kernels.double, is_close),
+            (Pass::Gradient, _, 1) => (kernels.same_gradient, is_close),
+            (Pass::Gradient, _, 2) => (kernels.halve_gradient, is_close),
             _ => return None,
         };
+        if src.is_channels_last() && (plan.prefetches || !suits_channels_last) {
+            return None;
+        }
         let slots = [plan.tap_slots[0]?, plan.tap_slots[1]?, plan.tap_slots[2]?];
         let mut taps = [0, 1, 2].map(|row| slots.map(|slot| 3 * row + slot));
         if problem.direction == Direction::Backward && stride == 1 {

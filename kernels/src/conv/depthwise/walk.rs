@@ -14,7 +14,10 @@ use super::sliding_plan::{Pass, SlidingPlan, WidthPhase};
 use crate::conv::geometry::Shapes;
 use crate::conv::grid::PixelBox;
 use crate::conv::phase::{Phase, Progression};
-use crate::cpu::tuning::{SLIDING_BOX_COLUMNS, SLIDING_BOX_ROWS, SLIDING_JOINED_ROW_PIXELS};
+use crate::cpu::tuning::{
+    SLIDING_BOX_COLUMNS, SLIDING_BOX_ROWS, SLIDING_JOINED_ROW_PIXELS, SLIDING_NEXT_PLANES_BYTES,
+    SLIDING_PLANE_PREFETCH_BYTES,
+};
 use crate::format::{ColumnBlocks, Image};
 use crate::micro::Clip;
 use crate::micro::depthwise::{
@@ -325,8 +328,11 @@ impl<'a> Walk<'a> {
             let pixel_pitch = image.pitch * size;
             let mut distance = pixels_ahead.wrapping_mul(pixel_pitch);
             if !image.is_channels_last() {
-                // The same place in the planes that are walked next.
+                // The same place in the planes that are walked next, if that will stay in cache.
                 distance = image.blocks.offset(channels) * size;
+                if distance > SLIDING_NEXT_PLANES_BYTES {
+                    distance = SLIDING_PLANE_PREFETCH_BYTES;
+                }
             }
             let pitch = step.wrapping_mul(pixel_pitch);
             let each_pixel = LinePrefetch { distance, drift: 0, pitch, half: 0 };
