@@ -59,6 +59,11 @@ impl Geometry {
         self.axes.iter().map(|axis| axis.kernel).product()
     }
 
+    /// Whether windows skip pixels along any axis.
+    pub(super) fn has_stride(&self) -> bool {
+        self.axes.iter().any(|axis| axis.stride != 1)
+    }
+
     pub(crate) fn kernel(&self) -> [usize; 3] {
         self.axes.map(|axis| axis.kernel)
     }

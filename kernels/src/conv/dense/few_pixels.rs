@@ -323,10 +323,7 @@ impl DataKernel for FewPixels {
         let parts = matrix.columns.div_ceil(nc);
         let width = shapes.dst.width();
         let dst_rows = pixels / width;
-        let bands = (workers / (groups * parts))
-            .min(pixels / tuning::CONV_MIN_BOX_PIXELS)
-            .min(dst_rows)
-            .max(1);
+        let bands = (workers / (groups * parts)).min(pixels / STRIP).min(dst_rows).max(1);
         resources.share(
             workers,
             groups * parts * bands,

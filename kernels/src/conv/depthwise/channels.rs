@@ -61,7 +61,7 @@ impl Channels {
         block(self.dst_channels, LINE, line)
     }
 
-    fn is_depthwise(&self) -> bool {
+    pub fn is_depthwise(&self) -> bool {
         self.planes == 1 && self.per_group == 1
     }
 

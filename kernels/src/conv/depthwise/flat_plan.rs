@@ -34,7 +34,7 @@ impl FlatPlan {
         if !problem.is_channels_last() {
             return Err("the activations are not channels-last");
         }
-        if geometry.axes.iter().any(|axis| axis.stride != 1) {
+        if geometry.has_stride() {
             return Err("the stride is not 1");
         }
 

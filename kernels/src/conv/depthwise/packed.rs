@@ -11,6 +11,7 @@ use std::ops::Range;
 use super::channels::{Channels, gather_line};
 use super::correlation::Correlation;
 use super::patch::{Patch, PatchSource, PatchWindow};
+use crate::conv::geometry::Direction;
 use crate::conv::grid::Grid;
 use crate::conv::phase::{Phase, choose_phases, phase_choices};
 use crate::conv::problem::{DataCall, DataKernel, Offer, Problem, WeightsLayout};
@@ -45,15 +46,36 @@ struct PackedCall<'a> {
     sink: Sink<'a>,
 }
 
+/// Compares the vectors that each pixel takes: a patch's are full but must be gathered, and a dense layer
+/// has one for each group.
+fn is_faster_as_dense(problem: &Problem, channels: &Channels) -> bool {
+    use tuning::packed_costs::*;
+    let lanes = problem.cpu.lanes();
+    let per_group = problem.group_dst_channels();
+    if channels.planes >= lanes && per_group >= lanes {
+        return true;
+    }
+    let groups = problem.geometry.groups;
+    if groups > 1 && channels.is_depthwise() || !problem.is_channels_last() {
+        return false;
+    }
+    let mut cost = VECTOR * (channels.lines() * LINE / lanes) as f64;
+    if channels.planes == 1 {
+        cost *= ONE_SOURCE;
+    } else if !channels.planes.is_power_of_two() {
+        cost *= ODD_GROUPS;
+    }
+    if problem.direction == Direction::Forward && problem.geometry.has_stride() {
+        cost *= STRIDE;
+    }
+    (groups * per_group.div_ceil(lanes)) as f64 <= cost
+}
+
 impl Packed {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
         let channels = Channels::of(problem)?;
-        let lanes = problem.cpu.lanes();
-        if problem.dtype == DataType::F32
-            && channels.planes >= lanes
-            && problem.group_dst_channels() >= lanes
-        {
-            return Err("a group fills the vectors of a dense layer");
+        if problem.dtype == DataType::F32 && is_faster_as_dense(problem, &channels) {
+            return Err("a group fills enough of the vectors of a dense layer");
         }
         let problem = &Problem { cpu: problem.cpu_for_blocks()?, ..*problem };
         let phases: [Vec<Phase>; 3] = problem.geometry.axes.map(|axis| {

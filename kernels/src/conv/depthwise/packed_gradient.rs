@@ -21,7 +21,7 @@ use crate::cpu::tuning::{self, WANTED_TASKS};
 use crate::micro::depthwise::gather::{Gather, PixelRun};
 use crate::micro::depthwise::{CorrelationTarget, SumRow};
 use crate::ranges::{inside, part};
-use crate::{LINE, Resources, Scratch, ScratchSize};
+use crate::{DataType, LINE, Resources, Scratch, ScratchSize};
 
 #[derive(Debug)]
 pub(in crate::conv) struct PackedGradient {
@@ -41,6 +41,14 @@ pub(in crate::conv) struct PackedGradient {
 impl PackedGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
         let channels = Channels::of(problem)?;
+        let width = channels.planes.min(problem.group_dst_channels());
+        if problem.dtype == DataType::F32
+            && problem.is_channels_last()
+            && problem.geometry.has_stride()
+            && (problem.geometry.groups == 1 || 2 * width > problem.cpu.lanes())
+        {
+            return Err("with a stride, gathering the inputs costs more than a dense layer wastes");
+        }
         let problem = &Problem { cpu: problem.cpu_for_blocks()?, ..*problem };
         let geometry = &problem.geometry;
         let phases: [Vec<Phase>; 3] =

@@ -5,7 +5,9 @@ use crate::conv::geometry::Shapes;
 use crate::conv::matrix::GroupMatrix;
 use crate::conv::problem::{Algorithm, Offer, Problem, WeightsLayout};
 use crate::cpu::tuning::winograd_costs::*;
-use crate::cpu::tuning::{WINOGRAD_GRADIENT_KC, WINOGRAD_NC, WINOGRAD_TILES};
+use crate::cpu::tuning::{
+    WINOGRAD_GRADIENT_KC, WINOGRAD_MIN_CHANNELS, WINOGRAD_NC, WINOGRAD_TILES,
+};
 use crate::format::Axis;
 use crate::micro::winograd::{MAX_POINTS, Scheme};
 use crate::ranges::inside;
@@ -45,7 +47,7 @@ pub(super) fn offer(
     is_gradient: bool,
 ) -> Offer<(GroupMatrix, Tiling)> {
     let [_, height, width] = problem.geometry.axes;
-    if problem.geometry.axes.iter().any(|axis| axis.stride != 1) {
+    if problem.geometry.has_stride() {
         return Err("the stride is not 1");
     }
     let schemes = |axis: Axis| {
@@ -62,7 +64,7 @@ pub(super) fn offer(
         .map(|tiling| (costs.winograd(&tiling), tiling))
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .ok_or("the window is not 3, 5 or 7 high or wide")?;
-    let can_gain = !matrix.is_narrow() && matrix.src_channels >= LINE;
+    let can_gain = !matrix.is_narrow() && matrix.src_channels >= WINOGRAD_MIN_CHANNELS;
     if problem.algorithm == Algorithm::Auto
         && !(can_gain && cost <= MAX_SHARE_OF_DIRECT * costs.direct())
     {
@@ -95,7 +97,8 @@ impl Costs<'_> {
         let k = planes * channels;
         let tiles = tiling.len(self.problem.geometry.batch) as f64;
         let products = PRODUCT * tiles * k * n;
-        let transformed = if self.is_gradient { k + planes * n } else { k + n };
+        let inputs = planes * channels.max(self.problem.cpu.lanes() as f64);
+        let transformed = inputs + if self.is_gradient { planes * n } else { n };
         let tile_transforms = self.problem.cpu.tuning().winograd_tile_cost * tiles * transformed;
         let per_filter = match self.is_gradient {
             true => FILTER_GRADIENT * (tiles / WINOGRAD_GRADIENT_KC as f64).ceil(),
@@ -123,8 +126,8 @@ impl Costs<'_> {
             cost *= DIRECT_WITH_K_GROUP;
         }
         if groups_per_bundle(self.problem) > 1 {
-            cost *= DIRECT_WITH_SMALL_GROUPS;
+            return cost * DIRECT_WITH_SMALL_GROUPS;
         }
-        cost
+        cost + DIRECT_OUTPUT * self.problem.shapes().dst.pixels() as f64 * n
     }
 }

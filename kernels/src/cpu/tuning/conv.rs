@@ -141,6 +141,9 @@ pub(crate) const GRADIENT_COPY_MIN_COLUMNS: usize = 3 * LINE;
 /// Or there are fewer pixels than this, of which the padding would be a large share. A 5x5 image gains 20%.
 pub(crate) const GRADIENT_COPY_MIN_PIXELS: usize = 3 * LINE;
 
+/// Winograd is not considered for fewer source channels in a group. With 6 it gains up to 33%.
+pub(crate) const WINOGRAD_MIN_CHANNELS: usize = 6;
+
 /// The tiles that Winograd transforms together.
 /// Half: +8%. Double: -4%.
 pub(crate) const WINOGRAD_TILES: usize = 48;
@@ -189,6 +192,8 @@ pub(crate) mod winograd_costs {
     pub const FILTER: f64 = 6.0;
     /// Taking its gradient back from there.
     pub const FILTER_GRADIENT: f64 = 15.0;
+    /// What the direct algorithm spends on an output besides its sum.
+    pub const DIRECT_OUTPUT: f64 = 16.0;
     /// A direct multiply-add in a kernel with a K group.
     pub const DIRECT_WITH_K_GROUP: f64 = 0.55;
     /// One in a group of a line or two.

@@ -110,6 +110,18 @@ pub(crate) const MAX_PATCH_PLANES: usize = 8;
 /// Half: +31%. Double: -2%.
 pub(crate) const MAX_CHANNEL_MULTIPLIER: usize = 31;
 
+/// What a vector of a packed data pass costs, in those of a dense layer. Fitted on a Zen 1, to 3x3 windows on
+/// 1 to 12 groups of 1 to 7 channels.
+pub(crate) mod packed_costs {
+    pub const VECTOR: f64 = 1.4;
+    /// A factor for groups that read one channel, whose dense sums are short.
+    pub const ONE_SOURCE: f64 = 0.65;
+    /// One for groups whose size is no power of two, which are gathered from several vectors.
+    pub const ODD_GROUPS: f64 = 1.7;
+    /// One for a forward pass with a stride, which gathers several pixels for each output.
+    pub const STRIDE: f64 = 2.0;
+}
+
 /// A task of a packed weight gradient takes lines whose sums have at most this many elements, or else
 /// one line.
 /// Half: +1%. Double: -1%.
