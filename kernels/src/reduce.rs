@@ -12,7 +12,7 @@ use crate::runtime::SharedOutput;
 use crate::{Cpu, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 /// Up to this many adjacent values are not worth a vector of their own.
-const SHORT_ROWS: usize = 4;
+const SHORT_ROWS: usize = 8;
 
 impl Fold {
     /// Folds into `totals` the start of each of `rows` rows, which are `pitch` apart in `data`.

@@ -143,6 +143,13 @@ unsafe fn copy<S: Transpose, F: Movable<S>, T: Movable<S>>(
     }
 }
 
+/// How many rows of less than a vector can be moved as whole ones, because later rows follow without a gap.
+/// What such a store spoils of those, they put right.
+#[inline(always)]
+fn rows_with_a_whole_vector<S: Backend>(rows: usize, pitch: usize, len: usize) -> usize {
+    if pitch == len && len < S::LANES { rows.saturating_sub((S::LANES - 1) / len) } else { 0 }
+}
+
 #[inline(always)]
 unsafe fn copy_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
     simd: S,
@@ -152,13 +159,22 @@ unsafe fn copy_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
 ) {
     let line = simd.line();
     let len = columns.count;
+    let whole_loads = rows_with_a_whole_vector::<S>(rows.count, rows.from, len);
+    let whole_stores = rows_with_a_whole_vector::<S>(rows.count, rows.to, len);
     for row in 0..rows.count {
-        // SAFETY: every vector lies in one row of the nest.
+        // SAFETY: every vector lies in one row of the nest, or in several without gaps.
         unsafe {
             let from = from.add(row * rows.from);
             let to = to.add(row * rows.to);
             if len < S::LANES {
-                T::store_partial(simd, to, len, F::load_partial(simd, from, len));
+                let value = match row < whole_loads {
+                    true => F::load(simd, from),
+                    false => F::load_partial(simd, from, len),
+                };
+                match row < whole_stores {
+                    true => T::store(simd, to, value),
+                    false => T::store_partial(simd, to, len, value),
+                }
                 continue;
             }
             let mut at = 0;
@@ -184,11 +200,16 @@ unsafe fn fill_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
     to: *mut T,
 ) {
     let len = columns.count;
+    let whole_stores = rows_with_a_whole_vector::<S>(rows.count, rows.to, len);
     for row in 0..rows.count {
-        // SAFETY: one element on one side, and one row of the nest on the other.
+        // SAFETY: one element on one side, and on the other one row of the nest, or several without gaps.
         unsafe {
             let value = from.add(row * rows.from).read().to_f32();
             let to = to.add(row * rows.to);
+            if size_of::<T>() == size_of::<f32>() && row < whole_stores {
+                T::store(simd, to, simd.splat(value));
+                continue;
+            }
             if size_of::<T>() < size_of::<f32>() || len < S::LANES {
                 std::slice::from_raw_parts_mut(to, len).fill(T::from_f32(value));
                 continue;
@@ -234,27 +255,29 @@ unsafe fn transpose<S: Transpose, F: Access<S>, T: Access<S>>(
     let is_small = layers.count > 1 && rows.count * columns.count <= tuning::SMALL_TRANSPOSE;
     let from_ahead =
         from.wrapping_add(if is_small { layers.from.wrapping_mul(2) } else { 4 * LINE });
-    let to_ahead =
-        to.wrapping_add(if is_small { layers.to } else { rows.to * LINE }.wrapping_mul(2));
+    let to_ahead = to.wrapping_add(match rows.count {
+        _ if is_small => layers.to.wrapping_mul(2),
+        // There may be no later band, and what is not mapped costs a walk of the page tables each time.
+        ..tuning::TRANSPOSE_TASK_ROWS => 4 * LINE,
+        _ => rows.to.wrapping_mul(2 * LINE),
+    });
+    // The few streams of a side that is shorter than a vector need no help.
+    let prefetches = is_small || height.min(width) == S::LANES;
     let mut band = 0;
     while band < rows.count {
         let mut column = 0;
         while column < columns.count {
-            for index in 0..S::LANES {
-                let source_line = (column + index).wrapping_mul(columns.from).wrapping_add(band);
+            // The last square overlaps its neighbour instead of being partial.
+            let left = column.min(columns.count - width);
+            for index in 0..if prefetches { S::LANES } else { 0 } {
+                let source_line = (left + index).wrapping_mul(columns.from).wrapping_add(band);
                 prefetch(from_ahead.wrapping_add(source_line));
-                let row = band + column % LINE + index;
-                prefetch(
-                    to_ahead
-                        .wrapping_add(row.wrapping_mul(rows.to))
-                        .wrapping_add(column / LINE * LINE),
-                );
+                let row = (band + column % LINE + index).min(rows.count - 1);
+                prefetch(to_ahead.wrapping_add(row * rows.to + column / LINE * LINE));
             }
             let mut row = band;
             while row < rows.count.min(band + LINE) {
-                // The last square overlaps its neighbour instead of being partial.
                 let top = row.min(rows.count - height);
-                let left = column.min(columns.count - width);
                 // SAFETY: `height` rows and `width` columns from here are inside the nest.
                 unsafe {
                     let from = from.add(top + left * columns.from);

@@ -82,13 +82,13 @@ pub(crate) fn scaled_exp<S: Simd, const POWER: i32>(simd: S, x: S::V) -> S::V {
 /// The larger of the two, or NaN if either is.
 #[inline(always)]
 pub(crate) fn max<V: Vector>(a: V, b: V) -> V {
-    b.if_equal(b, a.at_least(b), b)
+    a.at_least(b).or_nan_of(b)
 }
 
 /// The smaller of the two, or NaN if either is.
 #[inline(always)]
 pub(crate) fn min<V: Vector>(a: V, b: V) -> V {
-    b.if_equal(b, a.at_most(b), b)
+    a.at_most(b).or_nan_of(b)
 }
 
 /// The integer `k` and the rest, of at most half of `ln 2`, for which `ln x = k ln 2 + rest`. If

@@ -111,7 +111,7 @@ unsafe fn fold_vectors<S: Simd, T: Access<S>>(
 /// The vectors that are folded side by side, so that no result is waited for.
 const ABREAST: usize = 4;
 
-/// The same for [`ABREAST`] whole vectors in each row.
+/// The same for [`ABREAST`] whole vectors in each row, of which there is at least one.
 #[inline(always)]
 unsafe fn fold_abreast<S: Simd, T: Access<S>>(
     simd: S,
@@ -120,8 +120,12 @@ unsafe fn fold_abreast<S: Simd, T: Access<S>>(
     rows: usize,
     pitch: usize,
 ) -> [S::V; ABREAST] {
-    let mut values = [simd.splat(fold.identity()); ABREAST];
-    for row in 0..rows {
+    let mut values = [simd.zero(); ABREAST];
+    for i in 0..ABREAST {
+        // SAFETY: the caller's promise.
+        values[i] = unsafe { T::load(simd, from.add(i * S::LANES)) };
+    }
+    for row in 1..rows {
         for i in 0..ABREAST {
             // SAFETY: the caller's promise.
             let next = unsafe { T::load(simd, from.add(row * pitch + i * S::LANES)) };
@@ -173,15 +177,18 @@ fn fold_matrices<S: Backend, T: Stored<S>>(
 ) {
     let data = &T::of(data)[..totals.len().saturating_mul(rows)];
     with_constant!(fold => for (matrix, totals) in totals.chunks_exact_mut(columns).enumerate() {
-        let matrix = &data[matrix * rows * columns..][..rows * columns];
+        let start = matrix * rows * columns;
+        let (matrix, later) = data[start..].split_at(rows * columns);
         if columns == 1 {
             totals[0] = fold_slice(simd, fold, matrix);
             continue;
         }
         for (vector, totals) in totals.chunks_mut(S::LANES).enumerate() {
-            let from = matrix.as_ptr().wrapping_add(vector * S::LANES);
-            // SAFETY: the matrix has these columns in every row.
-            let value = unsafe { fold_vectors(simd, fold, from, rows, columns, totals.len()) };
+            let from = data.as_ptr().wrapping_add(start + vector * S::LANES);
+            // Whole loads are faster than masked ones, and their other lanes are not stored.
+            let lanes = if later.len() >= S::LANES { S::LANES } else { totals.len() };
+            // SAFETY: the matrix has these columns in every row, and `data` any lanes beyond them.
+            let value = unsafe { fold_vectors(simd, fold, from, rows, columns, lanes) };
             f32::write(simd, totals, value);
         }
     })
@@ -199,7 +206,7 @@ fn fold_slice<S: Backend, T: Stored<S>>(simd: S, fold: Fold, values: &[T]) -> f3
         let [a, b, c, d] = unsafe {
             fold_abreast(simd, fold, grouped.as_ptr(), grouped.len() / group_len, group_len)
         };
-        value = fold.join(fold.join(a, b), fold.join(c, d));
+        value = fold.join(value, fold.join(fold.join(a, b), fold.join(c, d)));
     }
     for rest in rest.chunks(S::LANES) {
         value = fold.join(value, T::read_or(simd, rest, identity));

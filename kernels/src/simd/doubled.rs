@@ -31,7 +31,7 @@ macro_rules! arithmetic {
 arithmetic!(Add add, Sub sub, Mul mul, Div div);
 
 impl<V: Vector> Vector for Pair<V> {
-    on_both!(mul_add(factor, addend), at_least(floor), at_most(ceiling));
+    on_both!(mul_add(factor, addend), at_least(floor), at_most(ceiling), or_nan_of(other));
     on_both!(if_less(other, then, otherwise), if_equal(other, then, otherwise));
     on_both!(sqrt(), low_bits_to_exponent(), settled());
 

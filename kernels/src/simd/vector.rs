@@ -24,6 +24,12 @@ pub(crate) trait Vector:
     /// The sum of the lanes, in a fixed order.
     fn sum(self) -> f32;
 
+    /// `self`, but some NaN where `other` is one.
+    #[inline(always)]
+    fn or_nan_of(self, other: Self) -> Self {
+        other.if_equal(other, self, other)
+    }
+
     /// The same value, which the compiler must have computed before any load that follows. A tile that
     /// needs every register calls it between its rows, or an early load makes it spill. Calls also keep
     /// their order, so chains that are written side by side stay so.

@@ -87,6 +87,13 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn or_nan_of(self, other: Self) -> Self {
+        // All ones are a NaN, and setting them is cheaper than a blend.
+        // SAFETY: a vector exists only where its instructions do.
+        F32x8(unsafe { _mm256_or_ps(self.0, _mm256_cmp_ps::<_CMP_UNORD_Q>(other.0, other.0)) })
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: a vector exists only where its instructions do.
         F32x8(unsafe { _mm256_sqrt_ps(self.0) })
