@@ -91,13 +91,16 @@ fn f32_setup() -> impl Strategy<Value = Setup> {
     setup().prop_map(|setup| Setup { input: DType::F32, output: DType::F32, ..setup })
 }
 
-/// Images that keep or halve their size, or that keep it under a deeper window.
+/// Images that keep or halve their size, or that keep it under a dilated or a deeper window.
 fn planes_of_3x3() -> impl Strategy<Value = Vec<Axis>> {
     let side =
         |size: usize, stride| (1..=size, Just(3), Just(stride), Just(1), Just([1, 1]), 0..2usize);
     prop_oneof![
         [side(12, 1), side(12, 1)].prop_map(Vec::from),
         [side(12, 2), side(12, 2)].prop_map(Vec::from),
+        (1..=12usize, 1..=12usize, 2..=5usize).prop_map(|(height, width, dilation)| {
+            [height, width].map(|size| (size, 3, 1, dilation, [dilation; 2], 0)).to_vec()
+        }),
         (axis(6, 5), side(4, 1), side(8, 1)).prop_map(<[Axis; 3]>::from).prop_map(Vec::from),
     ]
 }
@@ -116,7 +119,7 @@ proptest! {
 
     #[test]
     fn depthwise_with_3x3_planes(
-        conv in problem((16..=50usize).prop_map(|groups| [groups, 1, 1]), planes_of_3x3()),
+        conv in problem((1..=50usize).prop_map(|groups| [groups, 1, 1]), planes_of_3x3()),
         setup in prop_oneof![setup(), f32_setup()],
         recipe in post_ops(),
     ) {
@@ -232,6 +235,9 @@ fn large_dense_layers_are_cut_into_stages_blocks_and_splits() {
         Conv::new([1, 530, 3, 3], [70, 530, 3, 3]).padding([1, 1]),
         Conv::new([1, 300, 1, 1], [320, 300, 1, 1]),
         Conv::new([2, 256, 20, 21], [7, 256, 1, 1]),
+        Conv::new([2, 1024, 16, 17], [18, 1024, 1, 1]),
+        Conv::new([2, 2 * 300, 21, 22], [2 * 50, 300, 1, 1]).groups(2),
+        Conv::new([1, 1024, 9, 11], [9, 1024, 2, 2]),
     ] {
         check(&conv, &Setup::of(DType::F32), None);
         check(&conv, &Setup::of(DType::Bf16), None);
@@ -262,6 +268,30 @@ fn large_layers_with_a_short_axis_reach_their_kernels() {
         }
         check(&conv, &Setup::of(DType::F32), None);
         check(&conv, &Setup::of(DType::Bf16), None);
+    }
+}
+
+#[test]
+fn large_3x3_depthwise_layers_are_cut_into_bands() {
+    for (kernel, channels, stride, dilation) in [
+        ("depthwise_masked", 3, 2, 1),
+        ("depthwise_masked", 12, 1, 1),
+        ("depthwise_masked", 8, 1, 3),
+        ("depthwise", 20, 1, 5),
+        ("depthwise", 200, 2, 1),
+    ] {
+        let conv = Conv::new([2, channels, 75, 61], [channels, 1, 3, 3]).groups(channels);
+        let conv = conv.stride([stride; 2]).dilation([dilation; 2]).padding([dilation; 2]);
+        for isa in isas() {
+            let forward = conv.forward().max_isa(isa).plan().unwrap();
+            let backward_data = conv.backward_data().max_isa(isa).plan().unwrap();
+            let backward_weights = conv.backward_weights().max_isa(isa).plan().unwrap();
+            for info in [forward.info(), backward_data.info(), backward_weights.info()] {
+                assert_eq!(info.kernel(), kernel, "{info}");
+            }
+        }
+        check(&conv, &Setup::of(DType::F32), None);
+        check(&conv, &Setup { output: DType::Bf16, ..Setup::of(DType::F32) }, None);
     }
 }
 

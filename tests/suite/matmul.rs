@@ -51,6 +51,7 @@ fn size() -> impl Strategy<Value = [usize; 3]> {
         1 => [1..2usize, 60..300usize, 1..70usize],
         1 => [1..14usize, 60..150usize, 1..70usize],
         1 => [1..30usize, 1..6usize, 30..90usize],
+        1 => [20..50usize, 1..10usize, 120..140usize],
         1 => [1..15usize, 1..36usize, 500..600usize],
         1 => [1..15usize, 1..18usize, 2040..2100usize],
     ]
@@ -246,11 +247,25 @@ fn large_products_are_cut_into_blocks() {
         ([30, 40], [40, 1100]),
         ([3, 40], [40, 2100]),
         ([5000, 30], [30, 20]),
+        ([400, 1500], [1500, 7]),
+        ([30, 5000], [5000, 3]),
+        ([41, 1024], [1024, 10]),
     ] {
         for (dtype, weights) in [(DType::F32, "abx"), (DType::Bf16, "abx"), (DType::Bf16, "any")] {
             let setup =
                 Setup { layouts: ["abx", weights, "abx"].map(Layout::from), ..Setup::of(dtype) };
             isas().into_iter().for_each(|isa| product(&a, &b, &setup, None, isa).check());
+        }
+    }
+}
+
+#[test]
+fn few_columns_are_dot_products_in_any_layout() {
+    for weights in ["any", "ab", "ba"] {
+        for isa in isas() {
+            let matmul = Matmul::new([64, 512], [512, 2]);
+            let plan = matmul.weights(weights).max_isa(isa).plan().unwrap();
+            assert_eq!(plan.info().kernel(), "gemm_dot", "{}", plan.info());
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::problem::{Problem, WeightsLayout};
 use crate::LINE;
 use crate::cpu::tuning;
-use crate::gemm::k_group;
+use crate::gemm::{k_group, max_dot_columns};
 use crate::micro::gemm::STRIP;
 
 /// Its rows are the source channels of each tap, and its columns are the destination channels.
@@ -21,7 +21,12 @@ impl GroupMatrix {
     /// activations, so they are packed once for them all.
     pub fn of_weights(problem: &Problem) -> GroupMatrix {
         let matrix = GroupMatrix::of_rows(problem);
-        if matrix.suits_rows(tuning::DOT_MAX_COLUMNS) && matrix.rows >= tuning::NARROW_CONV_MIN_K {
+        // Windows do better by Winograd.
+        let max_columns = match problem.geometry.taps() {
+            1 => max_dot_columns(problem.cpu, matrix.rows),
+            _ => tuning::DOT_MAX_COLUMNS,
+        };
+        if matrix.suits_rows(max_columns) && matrix.rows >= tuning::NARROW_CONV_MIN_K {
             return matrix;
         }
         let k_group = k_group(problem.cpu, problem.dtype, matrix.src_channels);

@@ -50,6 +50,7 @@ pub const WINOGRAD: &str = "winograd";
 /// The kernels for forward and backward-data passes, the most specialized first.
 pub static DATA_KERNELS: &[Candidate<Box<dyn DataKernel>>] = &[
     Candidate { name: "depthwise", algorithm: Direct, build: depthwise::Sliding::offer },
+    Candidate { name: "depthwise_masked", algorithm: Direct, build: depthwise::FewChannels::offer },
     Candidate { name: "depthwise_flat", algorithm: Direct, build: depthwise::Flat::offer },
     Candidate { name: "depthwise_packed", algorithm: Direct, build: depthwise::Packed::offer },
     Candidate { name: WINOGRAD, algorithm: Winograd, build: winograd::WinogradConv::offer },
@@ -61,6 +62,11 @@ pub static DATA_KERNELS: &[Candidate<Box<dyn DataKernel>>] = &[
 /// The kernels for weight gradients, the most specialized first.
 pub static GRADIENT_KERNELS: &[Candidate<GradientKernel>] = &[
     Candidate { name: "depthwise", algorithm: Direct, build: depthwise::SlidingGradient::offer },
+    Candidate {
+        name: "depthwise_masked",
+        algorithm: Direct,
+        build: depthwise::FewChannels::offer_gradient,
+    },
     Candidate { name: "depthwise_flat", algorithm: Direct, build: depthwise::FlatGradient::offer },
     Candidate {
         name: "depthwise_packed",

@@ -3,10 +3,16 @@
 use std::ops::Range;
 
 use super::operands::{AStrip, Segments};
-use crate::cpu::tuning::{DOT_MAX_COLUMNS, DOT_PREFETCH_ROWS};
+use crate::cpu::tuning::{DOT_HALF_VECTOR_MIN_K, DOT_MAX_COLUMNS, DOT_PREFETCH_ROWS};
 use crate::micro::gemm::{Addend, DotKernel, DotOperands, DotTotals, STRIP, Segment, Target};
 use crate::ranges::{blocks, reach};
 use crate::{Cpu, Slice};
+
+/// The most columns for which dot products of length `k` beat tiles.
+#[inline]
+pub(crate) fn max_dot_columns(cpu: Cpu, k: usize) -> usize {
+    if k >= DOT_HALF_VECTOR_MIN_K { DOT_MAX_COLUMNS.max(cpu.lanes() / 2) } else { DOT_MAX_COLUMNS }
+}
 
 /// Columns of B that are ready to multiply strips. Both operands have one type.
 pub(crate) struct DotProduct<'a> {
@@ -66,7 +72,7 @@ impl<'a> DotProduct<'a> {
                 };
                 while operands.first_row < strip.len() {
                     let tile = self.kernel.tile(strip.len() - operands.first_row, columns.len());
-                    if self.columns <= DOT_MAX_COLUMNS {
+                    if self.columns <= DOT_MAX_COLUMNS.max(a.table.len()) {
                         let [first] = operands.a.get(operands.first_row);
                         operands.ahead_pitch = operands.a.distance(1);
                         operands.ahead = first.wrapping_add(operands.a.distance(DOT_PREFETCH_ROWS));

@@ -11,9 +11,9 @@ mod pack;
 mod product;
 
 pub use crate::format::Strides;
-pub(crate) use dot::DotProduct;
+pub(crate) use dot::{DotProduct, max_dot_columns};
 pub use matmul::{BatchAxis, Matmul, MatmulShape};
 pub(crate) use operands::{AStrip, BPanels, Segments};
 pub(crate) use output::{KBlock, Output, StripRows};
 pub use pack::{BLayout, k_group};
-pub(crate) use product::{Groups, Prefetch, Product};
+pub(crate) use product::{CStrip, Groups, Prefetch, Product};

@@ -26,6 +26,10 @@ pub(crate) enum Prefetch {
         pitch: usize,
         len: usize,
     },
+    /// Two lines of a row for each step, which four rows of tiles share out. The rows are `pitch` bytes apart.
+    LinePairs {
+        pitch: usize,
+    },
     /// B itself, this many bytes ahead, because it comes from memory.
     B(usize),
     /// Another block of the same panels, in shares for each of the `rows` that this one multiplies.
@@ -34,13 +38,24 @@ pub(crate) enum Prefetch {
     },
 }
 
-/// Products of one shape, whose columns of C follow each other.
+/// Products of one shape.
 #[derive(Clone, Copy)]
 pub(crate) struct Groups {
     pub count: usize,
     /// The elements from one group to the next, in A and in B.
     pub a: usize,
     pub b: usize,
+}
+
+/// Room for the product of a strip.
+pub(crate) struct CStrip<'a> {
+    pub data: &'a mut [f32],
+    /// The elements from one row to the next.
+    pub pitch: usize,
+    /// From 16 columns to the next 16.
+    pub panel_stride: usize,
+    /// From the product of one of the [`Groups`] to the next.
+    pub group_stride: usize,
 }
 
 /// Adjacent tiles of one width.
@@ -161,6 +176,7 @@ impl<'a> Product<'a> {
                 (per_tile, over_all_steps(per_tile))
             }
             Prefetch::Rows { pitch, len } => (pitch, over_all_steps(len)),
+            Prefetch::LinePairs { pitch } => (pitch, pitch),
             Prefetch::NextBlock { rows } => {
                 let size = b.data.dtype().bytes();
                 let panels = (bands[0].vectors * kernel.lanes).div_ceil(LINE);
@@ -212,26 +228,29 @@ impl<'a> Product<'a> {
         }
     }
 
-    /// Stores the product in `c`, or adds it. Its rows are `pitch` apart, and its runs of 16
-    /// columns `panel_stride`.
+    /// Stores the product in `c`, or adds it.
     #[inline]
-    pub fn multiply_into(
-        &self,
-        a: AStrip<'_>,
-        c: &mut [f32],
-        pitch: usize,
-        panel_stride: usize,
-        accumulate: bool,
-    ) {
+    pub fn multiply_into(&self, a: AStrip<'_>, c: CStrip<'_>, accumulate: bool) {
+        let CStrip { data, pitch, panel_stride, group_stride } = c;
         let rows = a.table.len();
         let panels = self.columns.div_ceil(LINE);
         let last_panel = self.columns - panels.saturating_sub(1) * LINE;
-        assert!(panel_stride >= LINE && self.groups.count == 1);
-        assert!(reach(rows, pitch, reach(panels, panel_stride, last_panel)) <= c.len());
+        let group_reach = reach(rows, pitch, reach(panels, panel_stride, last_panel));
+        assert!(panel_stride >= LINE);
+        assert!(reach(self.groups.count, group_stride, group_reach) <= data.len());
         let table = if a.table.is_counting() { a.table } else { RowTable::counting(rows) };
-        let target = Target::plain(c.as_mut_ptr(), table, pitch, panel_stride, accumulate);
-        // SAFETY: `c` is borrowed exclusively, and holds all the rows and columns.
-        unsafe { self.multiply(a, std::ptr::null(), &target) }
+        let target = Target::plain(data.as_mut_ptr(), table, pitch, panel_stride, accumulate);
+        let repeats = Repeats { c: group_stride, addend: group_stride, ..self.group_repeats(a) };
+        // SAFETY: `data` is borrowed exclusively, and holds all the rows and columns of each group.
+        unsafe { self.run_tiles(a, std::ptr::null(), &target, repeats) }
+    }
+
+    /// How A and B move from one group to the next.
+    #[inline]
+    fn group_repeats(&self, a: AStrip<'_>) -> Repeats {
+        let Groups { count, a: a_stride, b } = self.groups;
+        assert!(count == 1 || !a.table.is_long());
+        Repeats { count, a: a_stride.wrapping_mul(a.data.dtype().bytes()), b, ..Repeats::default() }
     }
 
     /// The most rows that a long strip should have.
@@ -266,6 +285,10 @@ impl<'a> Product<'a> {
                 pace.per_row = mr.wrapping_mul(pitch);
                 pace.tiles = mr;
             }
+            Prefetch::LinePairs { pitch } => {
+                pace.per_row = pitch;
+                pace.tiles = 1;
+            }
             Prefetch::NextBlock { .. } => pace.per_row = pace.per_step * self.segments.k(),
             Prefetch::B(distance) => {
                 let first = self.segments.list.first().map_or(0, |segment| segment.b);
@@ -286,18 +309,13 @@ impl<'a> Product<'a> {
     ///
     /// # Safety
     /// `target` must be valid, and the caller's, for the strip's rows and the columns of all the
-    /// groups. It must have as many rows as the strip.
+    /// groups, which follow each other. It must have as many rows as the strip.
     #[inline]
     pub unsafe fn multiply(&self, a: AStrip<'_>, ahead: *const u8, target: &Target<'_>) {
-        let rows = a.table.len();
-        assert!(a.data.dtype() == self.kernel.a);
-        if self.addressing == Addressing::AdjacentRows {
-            assert!(a.pitch == self.b.k_group && a.table.is_counting());
-        }
         let unstreamed;
         let mut target = target;
-        let mut repeats = Repeats { count: 1, ..Repeats::default() };
-        if let Groups { count: count @ 2.., a: a_step, b } = self.groups {
+        let mut repeats = self.group_repeats(a);
+        if repeats.count > 1 {
             // Each group's columns must lie as the first one's do.
             let pitch = |columns: ColumnStrides| {
                 let is_halves = columns.panel == 2 * columns.half;
@@ -305,15 +323,33 @@ impl<'a> Product<'a> {
                 assert!(columns == ColumnStrides::ADJACENT || self.columns.is_multiple_of(unit));
                 columns.offset(self.columns)
             };
-            assert!(!a.table.is_long());
-            let a = a_step.wrapping_mul(a.data.dtype().bytes());
             let addend = target.addend.map_or(0, |addend| pitch(addend.columns));
-            repeats = Repeats { count, a, b, c: pitch(target.columns), addend, bias: self.columns };
+            repeats = Repeats { c: pitch(target.columns), addend, bias: self.columns, ..repeats };
             if target.traffic == Traffic::Streamed {
                 // A group need not be whole lines.
                 unstreamed = Target { traffic: Traffic::Prefetched, ..*target };
                 target = &unstreamed;
             }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.run_tiles(a, ahead, target, repeats) }
+    }
+
+    /// # Safety
+    /// `repeats` must move A and B as the groups do. `target` must have as many rows as the strip, and be
+    /// valid and the caller's wherever `repeats` moves it.
+    #[inline]
+    unsafe fn run_tiles(
+        &self,
+        a: AStrip<'_>,
+        ahead: *const u8,
+        target: &Target<'_>,
+        repeats: Repeats,
+    ) {
+        let rows = a.table.len();
+        assert!(a.data.dtype() == self.kernel.a);
+        if self.addressing == Addressing::AdjacentRows {
+            assert!(a.pitch == self.b.k_group && a.table.is_counting());
         }
         let mut row = TileRow {
             a: a.checked(&self.segments),
@@ -333,6 +369,10 @@ impl<'a> Product<'a> {
             if band.vectors == 0 {
                 break;
             }
+            let is_crowded = band.mr > STRIP / 2
+                && rows > tuning::CACHE_WAYS
+                && row.a.distance(1).is_multiple_of(tuning::CACHE_WAY_BYTES);
+            let mr = if is_crowded { STRIP / 2 } else { band.mr };
             row.first_row = 0;
             row.first_column = band.first_column;
             row.end_column = band.end_column;
@@ -341,21 +381,22 @@ impl<'a> Product<'a> {
                 let mut rows_left = rows - row.first_row;
                 if a.table.is_long() {
                     row.repeats = Repeats {
-                        count: rows / band.mr,
-                        a: row.a.distance(band.mr),
-                        c: target.rows.distance(band.mr),
-                        addend: target.addend.map_or(0, |addend| addend.rows.distance(band.mr)),
-                        ..repeats
+                        count: rows / mr,
+                        a: row.a.distance(mr),
+                        c: target.rows.distance(mr),
+                        addend: target.addend.map_or(0, |addend| addend.rows.distance(mr)),
+                        ..Repeats::default()
                     };
-                    rows_left = band.mr;
+                    rows_left = mr;
                 }
                 let tile = |rows: usize| self.kernel.tile(self.addressing, rows, band.vectors);
-                let tile = tile(rows_left).or_else(|| tile(rows_left.div_ceil(2).min(band.mr)));
+                let whole = tile(rows_left).filter(|_| rows_left <= mr);
+                let tile = whole.or_else(|| tile(rows_left.div_ceil(2).min(mr)));
                 let tile = tile.expect("a kernel has tiles for half a strip");
                 // Standing in for another tile, it would also prefetch whole panels beyond what was asked.
                 if tile.addressing == Addressing::Strided
                     && band.vectors * self.kernel.lanes > LINE
-                    && matches!(self.prefetch, Prefetch::Bytes(_) | Prefetch::Rows { .. })
+                    && !matches!(self.prefetch, Prefetch::B(_) | Prefetch::NextBlock { .. })
                 {
                     row.prefetch.tiles = 0;
                 }

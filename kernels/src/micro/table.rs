@@ -44,6 +44,8 @@ pub(crate) struct F32Passes {
     pub scale_and_shift: epilogue::ScaleAndShiftFn,
     pub flat_depthwise: flat::FlatKernels,
     pub rolling_depthwise: rolling::RollingKernels,
+    /// The same for less than a vector of channels.
+    pub partial_rolling_depthwise: rolling::RollingKernels,
     pub winograd: winograd::FromPoints,
     pub optimizer: optimizer::Kernels,
 }
@@ -55,7 +57,8 @@ impl F32Passes {
             multiply_lanes: lanes::kernel::<S>(),
             scale_and_shift: epilogue::scale_and_shift_kernel::<S>(),
             flat_depthwise: flat::FlatKernels::new::<S>(),
-            rolling_depthwise: rolling::RollingKernels::new::<S>(),
+            rolling_depthwise: rolling::RollingKernels::new::<S, false>(),
+            partial_rolling_depthwise: rolling::RollingKernels::new::<S, true>(),
             winograd: winograd::FromPoints::new::<S>(),
             optimizer: optimizer::Kernels::new::<S>(),
         }

@@ -19,6 +19,8 @@ pub(crate) struct WindowValues<'a> {
     pub offset: usize,
     /// At most [`WINDOW_CHUNK`].
     pub len: usize,
+    /// How many elements further each window is prefetched.
+    pub prefetch_distance: usize,
 }
 
 /// Gives each of the output `pixels` a row of `to` that starts with its values. The rows are
@@ -79,7 +81,7 @@ fn copy_windows<S: Backend, T: Stored<S>>(
                 from,
                 step,
                 end - start,
-                len,
+                values,
                 &mut to[(start - w) * WINDOW_CHUNK..],
             );
         }
@@ -98,16 +100,17 @@ fn copy_windows<S: Backend, T: Stored<S>>(
     }
 }
 
-/// Copies `len` values for each of `pixels` windows, which are `step` apart.
+/// Copies the `values` of each of `pixels` windows, which are `step` apart.
 #[inline(always)]
 fn copy_unpadded<L: Simd, T: Access<L>>(
     line: L,
     from: &[T],
     step: usize,
     pixels: usize,
-    len: usize,
+    values: &WindowValues<'_>,
     to: &mut [f32],
 ) {
+    let WindowValues { len, prefetch_distance, .. } = *values;
     let from = from[..reach(pixels, step, len)].as_ptr();
     let to = to[..reach(pixels, WINDOW_CHUNK, len)].as_mut_ptr();
     for pixel in 0..pixels {
@@ -118,7 +121,7 @@ fn copy_unpadded<L: Simd, T: Access<L>>(
             for index in 0..WINDOW_CHUNK / LINE {
                 let at = index * LINE;
                 if at + LINE <= len {
-                    prefetch(from.wrapping_add(at + WINDOW_CHUNK));
+                    prefetch(from.wrapping_add(at + prefetch_distance));
                     line.store_f32(to.add(at), T::load(line, from.add(at)));
                 } else if at < len {
                     let rest = T::load_partial(line, from.add(at), len - at);

@@ -14,6 +14,7 @@ use std::ops::Range;
 use super::pixels::pack_pixels;
 use super::windows::Windows;
 use crate::conv::blocks::{GradientBlock, GradientBlocks, MatrixSize, split_shape};
+use crate::conv::geometry::Shapes;
 use crate::conv::gradient::{BiasSource, GradientKernel, SplitKernel, Splits, add_short_rows};
 use crate::conv::matrix::GroupMatrix;
 use crate::conv::problem::{Offer, Problem};
@@ -43,7 +44,7 @@ struct PixelProducts<'a> {
     is_first: bool,
     /// The pixels' gradients.
     b: BPanels<'a>,
-    /// What each strip prefetches of the next pixels' gradients, and where the next strip's share is.
+    /// What each strip prefetches, and where the next strip's share is.
     prefetch: Prefetch,
     ahead: *const u8,
 }
@@ -107,8 +108,13 @@ impl DenseGradient {
                 && self.matrix.src_channels.is_multiple_of(LINE)
                 && self.matrix.src_channels >= tuning::NARROW_GRADIENT_MIN_CHANNELS;
         }
-        let copy_pays = self.matrix.columns >= tuning::GRADIENT_COPY_MIN_COLUMNS
-            && self.problem.shapes().dst.pixels() >= tuning::GRADIENT_COPY_MIN_PIXELS;
+        let pixels = self.problem.shapes().dst.pixels();
+        let min_columns = match geometry.taps() == 1 && pixels <= tuning::GRADIENT_FEW_PIXELS {
+            true => tuning::GRADIENT_FEW_PIXELS_COPY_MIN_TILES * self.kernel().nr(),
+            false => tuning::GRADIENT_COPY_MIN_COLUMNS,
+        };
+        let copy_pays =
+            self.matrix.columns >= min_columns && pixels >= tuning::GRADIENT_COPY_MIN_PIXELS;
         let suits_place = has_long_runs && step <= tuning::GRADIENT_IN_PLACE_MAX_STEP;
         dtype == DataType::F32 && self.matrix.src_channels >= LINE && (suits_place || !copy_pays)
     }
@@ -152,12 +158,25 @@ impl DenseGradient {
         BPanels { data, panel_stride: panel_len * k_group, k_group }
     }
 
-    /// The strips share out the fetching of the next pixels' gradients, if those are adjacent and far.
+    /// The strips share out the fetching of an operand that is far: of the input's next chunk if a 1x1
+    /// layer copies more of that, and else of the next pixels' gradients if those are adjacent.
     fn prefetch(&self, splits: &Splits<'_>, block: &GradientBlock, pixels: usize) -> Prefetch {
-        let dst = splits.shapes.dst;
+        let Shapes { src, dst } = splits.shapes;
         let size = splits.output.dtype().bytes();
+        let l2_bytes = splits.cpu.tuning().l2_bytes;
+        let is_pointwise = self.problem.geometry.taps() == 1 && src.size == dst.size;
+        if is_pointwise
+            && src.is_channels_last()
+            && src.len() * size >= l2_bytes
+            && block.rows.len() >= block.columns.len()
+            && self.format.k_group == 1
+            && !self.matrix.is_narrow()
+            && !self.reads_in_place()
+        {
+            return Prefetch::LinePairs { pitch: src.pitch * size };
+        }
         let is_adjacent = dst.is_channels_last() && block.columns.len() == dst.channels;
-        if !is_adjacent || dst.len() * size < splits.cpu.tuning().l2_bytes {
+        if !is_adjacent || dst.len() * size < l2_bytes {
             return Prefetch::Nothing;
         }
         Prefetch::Bytes((pixels * dst.channels * size).div_ceil(block.rows.len().div_ceil(STRIP)))
@@ -223,8 +242,18 @@ impl PixelProducts<'_> {
         let kernel = self.plan.kernel();
         let count = self.pixels.len();
         let segment = Segment { a: 0, b: 0, len: count.next_multiple_of(kernel.b.k_group) };
+        let tiles_fetch_next = matches!(self.prefetch, Prefetch::LinePairs { .. });
+        let prefetch_distance = if tiles_fetch_next { 0 } else { WINDOW_CHUNK };
         for rows in blocks(self.block.rows.clone(), WINDOW_CHUNK) {
-            self.windows.copy(self.pixels.clone(), rows.clone(), values);
+            self.windows.copy(self.pixels.clone(), rows.clone(), prefetch_distance, values);
+            if tiles_fetch_next {
+                let (pixel, row) = match rows.end < self.block.rows.end {
+                    true => (self.pixels.start, rows.end),
+                    false => (self.pixels.end, self.block.rows.start),
+                };
+                let channel = self.block.group * self.plan.matrix.src_channels + row;
+                self.ahead = self.splits.input.address(pixel * self.windows.shape.pitch + channel);
+            }
             if let Some(interleave) = kernel.interleave {
                 (interleave.regroup)(&mut values[..count * WINDOW_CHUNK], WINDOW_CHUNK);
             }
@@ -261,7 +290,12 @@ impl PixelProducts<'_> {
             product = product.for_any_rows();
         }
         let is_even = a.blocks.are_adjacent() || a.blocks.size() == 1;
-        let max_rows = if is_even { product.long_strip_rows() } else { STRIP };
+        let max_rows = match self.prefetch {
+            // Each half of a chunk fetches two lines of the next.
+            Prefetch::LinePairs { .. } => WINDOW_CHUNK / 2,
+            _ if is_even => product.long_strip_rows(),
+            _ => STRIP,
+        };
         let panel_stride = self.plan.matrix.rows * LINE;
         let first_panel = self.block_start();
         let last_panel = first_panel + (columns - 1) / LINE * panel_stride;
@@ -289,9 +323,10 @@ impl PixelProducts<'_> {
                 let target = Target::plain(to, table, LINE, panel_stride, !self.is_first);
                 product.multiply(a, self.ahead, &target);
             }
-            if let Prefetch::Bytes(share) = self.prefetch {
-                self.ahead = self.ahead.wrapping_add(share * strip.len().div_ceil(STRIP));
-            }
+            self.ahead = self.ahead.wrapping_add(match self.prefetch {
+                Prefetch::Bytes(share) => share * strip.len().div_ceil(STRIP),
+                _ => 2 * LINE * size_of::<f32>(),
+            });
         }
     }
 

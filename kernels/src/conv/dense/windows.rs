@@ -28,7 +28,13 @@ impl Windows<'_> {
 
     /// Gives each of `pixels` a row of `to` that starts with `values` of its window: see
     /// [`CopyWindowsFn`](crate::micro::windows::CopyWindowsFn).
-    pub fn copy(&self, pixels: Range<usize>, values: Range<usize>, to: &mut [f32]) {
+    pub fn copy(
+        &self,
+        pixels: Range<usize>,
+        values: Range<usize>,
+        prefetch_distance: usize,
+        to: &mut [f32],
+    ) {
         let Geometry { groups, inputs, axes: [_, _, width], .. } = *self.geometry;
         let kernel = self.cpu.typed_passes(self.input.dtype()).copy_windows;
         let Image { pitch, blocks, .. } = self.shape;
@@ -47,6 +53,7 @@ impl Windows<'_> {
                 height_tap,
                 offset: width_tap * width.dilation * pitch + lane,
                 len: (adjacent - at % adjacent).min(values.end - at).min(blocks.size() - lane),
+                prefetch_distance,
             };
             kernel(&run, pixels.clone(), &mut to[at - values.start..]);
             at += run.len;

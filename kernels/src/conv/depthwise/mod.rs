@@ -3,10 +3,12 @@
 //! The *sliding* kernels keep a row of a small window in registers, and read the input in place.
 //! Everything else is bound by arithmetic, and the *packed* kernels first copy a line of
 //! channels into a dense, zero-padded f32 patch that stays in the first-level cache. With less
-//! than a line of channels, the vectors of the *flat* kernels run along a row of pixels instead.
+//! than a line of channels, the vectors of the *flat* kernels run along a row of pixels instead. The *rolling*
+//! kernels keep a whole 3x3 window in registers.
 
 mod channels;
 mod correlation;
+mod few_channels;
 mod flat;
 mod flat_plan;
 mod packed;
@@ -18,6 +20,7 @@ mod sliding_gradient;
 mod sliding_plan;
 mod walk;
 
+pub(super) use few_channels::FewChannels;
 pub(super) use flat::{Flat, FlatGradient};
 pub(super) use packed::Packed;
 pub(super) use packed_gradient::PackedGradient;

@@ -62,7 +62,7 @@ impl SlidingCall<'_> {
 impl Sliding {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
         let plan = SlidingPlan::new(problem, Pass::Data)?;
-        Ok(Box::new(Sliding { rolling: Rolling::new(&plan), plan }))
+        Ok(Box::new(Sliding { rolling: Rolling::instead_of(&plan), plan }))
     }
 
     /// Room for a row of sums whose epilogue the tiles cannot do.

@@ -31,7 +31,7 @@ pub(in crate::conv) struct SlidingGradient {
 impl SlidingGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
         let plan = SlidingPlan::new(problem, Pass::Gradient)?;
-        let kernel = SlidingGradient { rolling: Rolling::new(&plan), plan };
+        let kernel = SlidingGradient { rolling: Rolling::instead_of(&plan), plan };
         let len = problem.geometry.groups.next_multiple_of(LINE) * problem.geometry.taps();
         // Each split has a copy of the gradient, so large ones get fewer.
         let max_splits =

@@ -105,7 +105,9 @@ impl Costs<'_> {
             false => FILTER * (tiles / WINOGRAD_TILES as f64).ceil(),
         };
         let filter_transforms = per_filter * k * n;
-        tiling.points() as f64 * (products + tile_transforms + filter_transforms)
+        let [_, height, width] = self.problem.geometry.kernel();
+        let factor = if height == 1 || width == 1 { ONE_AXIS } else { 1.0 };
+        factor * tiling.points() as f64 * (products + tile_transforms + filter_transforms)
     }
 
     fn direct(&self) -> f64 {

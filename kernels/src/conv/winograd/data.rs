@@ -22,7 +22,7 @@ use crate::copy::convert;
 use crate::cpu::tuning::{self, WINOGRAD_NC, WINOGRAD_TILES};
 use crate::epilogue::Sink;
 use crate::format::{Image, WeightFormat};
-use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments};
+use crate::gemm::{AStrip, BPanels, CStrip, Groups, Prefetch, Product, Segments};
 use crate::micro::gemm::{RowTable, STRIP, Segment, strips};
 use crate::micro::winograd::{FilterRow, MAX_POINTS, Scheme};
 use crate::ranges::{block, blocks, even_block, shifted};
@@ -235,6 +235,9 @@ impl WinogradConv {
         let columns = block.columns.len() / self.groups_per_bundle;
         let columns = columns
             .next_multiple_of(self.problem.cpu.gemm(WeightFormat::ungrouped(DataType::F32)).lanes);
+        // Where there is no long strip, one call of a tile goes through a row of points instead.
+        let count = if tiles < 2 * STRIP { points_in_row } else { 1 };
+        let points = Groups { count, a: from.point, b: pitch };
         for index in 0..self.steps() {
             let step = self.step(index);
             let Step { plane, ref k, row } = step;
@@ -248,22 +251,28 @@ impl WinogradConv {
             };
             let segment = Segment { a: plane * self.plane_pitch() + k.start, b: 0, len: k.len() };
             let segments = Segments::new(segment.as_list(), 1, LINE);
-            for column in 0..points_in_row {
+            for column in (0..points_in_row).step_by(points.count) {
                 let point = row * points_in_row + column;
                 for group in 0..self.groups_per_bundle {
                     let filters =
                         Slice::F32(&filters[column * pitch + group * group_width * k.len()..]);
                     let b = BPanels::ungrouped(filters, k.len() * LINE);
                     let product =
-                        Product::new(self.problem.cpu, b, segments, columns, Prefetch::Nothing);
+                        Product::new(self.problem.cpu, b, segments, columns, Prefetch::Nothing)
+                            .for_groups(points);
                     let inputs =
                         &buffers.inputs[point * from.point + group * self.matrix.src_channels..];
                     let products = &mut buffers.products[point * to.point + group * group_width..];
                     for (first, table) in tables.iter().flatten() {
                         let data = Slice::F32(&inputs[first * from.tile..]);
                         let a = AStrip { data, table, pitch: from.tile };
-                        let c = &mut products[first * to.tile..];
-                        product.multiply_into(a, c, to.tile, LINE, plane > 0 || k.start > 0);
+                        let c = CStrip {
+                            data: &mut products[first * to.tile..],
+                            pitch: to.tile,
+                            panel_stride: LINE,
+                            group_stride: to.point,
+                        };
+                        product.multiply_into(a, c, plane > 0 || k.start > 0);
                     }
                 }
             }

@@ -19,7 +19,7 @@ use crate::conv::gradient::{GradientKernel, SplitKernel, Splits};
 use crate::conv::matrix::GroupMatrix;
 use crate::conv::problem::{Offer, Problem};
 use crate::cpu::tuning::{self, WINOGRAD_GRADIENT_KC, WINOGRAD_GRADIENT_MC, WINOGRAD_NC};
-use crate::gemm::{AStrip, BPanels, Prefetch, Product, Segments};
+use crate::gemm::{AStrip, BPanels, CStrip, Groups, Prefetch, Product, Segments};
 use crate::micro::copy::Loop;
 use crate::micro::gemm::{RowTable, STRIP, Segment};
 use crate::micro::winograd::{Finish, Pitches, Sweep};
@@ -202,8 +202,10 @@ impl WinogradGradient {
         kernels[width].run(&across, Slice::F32(products), band);
         if panel.columns < LINE {
             // No product was computed there, and the gradient's padding must be zero.
-            for line in band[..height.points() * band_row].chunks_exact_mut(LINE) {
-                line[panel.columns..].fill(0.0);
+            let masks: [u32; LINE] =
+                std::array::from_fn(|lane| if lane < panel.columns { u32::MAX } else { 0 });
+            for line in band[..height.points() * band_row].as_chunks_mut::<LINE>().0 {
+                *line = std::array::from_fn(|i| f32::from_bits(line[i].to_bits() & masks[i]));
             }
         }
 
@@ -241,23 +243,21 @@ impl WinogradGradient {
         let segment = Segment { a: 0, b: 0, len: tiles };
         let segments = Segments::new(segment.as_list(), LINE, LINE);
 
-        for point in 0..self.tiling.points() {
-            let gradients = &buffers.gradients
-                [point * b_spacing.point + first_column / LINE * b_spacing.line..];
-            let b = BPanels::ungrouped(Slice::F32(gradients), b_spacing.line);
-            let product = Product::new(self.problem.cpu, b, segments, columns, Prefetch::Nothing)
-                .for_any_rows();
-            let data = Slice::F32(&buffers.inputs[point * a_spacing.point..]);
-            for (index, table) in strips.iter().enumerate() {
-                let c = &mut buffers.products[point * c_spacing.point + index * STRIP * LINE..];
-                product.multiply_into(
-                    AStrip { data, table, pitch: 1 },
-                    c,
-                    LINE,
-                    c_spacing.line,
-                    false,
-                );
-            }
+        let gradients = &buffers.gradients[first_column / LINE * b_spacing.line..];
+        let b = BPanels::ungrouped(Slice::F32(gradients), b_spacing.line);
+        let points = Groups { count: self.tiling.points(), a: a_spacing.point, b: b_spacing.point };
+        let product = Product::new(self.problem.cpu, b, segments, columns, Prefetch::Nothing)
+            .for_any_rows()
+            .for_groups(points);
+        for (index, table) in strips.iter().enumerate() {
+            let a = AStrip { data: Slice::F32(buffers.inputs), table, pitch: 1 };
+            let c = CStrip {
+                data: &mut buffers.products[index * STRIP * LINE..],
+                pitch: LINE,
+                panel_stride: c_spacing.line,
+                group_stride: c_spacing.point,
+            };
+            product.multiply_into(a, c, false);
         }
     }
 }

@@ -141,6 +141,12 @@ pub(crate) const GRADIENT_COPY_MIN_COLUMNS: usize = 3 * LINE;
 /// Or there are fewer pixels than this, of which the padding would be a large share. A 5x5 image gains 20%.
 pub(crate) const GRADIENT_COPY_MIN_PIXELS: usize = 3 * LINE;
 
+/// This many pixels of a 1x1 layer are near, wherever they are read from.
+pub(crate) const GRADIENT_FEW_PIXELS: usize = 64;
+
+/// So they are copied only for this many tiles across. With fewer, reading in place gains 5%.
+pub(crate) const GRADIENT_FEW_PIXELS_COPY_MIN_TILES: usize = 5;
+
 /// Winograd is not considered for fewer source channels in a group. With 6 it gains up to 33%.
 pub(crate) const WINOGRAD_MIN_CHANNELS: usize = 6;
 
@@ -192,6 +198,8 @@ pub(crate) mod winograd_costs {
     pub const FILTER: f64 = 6.0;
     /// Taking its gradient back from there.
     pub const FILTER_GRADIENT: f64 = 15.0;
+    /// A factor for windows of one row or column, whose transforms have one axis.
+    pub const ONE_AXIS: f64 = 0.85;
     /// What the direct algorithm spends on an output besides its sum.
     pub const DIRECT_OUTPUT: f64 = 16.0;
     /// A direct multiply-add in a kernel with a K group.

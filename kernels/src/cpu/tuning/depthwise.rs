@@ -66,9 +66,19 @@ pub(crate) const SLIDING_NEXT_PLANES_BYTES: usize = 256 << 10;
 /// Larger ones are prefetched this far ahead, which gains up to 40%.
 pub(crate) const SLIDING_PLANE_PREFETCH_BYTES: usize = 8 << 10;
 
-/// Up to this many channels-last channels in cache, the rolling kernel gains up to 55% on a weight gradient,
-/// and 180% on backward-data with a stride.
-pub(crate) const ROLLING_FEW_CHANNELS: usize = 8 * LINE;
+/// The rolling kernel gains up to 180% on channels-last pixels, unless its windows are a multiple of this
+/// many elements apart. Their lines then share two sets of the first-level cache.
+pub(crate) const ROLLING_CROWDING_STEP: usize = 512;
+
+/// Up to this many channels, its tasks take whole pixels. Two workers that write neighbouring lines
+/// take three times as long.
+pub(crate) const ROLLING_WHOLE_PIXEL_CHANNELS: usize = 12 * LINE;
+
+/// With stride 1 and fewer channels than this, vectors across the pixels beat masked ones.
+pub(crate) const MASKED_MIN_CHANNELS: usize = 5;
+
+/// Unless an image has at most this many pixels, and its padding would be much of the work.
+pub(crate) const MASKED_SMALL_IMAGE_PIXELS: usize = 20 * 20;
 
 /// The outputs in a task of the rolling kernel, in lines.
 pub(crate) const ROLLING_TASK_LINES: usize = 2048;

@@ -5,6 +5,12 @@ use crate::format::LINE;
 /// The widest main tile of any instruction set. Columns are cut at multiples of it where they can be.
 pub(crate) const WIDEST_NR: usize = 4 * LINE;
 
+/// Rows that are a multiple of this many bytes apart share the sets of the first-level cache.
+pub(crate) const CACHE_WAY_BYTES: usize = 4096;
+
+/// A tile that reads more such rows than this evicts its own lines, and takes 1.7 times as long.
+pub(crate) const CACHE_WAYS: usize = 8;
+
 /// The length of the sum that a tile runs before it stores.
 /// Half: 0%. Double: +5%.
 pub(crate) const GEMM_KC: usize = 512;
@@ -79,6 +85,15 @@ pub(crate) const DOT_MAX_ROWS: usize = 8;
 /// Below this, adding up a dot product's lanes costs more than they save.
 /// Half: +20%. Double: -8%.
 pub(crate) const DOT_MIN_K: usize = 32;
+
+/// From this length they also pay for columns that fill half a vector.
+pub(crate) const DOT_HALF_VECTOR_MIN_K: usize = 128;
+
+/// With this many rows for each column they pay for a copy of B that is adjacent along the sum.
+pub(crate) const DOT_COPY_ROWS_PER_COLUMN: usize = 4;
+
+/// A matmul's dot products prefetch A from this many bytes on. In the last cache that costs them 25%.
+pub(crate) const DOT_PREFETCH_BYTES: usize = 8 << 20;
 
 /// How many rows ahead dot products prefetch their larger operand. From memory that is twice as fast as
 /// leaving it to the hardware, or as prefetching along each row.

@@ -20,7 +20,7 @@ pub(crate) struct Tuning {
     pub few_rows_nc: usize,
     /// The most windows for which each tap of a convolution is a product of its own. On a Zen 3 that is 3
     /// times as fast on a 3x3 image, 1.7 times on 7x7 if the weights come from memory, and about as fast on
-    /// 14x14. On a Skylake it loses up to 25% from 8x8 on.
+    /// 14x14. On a Zen 4 it gains about 5% up to 10x10, and on a Skylake it loses up to 25% from 8x8 on.
     pub few_pixels_max: usize,
     /// What taking one value of a Winograd tile to a point, or back, costs in multiply-adds. It was
     /// fitted with [`winograd_costs`](super::winograd_costs).
@@ -70,15 +70,16 @@ pub(crate) fn avx2(processor: &Processor) -> Tuning {
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn avx512(processor: &Processor) -> Tuning {
     use crate::cpu::processor::Microarchitecture::{Other, Zen5};
+    let is_amd = processor.microarchitecture != Other;
     Tuning {
-        groups_k: processor.microarchitecture != Other || cfg!(feature = "always-pairs"),
+        groups_k: is_amd || cfg!(feature = "always-pairs"),
         memory_bound_rows: 1,
         memory_bound_streams: Streams { rows: 32, prefetch_distance: 512 },
         few_rows_streams: Streams { rows: 16, prefetch_distance: 1024 },
         few_rows_nc: 4096,
-        few_pixels_max: 7 * 7,
-        // An estimate: wider vectors speed up the products more than the transforms.
-        winograd_tile_cost: 20.0,
+        few_pixels_max: if is_amd { 10 * 10 } else { 7 * 7 },
+        // Intel's is an estimate: its additions compete with the multiplications, and AMD's do not.
+        winograd_tile_cost: if is_amd { 15.0 } else { 20.0 },
         slides_whole_pixels: processor.microarchitecture != Zen5,
         ..portable(processor)
     }

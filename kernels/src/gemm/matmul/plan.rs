@@ -2,7 +2,7 @@
 
 use crate::cpu::tuning;
 use crate::format::Strides;
-use crate::gemm::{BLayout, k_group};
+use crate::gemm::{BLayout, k_group, max_dot_columns};
 use crate::micro::gemm::STRIP;
 use crate::ranges::even_block;
 use crate::{Cpu, DataType, LINE, ScratchSize};
@@ -69,18 +69,24 @@ pub(super) enum Route {
     Blocked,
     /// B is read once, in place and in the order of its memory.
     FewRows,
-    /// Both operands are read in place along K.
+    /// Both operands are read along K: A in place, and B from a copy unless it lies that way.
     Dot,
 }
 
 impl Route {
     #[inline]
-    fn choose(shape: &MatmulShape) -> Route {
+    fn choose(cpu: Cpu, shape: &MatmulShape) -> Route {
         let [m, n, k] = shape.size;
-        let is_thin = n <= tuning::DOT_MAX_COLUMNS || m <= tuning::DOT_MAX_ROWS;
+        let has_long_rows = shape.a.column == 1 && k >= tuning::DOT_MIN_K;
+        let is_narrow = n <= max_dot_columns(cpu, k);
         match shape.b {
             BLayout::Strided(Strides { row: 1, .. })
-                if shape.a.column == 1 && k >= tuning::DOT_MIN_K && is_thin =>
+                if has_long_rows && (is_narrow || m <= tuning::DOT_MAX_ROWS) =>
+            {
+                Route::Dot
+            }
+            BLayout::Strided(_) | BLayout::Panels { .. }
+                if has_long_rows && is_narrow && m >= n * tuning::DOT_COPY_ROWS_PER_COLUMN =>
             {
                 Route::Dot
             }
@@ -117,7 +123,7 @@ impl Matmul {
     pub fn new(cpu: Cpu, shape: MatmulShape, is_alone: bool) -> Matmul {
         use tuning::{GEMM_KC, WIDEST_NR};
         let [m, n, k] = shape.size;
-        let route = Route::choose(&shape);
+        let route = Route::choose(cpu, &shape);
         let k_group = match shape.b {
             BLayout::Panels { k_group } => k_group,
             BLayout::Strided(_) if route == Route::Blocked => k_group(cpu, shape.dtype, k),

@@ -60,7 +60,7 @@ impl Task<'_> {
         // SAFETY: each call stays inside the task's block.
         unsafe {
             match (matmul.route, matmul.shape.b) {
-                (Route::Dot, BLayout::Strided(b)) => self.dot(b, sums),
+                (Route::Dot, _) => self.dot(sums, scratch),
                 (Route::FewRows, BLayout::Strided(b)) => {
                     let whole_lines = self.columns.end - self.columns.len() % LINE;
                     self.stream_rows(b, self.columns.start..whole_lines, sums, strip);
@@ -273,22 +273,52 @@ impl Task<'_> {
         }
     }
 
-    unsafe fn dot(&self, b_strides: Strides, sums: &mut [f32]) {
-        let a_pitch = self.matmul.shape.a.row;
+    /// Copies the term's block of B, in at most one panel, so that each column is adjacent.
+    fn transpose_b(&self, term: &Term<'_>, to: SliceMut<'_>) {
+        let (strides, k_group) = match self.matmul.shape.b {
+            BLayout::Strided(strides) => (strides, 1),
+            BLayout::Panels { k_group } => (Strides { row: LINE, column: k_group }, k_group),
+            BLayout::TransposedPanels { .. } => unreachable!("it is never read by dot products"),
+        };
+        let k = term.k.len();
+        let columns = Loop { count: self.columns.len(), from: strides.column, to: k };
+        let groups = Loop { count: k / k_group, from: strides.row * k_group, to: k_group };
+        let nest =
+            LoopNest { layers: Loop::adjacent(k_group), ..LoopNest::matrix(columns, groups) };
+        nest.copy(self.matmul.cpu, term.b.skip(strides.at(term.k.start, self.columns.start)), to);
+    }
+
+    unsafe fn dot(&self, sums: &mut [f32], mut scratch: Scratch<'_>) {
+        let Matmul { cpu, shape, kc, .. } = *self.matmul;
+        let a_pitch = shape.a.row;
         let columns = &self.columns;
+        let (pitch_in_place, copy_len, term_len) = match shape.b {
+            BLayout::Strided(Strides { row: 1, column }) => (Some(column), 0, DOT_KC),
+            _ => (None, LINE * kc, kc * (LINE / columns.len())),
+        };
+        let mut copy = scratch.take_elements(shape.dtype, copy_len);
+        let mut copied = None;
+        // Few rows meet weights, which are far however few they are if a model has many such.
+        let [m, n, k] = shape.size;
+        let prefetches = n > m || m * k >= tuning::DOT_PREFETCH_BYTES / shape.dtype.bytes();
         let max_rows = self.output.long_strip_rows(columns.len());
         for rows in strips(self.rows.clone(), max_rows) {
             let table = &RowTable::even(0, 1, rows.len());
-            self.for_each_term(DOT_KC, |term| {
-                let segment = Segment { a: term.k.start, b: term.k.start, len: term.k.len() };
-                let b = term.b.skip(columns.start * b_strides.column);
-                let product = DotProduct::new(
-                    self.matmul.cpu,
-                    b,
-                    b_strides.column,
-                    columns.len(),
-                    segment.as_list(),
-                );
+            self.for_each_term(term_len, |term| {
+                let k = term.k.len();
+                let (b, pitch) = match pitch_in_place {
+                    Some(pitch) => (term.b.skip(columns.start * pitch + term.k.start), pitch),
+                    None => {
+                        let block = (term.b.address(0), term.k.start);
+                        if copied.replace(block) != Some(block) {
+                            self.transpose_b(term, copy.reborrow());
+                        }
+                        (copy.reborrow().into_slice(), k)
+                    }
+                };
+                let segment = Segment { a: term.k.start, b: 0, len: k };
+                let product = DotProduct::new(cpu, b, pitch, columns.len(), segment.as_list())
+                    .prefetching(prefetches);
                 let a = AStrip { data: term.a.skip(rows.start * a_pitch), table, pitch: a_pitch };
                 let rows = self.output_rows(rows.start, a.table);
                 // SAFETY: the caller owns these rows and columns, and so the target for them.

@@ -15,6 +15,8 @@ pub(crate) struct Plane {
     pub start: *mut f32,
     /// The elements from one pixel to the next.
     pub pitch: usize,
+    /// From one row to the next.
+    pub row_pitch: usize,
     pub height: usize,
     /// At least 1.
     pub width: usize,
@@ -25,7 +27,9 @@ pub(crate) struct RollingRows<'a> {
     pub input: Plane,
     /// A gradient only reads it.
     pub output: Plane,
-    /// A data pass starts at an even one.
+    /// The channels that each pixel has here: at least one, and at most a vector.
+    pub lanes: usize,
+    /// Those of `double` start at an even one.
     pub rows: Range<usize>,
     /// A vector of the bias, and then one for each tap, each a line after the one before. A gradient adds to them.
     pub weights: &'a mut [f32],
@@ -36,7 +40,7 @@ pub(crate) struct RollingRows<'a> {
     pub prefetch_distance: usize,
 }
 
-/// Needs a vector at each pixel of both planes, whose sizes must be as its kernel says. The rows that it
+/// Needs its lanes at each pixel of both planes, whose sizes must be as its kernel says. The rows that it
 /// writes must be the caller's.
 pub(crate) type RollingFn = unsafe fn(&mut RollingRows<'_>);
 
@@ -55,13 +59,55 @@ pub(crate) struct RollingKernels {
 }
 
 impl RollingKernels {
-    pub const fn new<S: Simd>() -> RollingKernels {
+    /// Unless they may be `PARTIAL`, the lanes must be a whole vector.
+    pub const fn new<S: Simd, const PARTIAL: bool>() -> RollingKernels {
         RollingKernels {
-            same: entry!(unsafe S, same::<S>, job),
-            halve: entry!(unsafe S, halve::<S>, job),
-            double: entry!(unsafe S, double::<S>, job),
-            same_gradient: entry!(unsafe S, gradient::<S, 1>, job),
-            halve_gradient: entry!(unsafe S, gradient::<S, 2>, job),
+            same: entry!(unsafe S, same::<S, PARTIAL>, job),
+            halve: entry!(unsafe S, halve::<S, PARTIAL>, job),
+            double: entry!(unsafe S, double::<S, PARTIAL>, job),
+            same_gradient: entry!(unsafe S, gradient::<S, PARTIAL, 1>, job),
+            halve_gradient: entry!(unsafe S, gradient::<S, PARTIAL, 2>, job),
+        }
+    }
+}
+
+/// Moves a pixel's channels between a cursor and a register. Both ways need those lanes at the cursor.
+#[derive(Clone, Copy)]
+struct Pixels<S: Simd, const PARTIAL: bool> {
+    simd: S,
+    lanes: usize,
+}
+
+impl<S: Simd, const PARTIAL: bool> Pixels<S, PARTIAL> {
+    #[inline(always)]
+    unsafe fn load(self, cursor: &mut Cursor) -> S::V {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match PARTIAL {
+                true => self.simd.load_f32_partial(cursor.next(), self.lanes),
+                false => self.simd.load_f32(cursor.next()),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store<const ROWS: usize>(
+        self,
+        cursors: &mut [Cursor; ROWS],
+        mut sums: [S::V; ROWS],
+        clip: Option<Clip>,
+    ) {
+        if let Some(clip) = clip {
+            clip.apply_to_all(self.simd, &mut sums);
+        }
+        for row in 0..ROWS {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match PARTIAL {
+                    true => self.simd.store_f32_partial(cursors[row].next(), self.lanes, sums[row]),
+                    false => self.simd.store_f32(cursors[row].next(), sums[row]),
+                }
+            }
         }
     }
 }
@@ -88,10 +134,9 @@ impl Plane {
     #[inline(always)]
     fn cursors<const N: usize>(&self, first: usize, outside: *mut f32) -> [Cursor; N] {
         std::array::from_fn(|index| match first.wrapping_add(index) {
-            row if row < self.height => Cursor {
-                at: self.start.wrapping_add(row * self.width * self.pitch),
-                step: self.pitch,
-            },
+            row if row < self.height => {
+                Cursor { at: self.start.wrapping_add(row * self.row_pitch), step: self.pitch }
+            }
             _ => Cursor { at: outside, step: 0 },
         })
     }
@@ -130,7 +175,8 @@ fn prefetch_rows<const N: usize>(cursors: [Cursor; N], distance: usize) {
 /// Two rows of outputs go together. A column of the input finishes the outputs to its left, adds to its own,
 /// and starts those to its right.
 #[inline(always)]
-unsafe fn same<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
+unsafe fn same<S: Simd, const PARTIAL: bool>(simd: S, job: &mut RollingRows<'_>) {
+    let pixels = Pixels::<S, PARTIAL> { simd, lanes: job.lanes };
     let RollingRows { input, clip, prefetch_distance, .. } = *job;
     let taps = job.load_taps(simd);
     let bias = job.weights[..S::LANES].as_ptr();
@@ -143,31 +189,31 @@ unsafe fn same<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
         unsafe {
             // For each row, the sums to the left of the column, at it, and to its right.
             let mut sums = [[simd.load_f32(bias); 3]; 2];
-            add_to_two_rows::<S, 2>(simd, &mut inputs, &taps, &mut sums);
+            add_to_two_rows::<S, PARTIAL, 2>(pixels, &mut inputs, &taps, &mut sums);
             for _ in 1..input.width {
                 prefetch_rows([inputs[2], inputs[3], outputs[0], outputs[1]], prefetch_distance);
                 for sums in &mut sums {
                     *sums = [sums[1], sums[2], simd.load_f32(bias)];
                 }
-                add_to_two_rows::<S, 3>(simd, &mut inputs, &taps, &mut sums);
-                store(simd, &mut outputs, [sums[0][0], sums[1][0]], clip);
+                add_to_two_rows::<S, PARTIAL, 3>(pixels, &mut inputs, &taps, &mut sums);
+                pixels.store(&mut outputs, [sums[0][0], sums[1][0]], clip);
             }
-            store(simd, &mut outputs, [sums[0][1], sums[1][1]], clip);
+            pixels.store(&mut outputs, [sums[0][1], sums[1][1]], clip);
         }
     }
 }
 
 /// Adds the next input column to the last `TAPS` sums of both rows.
 #[inline(always)]
-unsafe fn add_to_two_rows<S: Simd, const TAPS: usize>(
-    simd: S,
+unsafe fn add_to_two_rows<S: Simd, const PARTIAL: bool, const TAPS: usize>(
+    pixels: Pixels<S, PARTIAL>,
     inputs: &mut [Cursor; 4],
     taps: &[[S::V; 3]; 3],
     sums: &mut [[S::V; 3]; 2],
 ) {
     for input_row in 0..4 {
         // SAFETY: the caller grants the cursors' vectors.
-        let value = unsafe { simd.load_f32(inputs[input_row].next()) };
+        let value = unsafe { pixels.load(&mut inputs[input_row]) };
         for row in 0..2 {
             if let Some(taps) = taps.get(input_row.wrapping_sub(row)) {
                 for tap in 0..TAPS {
@@ -181,7 +227,8 @@ unsafe fn add_to_two_rows<S: Simd, const TAPS: usize>(
 
 /// An even column of the input is the middle of a window. An odd one finishes that, and starts the next.
 #[inline(always)]
-unsafe fn halve<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
+unsafe fn halve<S: Simd, const PARTIAL: bool>(simd: S, job: &mut RollingRows<'_>) {
+    let pixels = Pixels::<S, PARTIAL> { simd, lanes: job.lanes };
     let RollingRows { input, output, clip, prefetch_distance, .. } = *job;
     let taps = job.load_taps(simd);
     let bias = job.weights[..S::LANES].as_ptr();
@@ -196,18 +243,18 @@ unsafe fn halve<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
                 prefetch_rows([inputs[1], inputs[2], outputs[0]], prefetch_distance);
                 let mut sum = std::mem::replace(&mut next, simd.load_f32(bias));
                 for row in 0..3 {
-                    sum = simd.load_f32(inputs[row].next()).mul_add(taps[row][1], sum);
-                    let odd = simd.load_f32(inputs[row].next());
+                    sum = pixels.load(&mut inputs[row]).mul_add(taps[row][1], sum);
+                    let odd = pixels.load(&mut inputs[row]);
                     sum = odd.mul_add(taps[row][2], sum);
                     next = odd.mul_add(taps[row][0], next);
                 }
-                store(simd, &mut outputs, [sum], clip);
+                pixels.store(&mut outputs, [sum], clip);
             }
             if input.width % 2 == 1 {
                 for row in 0..3 {
-                    next = simd.load_f32(inputs[row].next()).mul_add(taps[row][1], next);
+                    next = pixels.load(&mut inputs[row]).mul_add(taps[row][1], next);
                 }
-                store(simd, &mut outputs, [next], clip);
+                pixels.store(&mut outputs, [next], clip);
             }
         }
     }
@@ -216,7 +263,8 @@ unsafe fn halve<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
 /// Two rows of outputs go together. An even row or column has one input under the middle taps, and an odd
 /// one lies between two inputs.
 #[inline(always)]
-unsafe fn double<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
+unsafe fn double<S: Simd, const PARTIAL: bool>(simd: S, job: &mut RollingRows<'_>) {
+    let pixels = Pixels::<S, PARTIAL> { simd, lanes: job.lanes };
     let RollingRows { input, output, clip, prefetch_distance, .. } = *job;
     let taps = job.load_taps(simd);
     let bias = job.weights[..S::LANES].as_ptr();
@@ -227,17 +275,17 @@ unsafe fn double<S: Simd>(simd: S, job: &mut RollingRows<'_>) {
         // SAFETY: as in `same`. The input has a pixel for each even column of the output.
         unsafe {
             let start = [simd.load_f32(bias); 2];
-            let mut values = load(simd, &mut inputs);
+            let mut values = [pixels.load(&mut inputs[0]), pixels.load(&mut inputs[1])];
             for _ in 1..input.width {
                 prefetch_rows([inputs[1], outputs[0], outputs[1]], prefetch_distance);
-                store(simd, &mut outputs, spread::<S>(values, &taps, 1, start), clip);
+                pixels.store(&mut outputs, spread::<S>(values, &taps, 1, start), clip);
                 let between = spread::<S>(values, &taps, 2, start);
-                values = load(simd, &mut inputs);
-                store(simd, &mut outputs, spread::<S>(values, &taps, 0, between), clip);
+                values = [pixels.load(&mut inputs[0]), pixels.load(&mut inputs[1])];
+                pixels.store(&mut outputs, spread::<S>(values, &taps, 0, between), clip);
             }
-            store(simd, &mut outputs, spread::<S>(values, &taps, 1, start), clip);
+            pixels.store(&mut outputs, spread::<S>(values, &taps, 1, start), clip);
             if output.width.is_multiple_of(2) {
-                store(simd, &mut outputs, spread::<S>(values, &taps, 2, start), clip);
+                pixels.store(&mut outputs, spread::<S>(values, &taps, 2, start), clip);
             }
         }
     }
@@ -257,9 +305,13 @@ fn spread<S: Simd>(
 
 /// A column of the input meets up to three outputs, one under each column of the taps.
 #[inline(always)]
-unsafe fn gradient<S: Simd, const STRIDE: usize>(simd: S, job: &mut RollingRows<'_>) {
+unsafe fn gradient<S: Simd, const PARTIAL: bool, const STRIDE: usize>(
+    simd: S,
+    job: &mut RollingRows<'_>,
+) {
+    let pixels = Pixels::<S, PARTIAL> { simd, lanes: job.lanes };
     let RollingRows { input, output, prefetch_distance, .. } = *job;
-    let mut sums = Gradients { simd, bias: simd.zero(), taps: [[simd.zero(); 3]; 3] };
+    let mut sums = Gradients { pixels, bias: simd.zero(), taps: [[simd.zero(); 3]; 3] };
     let zeros = &mut [0.0; LINE];
     for row in job.rows.clone() {
         let inputs = &mut input.cursors((STRIDE * row).wrapping_sub(1), zeros.as_mut_ptr());
@@ -267,12 +319,12 @@ unsafe fn gradient<S: Simd, const STRIDE: usize>(simd: S, job: &mut RollingRows<
         // SAFETY: the output has the row. The cursors go through the pixels of rows that the caller grants,
         // or stay on a line of the stack.
         unsafe {
-            let mut own = simd.load_f32(outputs.next());
+            let mut own = pixels.load(&mut outputs);
             if STRIDE == 2 {
                 sums.add(inputs, [None, Some(own), None]);
                 for _ in 1..output.width {
                     prefetch_rows([inputs[1], inputs[2], outputs], prefetch_distance);
-                    let left = std::mem::replace(&mut own, simd.load_f32(outputs.next()));
+                    let left = std::mem::replace(&mut own, pixels.load(&mut outputs));
                     sums.add(inputs, [Some(own), None, Some(left)]);
                     sums.add(inputs, [None, Some(own), None]);
                 }
@@ -282,12 +334,12 @@ unsafe fn gradient<S: Simd, const STRIDE: usize>(simd: S, job: &mut RollingRows<
             } else if output.width == 1 {
                 sums.add(inputs, [None, Some(own), None]);
             } else {
-                let mut right = simd.load_f32(outputs.next());
+                let mut right = pixels.load(&mut outputs);
                 sums.add(inputs, [Some(right), Some(own), None]);
                 for _ in 2..output.width {
                     prefetch_rows([inputs[2], outputs], prefetch_distance);
                     let left = own;
-                    (own, right) = (right, simd.load_f32(outputs.next()));
+                    (own, right) = (right, pixels.load(&mut outputs));
                     sums.add(inputs, [Some(right), Some(own), Some(left)]);
                 }
                 sums.add(inputs, [None, Some(right), Some(own)]);
@@ -303,13 +355,13 @@ unsafe fn gradient<S: Simd, const STRIDE: usize>(simd: S, job: &mut RollingRows<
     }
 }
 
-struct Gradients<S: Simd> {
-    simd: S,
+struct Gradients<S: Simd, const PARTIAL: bool> {
+    pixels: Pixels<S, PARTIAL>,
     bias: S::V,
     taps: [[S::V; 3]; 3],
 }
 
-impl<S: Simd> Gradients<S> {
+impl<S: Simd, const PARTIAL: bool> Gradients<S, PARTIAL> {
     /// Multiplies the next column of the input with the output, if any, that each column of the taps gives it to.
     #[inline(always)]
     unsafe fn add(&mut self, inputs: &mut [Cursor; 3], outputs: [Option<S::V>; 3]) {
@@ -318,7 +370,7 @@ impl<S: Simd> Gradients<S> {
         }
         for row in 0..3 {
             // SAFETY: the caller grants the cursors' vectors.
-            let value = unsafe { self.simd.load_f32(inputs[row].next()) };
+            let value = unsafe { self.pixels.load(&mut inputs[row]) };
             for column in 0..3 {
                 if let Some(output) = outputs[column] {
                     self.taps[row][column] = value.mul_add(output, self.taps[row][column]);
@@ -333,26 +385,4 @@ fn add_to<S: Simd>(simd: S, sums: &mut [f32], value: S::V) {
     let sums = sums[..S::LANES].as_mut_ptr();
     // SAFETY: they were cut to a vector.
     unsafe { simd.store_f32(sums, simd.load_f32(sums) + value) };
-}
-
-#[inline(always)]
-unsafe fn load<S: Simd>(simd: S, [upper, lower]: &mut [Cursor; 2]) -> [S::V; 2] {
-    // SAFETY: the caller grants the cursors' vectors.
-    unsafe { [simd.load_f32(upper.next()), simd.load_f32(lower.next())] }
-}
-
-#[inline(always)]
-unsafe fn store<S: Simd, const ROWS: usize>(
-    simd: S,
-    outputs: &mut [Cursor; ROWS],
-    mut sums: [S::V; ROWS],
-    clip: Option<Clip>,
-) {
-    if let Some(clip) = clip {
-        clip.apply_to_all(simd, &mut sums);
-    }
-    for row in 0..ROWS {
-        // SAFETY: the caller grants the cursors' vectors.
-        unsafe { simd.store_f32(outputs[row].next(), sums[row]) };
-    }
 }
