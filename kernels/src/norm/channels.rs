@@ -9,7 +9,7 @@
 use std::ops::Range;
 
 use super::gradients::Gradients;
-use super::short_rows::{WideRows, rows_abreast};
+use super::short_rows::{in_wide_rows, rows_abreast, sum_in_wide_rows};
 use crate::copy::convert;
 use crate::cpu::tuning;
 use crate::epilogue::Activation;
@@ -282,12 +282,11 @@ impl ChannelNorm {
         let output = output.head(self.len());
         resources.for_each_chunk(output, task_len, self.len() / 2, 0, &|task, mut chunk, _| {
             let own = task * task_len..task * task_len + chunk.len();
-            let mut wide = WideRows::new();
             for plane in own.start / plane_len..own.end.div_ceil(plane_len) {
                 let set = plane / block_count * plane_rows / self.rows;
                 let coefficients = self.coefficients(table, set, plane % block_count);
                 let piece = overlap(&own, plane * plane_len..(plane + 1) * plane_len);
-                wide.apply(&coefficients, piece, |coefficients, part| {
+                in_wide_rows(&coefficients, piece, |coefficients, part| {
                     let to = chunk.reborrow().skip(part.start - own.start).head(part.len());
                     write(coefficients, part.start, to);
                 });
@@ -376,9 +375,8 @@ impl ChannelNorm {
         if !statistics_are_fixed || !gradients.scale.is_empty() || !gradients.shift.is_empty() {
             let all = self.sum_splits(resources, &|split, _, mut sums| {
                 let coefficients = self.coefficients(&table, split.set, split.block);
-                let mut wide = WideRows::new();
                 for run in split.runs(0..split.rows.len()) {
-                    wide.sum(&coefficients, run, &mut sums, |coefficients, part, sums| {
+                    sum_in_wide_rows(&coefficients, run, &mut sums, |coefficients, part, sums| {
                         let x = src.skip(part.start).head(part.len());
                         (kernels.gradient_sums)(coefficients, x, diff_dst.skip(part.start), sums)
                     });
@@ -462,7 +460,6 @@ fn moments(
     let count = split.rows.len();
     let Some(first_row) = split.runs(0..count.min(1)).next() else { return };
     convert(cpu, src.skip(first_row.start).head(first_row.len()), SliceMut::F32(centres));
-    let mut wide = WideRows::new();
     let mut done = 0;
     for end in CENTRED_AFTER.into_iter().filter(|&end| 2 * end <= count).chain([count]) {
         if done > 0 {
@@ -479,7 +476,7 @@ fn moments(
         }
         let coefficients = Coefficients { centre: centres, ..Coefficients::default() };
         for run in split.runs(done..end) {
-            wide.sum(
+            sum_in_wide_rows(
                 &coefficients,
                 run,
                 &mut ChannelSums { terms, products },

@@ -14,73 +14,75 @@ pub(super) fn rows_abreast(channels: usize) -> usize {
     if channels < LINE { LINE >> channels.trailing_zeros() } else { 1 }
 }
 
-/// Room for the coefficients of a wide row.
-pub(super) struct WideRows([[f32; MAX_LEN]; 5]);
-
-impl WideRows {
-    pub fn new() -> WideRows {
-        WideRows([[0.0; MAX_LEN]; 5])
+/// Calls `visit` with parts of `elements`, which are whole rows, and with the coefficients for each.
+pub(super) fn in_wide_rows(
+    narrow: &Coefficients<'_>,
+    elements: Range<usize>,
+    mut visit: impl FnMut(&Coefficients<'_>, Range<usize>),
+) {
+    match wide_len(narrow) {
+        None => visit(narrow, elements),
+        Some(LINE) => repeat(narrow, elements, LINE, &mut [[0.0; LINE]; 5], &mut visit),
+        Some(len) => repeat(narrow, elements, len, &mut [[0.0; MAX_LEN]; 5], &mut visit),
     }
+}
 
-    /// Calls `visit` with parts of `elements`, which are whole rows, and with the coefficients for each.
-    pub fn apply(
-        &mut self,
-        narrow: &Coefficients<'_>,
-        elements: Range<usize>,
-        mut visit: impl FnMut(&Coefficients<'_>, Range<usize>),
-    ) {
-        let channels = narrow.centre.len();
-        let abreast = rows_abreast(channels);
-        if abreast == 1 {
-            return visit(narrow, elements);
+/// The same for a pass that adds to `sums`.
+pub(super) fn sum_in_wide_rows(
+    narrow: &Coefficients<'_>,
+    elements: Range<usize>,
+    sums: &mut ChannelSums<'_>,
+    visit: impl Fn(&Coefficients<'_>, Range<usize>, ChannelSums<'_>),
+) {
+    let Some(len) = wide_len(narrow) else {
+        return visit(narrow, elements, ChannelSums { terms: sums.terms, products: sums.products });
+    };
+    let (terms, products) = match len {
+        LINE => (&mut [0.0; LINE][..], &mut [0.0; LINE][..]),
+        _ => (&mut [0.0; MAX_LEN][..len], &mut [0.0; MAX_LEN][..len]),
+    };
+    in_wide_rows(narrow, elements, |wide, part| {
+        let len = wide.centre.len();
+        visit(wide, part, ChannelSums { terms: &mut terms[..len], products: &mut products[..len] })
+    });
+    let channels = narrow.centre.len();
+    for (narrow, wide) in [(&mut *sums.terms, terms), (&mut *sums.products, products)] {
+        for (channel, sum) in narrow.iter_mut().enumerate() {
+            *sum += wide[channel..].iter().step_by(channels).sum::<f32>();
         }
-        let len = abreast * channels;
-        let Coefficients { centre, scale, shift, slope, offset, activation } = *narrow;
-        for (wide, narrow) in self.0.iter_mut().zip([centre, scale, shift, slope, offset]) {
-            wide[..len].iter_mut().zip(narrow.iter().cycle()).for_each(|(to, from)| *to = *from);
-        }
-        // What is left over is one shorter row.
-        let whole_end = elements.end - elements.len() % len;
-        for part in [elements.start..whole_end, whole_end..elements.end] {
-            if !part.is_empty() {
-                let len = len.min(part.len());
-                let [centre, scale, shift, slope, offset] =
-                    self.0.each_ref().map(|all| &all[..len]);
-                visit(&Coefficients { centre, scale, shift, slope, offset, activation }, part);
+    }
+}
+
+/// The length of a wide row, unless rows stay alone.
+fn wide_len(narrow: &Coefficients<'_>) -> Option<usize> {
+    let channels = narrow.centre.len();
+    (channels < LINE).then(|| rows_abreast(channels) * channels)
+}
+
+/// Goes through `elements` in wide rows of `len`, whose coefficients it makes in `room`.
+fn repeat<const ROOM: usize>(
+    narrow: &Coefficients<'_>,
+    elements: Range<usize>,
+    len: usize,
+    room: &mut [[f32; ROOM]; 5],
+    visit: &mut impl FnMut(&Coefficients<'_>, Range<usize>),
+) {
+    let Coefficients { centre, scale, shift, slope, offset, activation } = *narrow;
+    for (wide, narrow) in room.iter_mut().zip([centre, scale, shift, slope, offset]) {
+        match *narrow {
+            [only] => wide.fill(only),
+            _ => {
+                wide[..len].iter_mut().zip(narrow.iter().cycle()).for_each(|(to, from)| *to = *from)
             }
         }
     }
-
-    /// The same for a pass that adds to `sums`.
-    pub fn sum(
-        &mut self,
-        narrow: &Coefficients<'_>,
-        elements: Range<usize>,
-        sums: &mut ChannelSums<'_>,
-        visit: impl Fn(&Coefficients<'_>, Range<usize>, ChannelSums<'_>),
-    ) {
-        let channels = narrow.centre.len();
-        let abreast = rows_abreast(channels);
-        if abreast == 1 {
-            return visit(
-                narrow,
-                elements,
-                ChannelSums { terms: sums.terms, products: sums.products },
-            );
-        }
-        let [terms, products] = &mut [[0.0; MAX_LEN]; 2];
-        self.apply(narrow, elements, |wide, part| {
-            let len = wide.centre.len();
-            visit(
-                wide,
-                part,
-                ChannelSums { terms: &mut terms[..len], products: &mut products[..len] },
-            )
-        });
-        for (narrow, wide) in [(&mut *sums.terms, terms), (&mut *sums.products, products)] {
-            for row in wide[..abreast * channels].chunks_exact(channels) {
-                narrow.iter_mut().zip(row).for_each(|(sum, part)| *sum += part);
-            }
+    // What is left over is one shorter row.
+    let whole_end = elements.end - elements.len() % len;
+    for part in [elements.start..whole_end, whole_end..elements.end] {
+        if !part.is_empty() {
+            let len = len.min(part.len());
+            let [centre, scale, shift, slope, offset] = room.each_ref().map(|all| &all[..len]);
+            visit(&Coefficients { centre, scale, shift, slope, offset, activation }, part);
         }
     }
 }

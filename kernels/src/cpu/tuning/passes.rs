@@ -65,6 +65,9 @@ pub(crate) const NORM_MIN_PLANE: usize = 512;
 /// Half: +17%. Double: -2%.
 pub(crate) const NORM_BAND_ROWS: usize = 4;
 
+/// The same for rows of one line, which are read front to back however long the band is.
+pub(crate) const NORM_LONE_COLUMN_ROWS: usize = 64;
+
 /// The rows that share a call of an activation other than a clip.
 /// Half: -2%. Double: -5%.
 pub(crate) const NORM_STAGED_BAND_ROWS: usize = 16;

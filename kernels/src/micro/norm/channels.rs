@@ -82,6 +82,12 @@ struct Column {
     ahead: usize,
 }
 
+/// The rows in a band that stays in the registers.
+#[inline(always)]
+fn band_rows(channels: usize) -> usize {
+    if channels <= LINE { tuning::NORM_LONE_COLUMN_ROWS } else { tuning::NORM_BAND_ROWS }
+}
+
 /// Every [`Column`] of some rows, band by band.
 struct Columns {
     next: Column,
@@ -208,7 +214,7 @@ impl Coefficients<'_> {
     #[inline(always)]
     fn columns(&self, len: usize) -> Columns {
         let band_rows = match self.fused() {
-            Fused::InRegisters(_) => tuning::NORM_BAND_ROWS,
+            Fused::InRegisters(_) => band_rows(self.centre.len()),
             Fused::Staged(_) => tuning::NORM_STAGED_BAND_ROWS,
         };
         Columns::new(len, self.centre.len(), band_rows)
@@ -267,7 +273,7 @@ fn moments<S: Backend, T: Stored<S>>(
 ) {
     let line = simd.line();
     let x = T::of(x);
-    for column in Columns::new(x.len(), centres.len(), tuning::NORM_BAND_ROWS) {
+    for column in Columns::new(x.len(), centres.len(), band_rows(centres.len())) {
         let centre = column.coefficient(line, centres);
         let mut sum = line.zero();
         let mut squares = line.zero();
