@@ -21,6 +21,8 @@ pub(crate) enum Prefetch {
     Nothing,
     /// This many adjacent bytes.
     Bytes(usize),
+    /// As many at the offset of each segment.
+    BytesPerSegment(usize),
     /// A strip's rows, which are `pitch` bytes apart and `len` bytes long.
     Rows {
         pitch: usize,
@@ -175,6 +177,10 @@ impl<'a> Product<'a> {
                 let per_tile = bytes.div_ceil(tiles * STRIP.div_ceil(bands[0].mr.max(1)));
                 (per_tile, over_all_steps(per_tile))
             }
+            Prefetch::BytesPerSegment(bytes) => {
+                let per_tile = bytes.div_ceil(tiles * STRIP.div_ceil(bands[0].mr.max(1)));
+                (per_tile, over_all_steps(per_tile * segments.list.len()))
+            }
             Prefetch::Rows { pitch, len } => (pitch, over_all_steps(len)),
             Prefetch::LinePairs { pitch } => (pitch, pitch),
             Prefetch::NextBlock { rows } => {
@@ -277,10 +283,12 @@ impl<'a> Product<'a> {
             per_row: self.tiles.wrapping_mul(self.prefetch_per_tile),
             per_step: self.prefetch_per_step,
             tiles: self.tiles,
+            follows_segments: false,
         };
         match self.prefetch {
             Prefetch::Nothing => pace.tiles = 0,
             Prefetch::Bytes(_) => {}
+            Prefetch::BytesPerSegment(_) => pace.follows_segments = true,
             Prefetch::Rows { pitch, .. } => {
                 pace.per_row = mr.wrapping_mul(pitch);
                 pace.tiles = mr;

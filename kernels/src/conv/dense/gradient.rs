@@ -94,7 +94,7 @@ impl DenseGradient {
     }
 
     /// Whether the windows are best not copied. Long steps between them crowd a few sets of the cache,
-    /// and short rows make short segments.
+    /// short rows make short segments, and a tap of few channels makes a low tile.
     fn reads_in_place(&self) -> bool {
         let Problem { dtype, geometry, .. } = self.problem;
         let src = self.problem.shapes().src;
@@ -116,7 +116,10 @@ impl DenseGradient {
         let copy_pays =
             self.matrix.columns >= min_columns && pixels >= tuning::GRADIENT_COPY_MIN_PIXELS;
         let suits_place = has_long_runs && step <= tuning::GRADIENT_IN_PLACE_MAX_STEP;
-        dtype == DataType::F32 && self.matrix.src_channels >= LINE && (suits_place || !copy_pays)
+        let min_channels = if geometry.has_stride() { STRIP } else { STRIP / 2 };
+        dtype == DataType::F32
+            && self.matrix.src_channels >= min_channels
+            && (suits_place || !copy_pays)
     }
 
     /// Packs a block's columns of the gradients of `pixels`, and adds them to `bias`.

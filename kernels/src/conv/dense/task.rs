@@ -310,6 +310,11 @@ impl<'a> Task<'a> {
         let nothing = InputPrefetch { what: Prefetch::Nothing, distance: 0, drift: 0 };
         match *list {
             _ if src.len().min(self.input.len()) * size < tuning::CONV_PREFETCH_BYTES => nothing,
+            // Each block of channels is a stream of its own, and they are too many for the processor.
+            [_, _, ..] if !src.is_channels_last() => {
+                let what = Prefetch::BytesPerSegment(STRIP * step * size);
+                InputPrefetch { what, distance: step, drift: 0 }
+            }
             [only] => {
                 let what = match only.len == step {
                     true => Prefetch::Bytes(STRIP * step * size),

@@ -49,6 +49,13 @@ impl PackedGradient {
         {
             return Err("with a stride, gathering the inputs costs more than a dense layer wastes");
         }
+        if problem.dtype == DataType::F32
+            && problem.is_channels_last()
+            && problem.geometry.taps() == 1
+            && width > LINE / 4
+        {
+            return Err("one tap does not pay for gathering the inputs");
+        }
         let problem = &Problem { cpu: problem.cpu_for_blocks()?, ..*problem };
         let geometry = &problem.geometry;
         let phases: [Vec<Phase>; 3] =

@@ -88,7 +88,8 @@ struct Costs<'a> {
 impl Costs<'_> {
     /// The length of a tap's sum, and its columns.
     fn sizes(&self) -> (f64, f64) {
-        (self.matrix.src_channels as f64, self.matrix.columns.next_multiple_of(LINE / 2) as f64)
+        let columns = self.matrix.columns.next_multiple_of(self.problem.cpu.lanes());
+        (self.matrix.src_channels as f64, columns as f64)
     }
 
     fn winograd(&self, tiling: &Tiling) -> f64 {
@@ -126,6 +127,9 @@ impl Costs<'_> {
             geometry.batch as f64 * geometry.axes.iter().map(taps_along).product::<f64>() * k * n;
         if self.matrix.k_group() > 1 {
             cost *= DIRECT_WITH_K_GROUP;
+        }
+        if self.is_gradient && self.matrix.src_channels < LINE {
+            cost += DIRECT_SHORT_TAP * cost / n;
         }
         if groups_per_bundle(self.problem) > 1 {
             return cost * DIRECT_WITH_SMALL_GROUPS;

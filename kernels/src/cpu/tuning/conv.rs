@@ -202,6 +202,8 @@ pub(crate) mod winograd_costs {
     pub const ONE_AXIS: f64 = 0.85;
     /// What the direct algorithm spends on an output besides its sum.
     pub const DIRECT_OUTPUT: f64 = 16.0;
+    /// What its weight gradient spends on each value of a window, if a tap has less than a line of them.
+    pub const DIRECT_SHORT_TAP: f64 = 8.0;
     /// A direct multiply-add in a kernel with a K group.
     pub const DIRECT_WITH_K_GROUP: f64 = 0.55;
     /// One in a group of a line or two.

@@ -29,7 +29,7 @@ const fn f32_kernels<S: Backend>() -> TypedKernels {
                 PackedB:          [12] x 1, [6] x 2, [6] x 3, [6] x 4;
             }]
         },
-        dot: dot_kernel!(S, f32; [1 6] x 1, [1 6] x 2, [1 6] x 3, [1 2 6] x 4),
+        dot: dot_kernel!(S, f32; [1 6] x 1, [1 6] x 2, [1 6] x 3, [1 2 3 4 5 6] x 4),
         sliding: sliding_tiles! {
             S, f32, Data;
             1 / 1: [7 4 2], 2 / 1: [7 4 2], 3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4],
@@ -37,7 +37,7 @@ const fn f32_kernels<S: Backend>() -> TypedKernels {
         },
         sliding_gradient: sliding_tiles! {
             S, f32, Gradient;
-            3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4], 3 / 2: [7 4 2], 5 / 2: [7 4],
+            3 / 1: [7 4 2], 5 / 1: [7 4 2], 7 / 1: [7 4], 3 / 2: [7 4 2], 5 / 2: [7 4 2],
             1 / 1: [4], 2 / 2: [4], 4 / 2: [4]
         },
         converters: avx2::F32_CONVERTERS,

@@ -86,6 +86,8 @@ pub struct PrefetchPace {
     pub per_step: usize,
     /// The tiles of a row that have a share.
     pub tiles: usize,
+    /// Whether each segment starts the share afresh, as far on as the segment is in A.
+    pub follows_segments: bool,
 }
 
 /// What a tile assumes of a [`TileRow`]. With steps that are known, it unrolls its loop, and its
@@ -157,7 +159,14 @@ pub(super) unsafe fn multiply<
             }
             target.prefetch(column / LINE, VECTORS * S::LANES);
             let mut sums = [[simd.zero(); VECTORS]; MR];
+            let share = ahead;
             for segment in row.segments {
+                if MODE == UnitPrefetching as usize
+                    && row.prefetch.follows_segments
+                    && ahead_step > 0
+                {
+                    ahead = share.cast::<M::A>().wrapping_add(segment.a).cast();
+                }
                 let mut a_offset = segment.a;
                 let mut b = panel.wrapping_add(segment.b);
                 let mut steps = segment.len / M::K_GROUP;

@@ -75,6 +75,7 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
         first_column: 0,
         end_column: columns,
         prefetch: PrefetchPace {
+            follows_segments: true,
             start: std::ptr::null(),
             per_tile: 64,
             per_row: 128,
