@@ -171,14 +171,16 @@ impl<'a> Product<'a> {
             let steps = (segments.k() >> b.k_group.ilog2()).max(1);
             bytes.div_ceil(steps).min(tuning::MAX_PREFETCH_BYTES_PER_STEP)
         };
+        let share_of_tile =
+            |bytes: usize| bytes.div_ceil(tiles * STRIP.div_ceil(bands[0].mr.max(1)));
         let (prefetch_per_tile, prefetch_per_step) = match prefetch {
             Prefetch::Nothing => (0, 0),
             Prefetch::Bytes(bytes) => {
-                let per_tile = bytes.div_ceil(tiles * STRIP.div_ceil(bands[0].mr.max(1)));
+                let per_tile = share_of_tile(bytes);
                 (per_tile, over_all_steps(per_tile))
             }
             Prefetch::BytesPerSegment(bytes) => {
-                let per_tile = bytes.div_ceil(tiles * STRIP.div_ceil(bands[0].mr.max(1)));
+                let per_tile = share_of_tile(bytes);
                 (per_tile, over_all_steps(per_tile * segments.list.len()))
             }
             Prefetch::Rows { pitch, len } => (pitch, over_all_steps(len)),

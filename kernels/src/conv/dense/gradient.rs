@@ -328,7 +328,8 @@ impl PixelProducts<'_> {
             }
             self.ahead = self.ahead.wrapping_add(match self.prefetch {
                 Prefetch::Bytes(share) => share * strip.len().div_ceil(STRIP),
-                _ => 2 * LINE * size_of::<f32>(),
+                Prefetch::LinePairs { .. } => 2 * LINE * size_of::<f32>(),
+                _ => 0,
             });
         }
     }

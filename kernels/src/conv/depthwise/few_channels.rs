@@ -19,8 +19,10 @@ use crate::copy::convert;
 use crate::cpu::tuning;
 use crate::epilogue::Sink;
 use crate::format::OutputRow;
+use crate::gemm::StripRows;
 use crate::micro::Clip;
 use crate::micro::depthwise::rolling::Plane;
+use crate::micro::gemm::{RowTable, strips};
 use crate::ranges::{block, blocks, even_block, part};
 use crate::{DataType, LINE, Resources, ScratchSize, SliceMut};
 
@@ -152,13 +154,13 @@ impl DataKernel for FewChannels {
                 // SAFETY: `sums` has these rows of that plane, and no others are touched.
                 unsafe { self.roll([input, staged], &rows, weights, None) };
                 let first = dst.pixel(image, [0, rows.start, 0]);
-                for pixels in blocks(0..rows.len() * dst.width(), LINE) {
-                    let places: [_; LINE] = std::array::from_fn(|index| {
-                        OutputRow::at(first + pixels.start + index, dst.pitch)
-                    });
-                    let sums = &mut sums[pixels.start * LINE..];
+                for pixels in strips(0..rows.len() * dst.width(), tuning::LONG_STRIP_ROWS) {
+                    let table = &RowTable::even(first + pixels.start, 1, pixels.len());
+                    let strip = StripRows { first: OutputRow::default(), table, pitch: dst.pitch };
                     // SAFETY: each task has rows of its own.
-                    unsafe { sink.finish(sums, &places[..pixels.len()], 0..dst.channels) };
+                    unsafe {
+                        strip.finish(&sink, &mut sums[pixels.start * LINE..], 0..dst.channels)
+                    };
                 }
             }
         });

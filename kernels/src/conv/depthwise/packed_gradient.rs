@@ -42,19 +42,16 @@ impl PackedGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
         let channels = Channels::of(problem)?;
         let width = channels.planes.min(problem.group_dst_channels());
-        if problem.dtype == DataType::F32
-            && problem.is_channels_last()
-            && problem.geometry.has_stride()
-            && (problem.geometry.groups == 1 || 2 * width > problem.cpu.lanes())
-        {
-            return Err("with a stride, gathering the inputs costs more than a dense layer wastes");
-        }
-        if problem.dtype == DataType::F32
-            && problem.is_channels_last()
-            && problem.geometry.taps() == 1
-            && width > LINE / 4
-        {
-            return Err("one tap does not pay for gathering the inputs");
+        if problem.dtype == DataType::F32 && problem.is_channels_last() {
+            let geometry = &problem.geometry;
+            if geometry.has_stride() && (geometry.groups == 1 || 2 * width > problem.cpu.lanes()) {
+                return Err(
+                    "with a stride, gathering the inputs costs more than a dense layer wastes",
+                );
+            }
+            if geometry.taps() == 1 && width > LINE / 4 {
+                return Err("one tap does not pay for gathering the inputs");
+            }
         }
         let problem = &Problem { cpu: problem.cpu_for_blocks()?, ..*problem };
         let geometry = &problem.geometry;

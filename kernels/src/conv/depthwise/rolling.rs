@@ -142,14 +142,20 @@ impl Rolling {
     ) {
         let Rolling { dilation, taps, prefetch_distance, .. } = *self;
         let kernel = if lanes < self.lanes { self.partial_kernel } else { self.kernel };
-        let rows = rows.clone();
-        let mut job =
-            RollingRows { input, output, rows, lanes, weights, taps, clip, prefetch_distance };
+        let mut job = RollingRows {
+            input,
+            output,
+            rows: rows.clone(),
+            lanes,
+            weights,
+            taps,
+            clip,
+            prefetch_distance,
+        };
         if dilation == 1 {
             // SAFETY: the caller's promise, and `new` chose the kernel for these sizes.
             return unsafe { kernel(&mut job) };
         }
-        let rows = job.rows.clone();
         for top in 0..dilation.min(output.height) {
             let rows_before = |row: usize| row.saturating_sub(top).div_ceil(dilation);
             job.rows = rows_before(rows.start)..rows_before(rows.end);

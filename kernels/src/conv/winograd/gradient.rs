@@ -201,7 +201,8 @@ impl WinogradGradient {
             sweep(rows, len, Pitches { from: point, to: TAP_PITCH }, width.points(), width.taps);
         kernels[width].run(&across, Slice::F32(products), band);
         if panel.columns < LINE {
-            // No product was computed there, and the gradient's padding must be zero.
+            // No product was computed there, and the gradient's padding must be zero. Masks spare a call of
+            // `memset` for each line.
             let masks: [u32; LINE] =
                 std::array::from_fn(|lane| if lane < panel.columns { u32::MAX } else { 0 });
             for line in band[..height.points() * band_row].as_chunks_mut::<LINE>().0 {
