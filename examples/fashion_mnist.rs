@@ -14,7 +14,7 @@ use anydnn::autograd::{Rng, no_grad};
 use anydnn::memory::DType;
 use anydnn::nn::{
     Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Dropout, Flatten, Layer, Linear, Module,
-    Sequential,
+    Sequential, quantize,
 };
 use anydnn::optim::{AdamW, Checkpoint, Optimizer};
 use anyhow::{Context, Result};
@@ -25,6 +25,7 @@ const USAGE: &str = "\
 Usage: fashion_mnist [FOLDER] [OPTIONS]
   FOLDER             has the four IDX files; by default where Debian puts them
   --bf16             computes in bf16, with f32 master weights
+  --int8             also quantizes the trained model, and tests that
   --epochs N         the length of the run (default 6)
   --checkpoint FILE  saves there after each epoch
   --resume           goes on from that file; give the same --epochs and --bf16
@@ -83,6 +84,7 @@ fn main() -> Result<()> {
         if options.switch("--bf16") { DType::Bf16 } else { DType::F32 },
         options.switch("--resume"),
     );
+    let quantizes = options.switch("--int8");
     let (epochs, checkpoint) =
         (options.value("--epochs")?.unwrap_or(6), options.value::<PathBuf>("--checkpoint")?);
     let (last, rng) = (
@@ -143,6 +145,13 @@ fn main() -> Result<()> {
                 .step(epoch + 1)
                 .save(path)?;
         }
+    }
+    if quantizes {
+        let samples = train.images(&Vec::from_iter(0..train.labels.len().min(256)))?;
+        model.eval();
+        quantize::convolutions(&model, || model.forward(&samples.to_dtype(dtype)?).map(drop))?;
+        quantize::linear_layers(&model)?;
+        println!("in int8: test accuracy {:.2}%", 100.0 * accuracy(&model, &test, dtype)?);
     }
     Ok(())
 }

@@ -46,7 +46,7 @@ fn main() -> Result<()> {
     let image =
         read_image(&paths[1]).with_context(|| format!("cannot read the image {:?}", paths[1]))?;
 
-    let model = resnet::resnet18(&Rng::new(0))?;
+    let model = resnet::resnet18(1000, &Rng::new(0))?;
     Checkpoint::new(&model).load(&paths[0])?;
     model.eval();
     let logits = no_grad(|| model.forward(&image))?;

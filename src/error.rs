@@ -106,6 +106,13 @@ impl Error {
         self
     }
 
+    /// Puts the dotted name of a model's part, which ends in a dot unless it is empty, before the argument's.
+    #[cfg(feature = "autograd")]
+    pub(crate) fn about_part(mut self, prefix: &str) -> Self {
+        self.0.argument = format!("{}{}", prefix.escape_debug(), self.0.argument).into();
+        self
+    }
+
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

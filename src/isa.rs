@@ -27,20 +27,35 @@ use crate::error::{Error, Result, error};
 pub enum Isa {
     /// Plain Rust that the compiler vectorizes, for any processor.
     Portable,
-    /// AVX2 with FMA.
+    /// AVX2 with FMA and F16C.
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
     Avx512,
-    /// AVX-512 with the BF16 extension.
+    /// AVX-512 with VNNI and the BF16 extension.
     Avx512Bf16,
+    /// AVX2 with AVX-VNNI, which multiplies bytes.
+    Avx2Vnni,
+    /// AVX-512 with VNNI.
+    Avx512Vnni,
+    /// NEON, on AArch64.
+    Neon,
+    /// NEON with the dot products of bytes.
+    NeonDot,
+    /// AVX-512 BF16 with AMX, which multiplies matrices of bytes. It is used on Linux only.
+    Avx512Amx,
 }
 
-/// In the order of [`Isa`]'s variants: each with the features that it allows as a cap, and its name.
-const TABLE: [(Isa, Features, &str); 4] = [
+/// Each with the features that it needs, and its name. The better come later.
+const TABLE: [(Isa, Features, &str); 9] = [
     (Isa::Portable, Features::NONE, "portable"),
+    (Isa::Neon, Features::NEON, "neon"),
+    (Isa::NeonDot, Features::NEON_DOT, "neon_dot"),
     (Isa::Avx2, Features::AVX2, "avx2"),
+    (Isa::Avx2Vnni, Features::AVX2_VNNI, "avx2_vnni"),
     (Isa::Avx512, Features::AVX512, "avx512"),
+    (Isa::Avx512Vnni, Features::AVX512_VNNI, "avx512_vnni"),
     (Isa::Avx512Bf16, Features::AVX512_BF16, "avx512_bf16"),
+    (Isa::Avx512Amx, Features::AMX, "avx512_amx"),
 ];
 
 /// The row of [`TABLE`] that [`set_max_isa`] chose, or none.
@@ -62,8 +77,14 @@ impl Isa {
         cpu(None).map(Isa::of)
     }
 
+    fn row(self) -> usize {
+        TABLE.iter().position(|row| row.0 == self).expect("every variant has a row")
+    }
+
+    /// What it allows as a cap. VNNI on wide vectors allows it on narrow ones.
     fn features(self) -> Features {
-        TABLE[self as usize].1
+        let own = TABLE[self.row()].1;
+        if own.contains(Features::AVX512_VNNI) { own.union(Features::AVX2_VNNI) } else { own }
     }
 
     pub(crate) fn of(cpu: Cpu) -> Isa {
@@ -82,7 +103,7 @@ impl Isa {
 /// # Ok::<(), anydnn::Error>(())
 /// ```
 pub fn set_max_isa(isa: Isa) {
-    CAP.store(isa as usize, Relaxed);
+    CAP.store(isa.row(), Relaxed);
 }
 
 /// The best instruction set under the process's cap and `limit`.
@@ -90,7 +111,7 @@ pub fn set_max_isa(isa: Isa) {
 pub(crate) fn cpu(limit: Option<Isa>) -> Result<Cpu> {
     static FROM_ENVIRONMENT: OnceLock<Result<Features>> = OnceLock::new();
     let cap = match TABLE.get(CAP.load(Relaxed)) {
-        Some(row) => row.1,
+        Some(row) => row.0.features(),
         None => FROM_ENVIRONMENT.get_or_init(cap_from_environment).clone()?,
     };
     Ok(Cpu::best(cap.intersection(limit.map_or(Features::ALL, Isa::features))))
@@ -107,14 +128,14 @@ fn cap_from_environment() -> Result<Features> {
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(TABLE[*self as usize].2)
+        f.pad(TABLE[self.row()].2)
     }
 }
 
 impl FromStr for Isa {
     type Err = Error;
 
-    /// Reads `portable`, `avx2`, `avx512` or `avx512_bf16`, in any case.
+    /// Reads `portable`, `neon`, `neon_dot`, `avx2`, `avx2_vnni`, `avx512`, `avx512_vnni`, `avx512_bf16` or `avx512_amx`, in any case.
     fn from_str(name: &str) -> Result<Isa> {
         let row = TABLE.iter().find(|row| row.2.eq_ignore_ascii_case(name.trim()));
         row.map(|row| row.0).ok_or_else(|| {

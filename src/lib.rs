@@ -4,7 +4,8 @@
 //! |---|---|
 //! | [`memory`] | Describing layouts, and viewing slices through them |
 //! | [`primitive`] | Convolution, matrix products and the rest, planned once and executed on views |
-//! | `autograd`, `nn`, `optim` | Tensors with gradients, layers, optimizers and checkpoints |
+//! | `autograd`, `nn`, `optim` | Tensors with gradients, layers, losses and optimizers |
+//! | `checkpoint` | Saving and loading, also of other people's models |
 //! | [`mod@reference`] | Slow f64 definitions to check results against |
 //!
 //! ```
@@ -16,8 +17,8 @@
 //! # Ok::<(), anydnn::Error>(())
 //! ```
 //!
-//! The features `rayon` (threads), `half` (`half::bf16` slices), `buffer` (owned buffers) and
-//! `autograd` are on by default, and `safetensors` adds checkpoints. Without any, the crate has no
+//! The features `rayon` (threads), `half` (slices of `half::bf16` and `half::f16`), `buffer` (owned buffers) and
+//! `autograd` are on by default, `safetensors` adds checkpoints, and `ndarray` conversions. Without any, the crate has no
 //! dependency but its own kernels.
 //!
 //! Unoptimized kernels are a hundred times slower. To have fast ones in a debug build, put this in
@@ -33,7 +34,7 @@
 #[cfg(feature = "autograd")]
 pub mod autograd;
 #[cfg(feature = "safetensors")]
-mod checkpoint;
+pub mod checkpoint;
 mod error;
 mod held;
 mod isa;
@@ -47,7 +48,7 @@ pub mod reference;
 mod runtime;
 
 #[cfg(feature = "autograd")]
-pub use autograd::Tensor;
+pub use autograd::{INFER, Tensor, axis};
 pub use error::{Error, ErrorKind, Result};
 pub use held::{HeldMemory, held_memory, release_memory};
 pub use isa::{Isa, set_max_isa};
@@ -55,8 +56,12 @@ pub use isa::{Isa, set_max_isa};
 /// The examples of the README and the manual are tests.
 #[cfg(all(doctest, feature = "safetensors"))]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/checkpoints.md")]
 #[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/primitives.md")]
+#[doc = include_str!("../docs/quantization.md")]
 #[doc = include_str!("../docs/runtime.md")]
+#[doc = include_str!("../docs/sequences.md")]
+#[doc = include_str!("../docs/tensors.md")]
 #[doc = include_str!("../docs/training.md")]
 struct Manual;

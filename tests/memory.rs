@@ -264,3 +264,16 @@ fn tensors_over_4_gib_compute_correctly() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_tensor_takes_over_a_vector() -> Result<()> {
+    alone(|| {
+        let values = vec![1.0; 1 << 20];
+        ALLOCATOR.take_peak_bytes();
+        let before = ALLOCATOR.live_bytes();
+        let tensor = Tensor::from_vec([1 << 10, 1 << 10], values)?;
+        assert!(ALLOCATOR.take_peak_bytes() < before + (1 << 16));
+        assert_eq!(tensor.sum()?.item()?, (1 << 20) as f32);
+        Ok(())
+    })
+}

@@ -47,7 +47,7 @@ fn main() -> Result<()> {
     let (at_start, rng) = (memory("VmRSS:")?, Rng::new(0));
     let model = match network.as_str() {
         "mobilenet_v2" => models::mobilenet_v2(&rng),
-        "resnet18" => resnet::resnet18(&rng),
+        "resnet18" => resnet::resnet18(1000, &rng),
         "convnext_stage" => models::convnext_stage(&rng),
         "dcgan_generator" => models::dcgan_generator(&rng),
         "efficientnet_b0" => gated::efficientnet_b0(&rng),

@@ -1,23 +1,14 @@
 """Times the operations without weights, and batches of tiny products, beside PyTorch's, on a sweep of ranks, axes,
 layouts and short sides. Both sides allocate their results. A backward case is the operation, a sum, and their gradient."""
 
-import argparse
 import math
-import os
 import statistics
-import subprocess
-import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-
-TURN = 0.01
-
-# Long enough for PyTorch's idle threads to stop spinning.
-REST = 0.03
+from turns import Benchmark, values
 
 ROWS = [[200000, 5], [20000, 49], [256, 4096], [5, 200000]]
 VOLUMES = [[8, 1, 100000], [64, 3, 4000], [2, 4, 32, 48, 48]]
@@ -32,6 +23,20 @@ PRODUCTS = [
     ([5000, 1, 64], [5000, 64, 7]),
     ([5000, 12, 1], [5000, 1, 12]),
 ]
+
+OF_EACH_ELEMENT: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    **{name: getattr(F, name) for name in ["silu", "elu", "softplus", "mish", "hardsigmoid"]},
+    **{name: getattr(torch, name) for name in ["sin", "cos", "erf", "expm1", "round"]},
+    "log1p": lambda x: x.abs().log1p(),
+    "rsqrt": lambda x: (x + 2).rsqrt(),
+    "clamp": lambda x: x.clamp(-0.5, 0.5),
+    "greater": lambda x: x > 0.25,
+    "tril": lambda x: x.tril(1),
+}
+ALONG = "softmax concat stack cumsum topk sort max_along flip roll slice_step var norm logsumexp repeat".split()
+ALONG += ["index_select", "gather", "scatter_add"]
+LOSSES = [f"{name}_loss" for name in "l1 huber bce bce_logits kl nll smoothed soft".split()]
+WITHOUT_GRADIENT = ["greater", "one_hot"]
 
 
 class Case(NamedTuple):
@@ -50,12 +55,19 @@ class Case(NamedTuple):
 
 def operations(dims: list[int]) -> Iterator[tuple[str, list[int]]]:
     rank = len(dims)
-    yield "silu", []
-    yield "layer_norm", []
-    yield "cross_entropy", []
+    # The layout matters little to a function of each element, so most are timed on two shapes.
+    for name in OF_EACH_ELEMENT if dims in (ROWS[0], IMAGES[3]) else ["silu", "tril"]:
+        yield name, []
+    for name in ["layer_norm", "rms_norm", "prelu", "where", "masked_fill", "cross_entropy", *LOSSES]:
+        yield name, []
+    if dims[-1] % 2 == 0:
+        yield "rotary", []
+    if rank == 2:
+        yield "embedding", [2**20 // dims[1]]
+        yield "one_hot", []
     for axis in sorted({0, 1, rank - 1}):
         yield "mul", [size if index == axis else 1 for index, size in enumerate(dims)]
-        for name in ["sum", "max", "softmax", "concat"]:
+        for name in ["sum", "max", *ALONG] + ["glu"] * (dims[axis] % 2 == 0):
             yield name, [axis]
     if rank > 2:
         yield "sum", [0, *range(2, rank)]
@@ -65,6 +77,12 @@ def operations(dims: list[int]) -> Iterator[tuple[str, list[int]]]:
         yield "max_pool", [3, 1]
         yield "avg_pool", [2, 2]
         yield "global_pool", []
+        yield "instance_norm", []
+        for name in ["nearest", "linear"] + ["cubic"] * (rank == 4):
+            yield from ((name, [percent]) for percent in [200, 70])
+        yield from ((f"pad_{mode}", []) for mode in ["constant", "reflect", "replicate", "circular"])
+    if rank == 4:
+        yield from [("pixel_shuffle", [])] * (dims[1] % 4 == 0) + [("pixel_unshuffle", [])] * (dims[2] % 2 == 0)
 
 
 def cases() -> Iterator[Case]:
@@ -72,13 +90,15 @@ def cases() -> Iterator[Case]:
         for dims in ROWS + VOLUMES + IMAGES:
             plain = list(range(len(dims)))
             for order in [plain, [0, *plain[2:], 1]][: 1 + (len(dims) > 3)]:
-                yield from (Case(name, is_backward, order, dims, arguments) for name, arguments in operations(dims))
+                for name, arguments in operations(dims):
+                    if not (is_backward and name in WITHOUT_GRADIENT):
+                        yield Case(name, is_backward, order, dims, arguments)
         yield from (Case("matmul", is_backward, list(range(len(a))), a, b) for a, b in PRODUCTS)
 
 
-def values(dims: list[int]) -> torch.Tensor:
+def indices(dims: list[int], bound: int) -> torch.Tensor:
     """The same as in `main.rs`."""
-    return (torch.arange(math.prod(dims)) * 7919 % 1009 / 504 - 1).reshape(dims)
+    return (torch.arange(math.prod(dims)) * 7919 % bound).reshape(dims)
 
 
 def source(case: Case) -> torch.Tensor:
@@ -86,12 +106,90 @@ def source(case: Case) -> torch.Tensor:
     return values([case.dims[axis] for axis in case.order]).permute(places)
 
 
+def along(case: Case, axis: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    size, other = case.dims[axis], torch.ones_like(source(case))
+    index = indices([size] if case.operation == "index_select" else case.dims, size)
+    counts = [1 + (at == axis) for at in range(len(case.dims))]
+    every_other = (slice(None),) * axis + (slice(None, None, 2),)
+    return {
+        "softmax": lambda x: x.softmax(axis),
+        "concat": lambda x: torch.cat([x, other], axis),
+        "stack": lambda x: torch.stack([x, other], axis),
+        "glu": lambda x: F.glu(x, axis),
+        "cumsum": lambda x: x.cumsum(axis),
+        "topk": lambda x: x.topk(min(size, 5), axis).values,
+        "sort": lambda x: x.sort(axis).values,
+        "max_along": lambda x: x.max(axis).values,
+        "flip": lambda x: x.flip(axis),
+        "roll": lambda x: x.roll(1, axis),
+        "slice_step": lambda x: x[every_other] * 2,
+        "var": lambda x: x.var(axis, correction=0),
+        "norm": lambda x: x.norm(2, axis),
+        "logsumexp": lambda x: x.logsumexp(axis),
+        "repeat": lambda x: x.repeat(counts),
+        "index_select": lambda x: x.index_select(axis, index),
+        "gather": lambda x: x.gather(axis, index),
+        "scatter_add": lambda x: other.scatter_add(axis, index, x),
+    }[case.operation]
+
+
+def loss(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
+    shares, classes = source(case) * -0.4 + 0.5, indices(case.dims[:1] + case.dims[2:], case.dims[1])
+    return {
+        "l1_loss": lambda x: F.l1_loss(x, shares),
+        "huber_loss": lambda x: F.huber_loss(x, shares),
+        "bce_loss": lambda x: F.binary_cross_entropy(x.sigmoid(), shares),
+        "bce_logits_loss": lambda x: F.binary_cross_entropy_with_logits(x, shares),
+        "kl_loss": lambda x: F.kl_div(x, shares, reduction="sum"),
+        # Its backward pass refuses other layouts.
+        "nll_loss": lambda x: F.nll_loss(x.contiguous() if case.is_backward else x, classes) + 1,
+        "smoothed_loss": lambda x: F.cross_entropy(x, classes, label_smoothing=0.1),
+        "soft_loss": lambda x: F.cross_entropy(x, shares),
+    }[case.operation]
+
+
 def function(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
     dims, arguments = case.dims, case.arguments
     spatial = len(dims) - 2
     match case.operation:
-        case "silu":
-            return F.silu
+        case name if name in OF_EACH_ELEMENT:
+            return OF_EACH_ELEMENT[name]
+        case name if name in ALONG or name == "glu":
+            return along(case, arguments[0])
+        case name if name in LOSSES:
+            return loss(case)
+        case "nearest" | "linear" | "cubic" as name:
+            mode = name if name == "nearest" else ["", "bi", "tri"][spatial - 1] + name
+            return lambda x: F.interpolate(x, scale_factor=arguments[0] / 100, mode=mode)
+        case name if name.startswith("pad_"):
+            return lambda x: F.pad(x, [2] * (2 * spatial), name.removeprefix("pad_"))
+        case "pixel_shuffle" | "pixel_unshuffle":
+            return lambda x: getattr(F, case.operation)(x, 2)
+        case "instance_norm":
+            return F.instance_norm
+        case "rms_norm":
+            weight = torch.ones(dims[-1], requires_grad=case.is_backward)
+            return lambda x: F.rms_norm(x, dims[-1:], weight, 1e-5)
+        case "prelu":
+            weight = values(dims[1:2]).requires_grad_(case.is_backward)
+            return lambda x: F.prelu(x, weight)
+        case "rotary":
+            half = dims[-1] // 2
+            angles = values([dims[-2], half]).repeat(1, 2)
+            cos, sin = angles.cos(), angles.sin()
+            return lambda x: x * cos + torch.cat([-x[..., half:], x[..., :half]], -1) * sin
+        case "where":
+            mask, other = source(case) > 0.25, torch.ones_like(source(case))
+            return lambda x: torch.where(mask, x, other)
+        case "masked_fill":
+            mask = values(dims[-1:]) > 0.25
+            return lambda x: x.masked_fill(mask, 0)
+        case "embedding":
+            index = indices(arguments, dims[0])
+            return lambda x: F.embedding(index, x)
+        case "one_hot":
+            index = indices(dims[:1], dims[1])
+            return lambda _: F.one_hot(index, dims[1])
         case "layer_norm":
             return lambda x: F.layer_norm(x, dims[-1:])
         case "cross_entropy":
@@ -104,11 +202,6 @@ def function(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
             return lambda x: x.sum(arguments)
         case "max":
             return lambda x: x.amax(arguments)
-        case "softmax":
-            return lambda x: x.softmax(arguments[0])
-        case "concat":
-            other = torch.ones_like(source(case))
-            return lambda x: torch.cat([x, other], arguments[0])
         case "batch_norm":
             return lambda x: F.batch_norm(x, None, None, training=True)
         case "group_norm":
@@ -120,22 +213,11 @@ def function(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
             return lambda x: getattr(F, f"{case.operation}{spatial}d")(x, *arguments)
 
 
-def turn(step: Callable[[], object]) -> float:
-    times = []
-    while len(times) < 3 or sum(times) < TURN:
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def run_case(case: Case, ask: Callable[[str], float], threads: int) -> float:
+def run_case(case: Case, benchmark: Benchmark) -> float:
     """Prints a row, and returns PyTorch's time over ours."""
     x = source(case).requires_grad_(case.is_backward)
     forward = function(case)
-    theirs, ours = forward(x).detach().double().square().mean().item(), ask(str(case))
-    if not abs(ours - theirs) <= 1e-3 * theirs:
-        sys.exit(f"{case}: our mean square is {ours}, and PyTorch's is {theirs}")
+    benchmark.begin(str(case), forward(x))
 
     def step() -> None:
         x.grad = None
@@ -143,40 +225,17 @@ def run_case(case: Case, ask: Callable[[str], float], threads: int) -> float:
         if case.is_backward:
             result.sum().backward()
 
-    def one_round() -> tuple[float, float]:
-        their_time = turn(step)
-        time.sleep(REST if threads > 1 else 0)
-        our_time = ask("turn")
-        return their_time / our_time, our_time
-
-    rounds = [one_round() for _ in range(2)]
+    ratio, seconds = benchmark.race(1, step)
     # Only a close result needs more.
-    if min(rounds)[0] < 1.2:
-        rounds = [one_round() for _ in range(5)]
-    ratio, seconds = map(statistics.median, zip(*rounds))
+    if ratio < 1.5:
+        ratio, seconds = benchmark.race(5, step)
     print(f"{ratio:7.2f} {seconds * 1e3:8.3f} ms  {case}", flush=True)
     return ratio
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("benches/operators/run", description=__doc__)
-    parser.add_argument("--worker", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--only", nargs="*", default=[""], help="keeps the cases whose row has one of these texts")
-    options = parser.parse_args()
-    chosen = [case for case in cases() if any(text in str(case) for text in options.only)]
-    if not chosen:
-        parser.error(f"no case has any of {options.only}")
-    torch.set_num_threads(options.threads)
-    environment = os.environ | {"RAYON_NUM_THREADS": str(options.threads)}
-    pipe = subprocess.PIPE
-    with subprocess.Popen([options.worker, "serve"], stdin=pipe, stdout=pipe, text=True, env=environment) as worker:
-
-        def ask(line: str) -> float:
-            print(line, file=worker.stdin, flush=True)
-            return float(worker.stdout.readline() or sys.exit(f"our side failed on {line!r}"))
-
-        ratios = [run_case(case, ask, options.threads) for case in chosen]
+    benchmark = Benchmark("benches/operators/run", __doc__)
+    ratios = [run_case(case, benchmark) for case in benchmark.chosen(cases())]
     losses = sum(ratio < 0.8 for ratio in ratios)
     print(f"{len(ratios)} cases: median {statistics.median(ratios):.2f}, worst {min(ratios):.2f}, {losses} under 0.8")
 

@@ -3,25 +3,45 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use regex_lite::Regex;
 
 use crate::case::{Case, Driver};
-use crate::log_line;
+use crate::problem::ConvProblem;
+use crate::{flags, log_line};
 
 const MAX_BATCH_BYTES: u64 = 16 << 20;
 const MAX_NESTING: usize = 16;
 const MAX_BATCH_FILES: usize = 10_000;
 const MAX_CASES: usize = 1_000_000;
 
-/// What to do with each problem. With neither, it is only planned.
+/// What to do with each problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode {
-    /// Compare with the reference.
-    pub check: bool,
-    /// Measure the time.
-    pub time: bool,
+    /// How to run it once.
+    pub run: Run,
+    /// For how long to measure its time, if at all.
+    pub timing: Option<Duration>,
 }
+
+/// How a problem runs once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Run {
+    /// It is only planned.
+    Never,
+    /// Its results are not looked at.
+    Unchecked,
+    /// They are compared with the reference.
+    Checked,
+    /// They are compared with those of a second run.
+    Repeated,
+}
+
+/// How long mode P times a problem, and mode F.
+pub(crate) const TIMING: Duration = Duration::from_millis(300);
+const FAST_TIMING: Duration = Duration::from_millis(10);
 
 /// All that the arguments say.
 #[derive(Debug, Default)]
@@ -38,6 +58,20 @@ pub struct Arguments {
     pub save: Option<PathBuf>,
     /// Whether a driver, problem flag or batch file was given.
     pub selects_problems: bool,
+    /// The problems that `--match` or `--start` has left out.
+    pub left_out: usize,
+    /// `--max-ms-per-prb`.
+    pub timing: Option<Duration>,
+    /// `--fix-times-per-prb`, or 0.
+    pub timed_calls: usize,
+}
+
+/// What picks among problems and kernels.
+#[derive(Clone, Default)]
+struct Filters {
+    pattern: Option<Regex>,
+    wanted_kernels: Vec<String>,
+    skipped_kernels: Vec<String>,
 }
 
 #[derive(Default)]
@@ -46,6 +80,13 @@ struct Reader {
     driver: Driver,
     /// The problem flags in force, each with its comma-separated values.
     flags: Vec<(String, String)>,
+    filters: Filters,
+    /// Those that `--reset` leaves, and that come before the others.
+    global_filters: Filters,
+    /// `--start`: the problems that have yet to be left out.
+    start: usize,
+    /// `--repeats-per-prb`, or 0.
+    repeats: usize,
     /// A problem flag on the command line that no problem has followed yet.
     unused_flag: Option<String>,
     /// The folders of the batch files read so far.
@@ -84,17 +125,20 @@ impl Arguments {
 
 impl Reader {
     fn word(&mut self, word: &str, origin: Option<&str>) -> Result<()> {
+        if word.strip_prefix("-v").is_some_and(|level| level.parse::<u32>().is_ok()) {
+            return Ok(());
+        }
         let Some(flag) = word.strip_prefix("--") else { return self.problem(word, origin) };
         if let Some(&(_, driver)) = Driver::FLAGS.iter().find(|entry| entry.0 == word) {
             // Flags before the first driver are meant for it.
             if driver != self.driver && !self.arguments.cases.is_empty() {
-                self.flags.clear();
+                self.reset();
             }
             (self.driver, self.arguments.selects_problems) = (driver, true);
             return Ok(());
         }
         match flag.split_once('=') {
-            None if flag == "reset" => self.flags.clear(),
+            None if flag == "reset" => self.reset(),
             None if flag == "json" => self.arguments.json = true,
             None => bail!("{word:?} is not a flag, or needs =VALUE; see --help"),
             Some(("mode", mode)) => {
@@ -103,6 +147,31 @@ impl Reader {
             Some(("load", path)) => self.arguments.load = Some(unquoted(path)),
             Some(("save", path)) => self.arguments.save = Some(unquoted(path)),
             Some(("batch", path)) => self.batch(&unquoted(path))?,
+            Some(("match", pattern)) => {
+                let pattern = (!pattern.is_empty())
+                    .then(|| Regex::new(pattern.trim_matches('"')))
+                    .transpose();
+                self.filters.pattern = pattern.context("--match")?;
+            }
+            Some(("impl", names)) => self.filters.wanted_kernels = list(names),
+            Some(("skip-impl", names)) => self.filters.skipped_kernels = list(names),
+            Some(("global-impl", names)) => self.global_filters.wanted_kernels = list(names),
+            Some(("global-skip-impl", names)) => self.global_filters.skipped_kernels = list(names),
+            Some(("start", text)) => {
+                self.start = count(word, text)?
+                    .saturating_sub(self.arguments.cases.len() + self.arguments.left_out)
+            }
+            Some(("repeats-per-prb", text)) => self.repeats = count(word, text)?,
+            Some(("fix-times-per-prb", text)) => self.arguments.timed_calls = count(word, text)?,
+            Some(("max-ms-per-prb", text)) => {
+                let duration = text
+                    .parse()
+                    .ok()
+                    .and_then(|ms: f64| Duration::try_from_secs_f64(ms / 1e3).ok());
+                self.arguments.timing =
+                    Some(duration.with_context(|| format!("{word:?}: expected milliseconds"))?);
+            }
+            Some((name, values)) if flags::accept(name, values)? => {}
             Some((name, values)) => {
                 let name = if name == "bia_dt" { "bia-dt" } else { name };
                 let is_known = Driver::FLAGS.iter().any(|(_, driver)| driver.takes(name));
@@ -123,6 +192,11 @@ impl Reader {
         Ok(())
     }
 
+    fn reset(&mut self) {
+        self.flags.clear();
+        self.filters = Filters::default();
+    }
+
     /// Adds a case for every combination of the flags' values.
     fn problem(&mut self, descriptor: &str, origin: Option<&str>) -> Result<()> {
         let origin = origin.map(str::to_owned);
@@ -141,10 +215,18 @@ impl Reader {
         // A logged line brings its own flags, but for the batch.
         let takes_batch = case.driver.takes("mb");
         let flags = self.flags.iter().filter(|flag| !is_logged || takes_batch && flag.0 == "mb");
-        let mut cases = vec![case];
+        let either = |global: &Vec<String>, own: &Vec<String>| {
+            if global.is_empty() { own.clone() } else { global.clone() }
+        };
+        let wanted_kernels =
+            either(&self.global_filters.wanted_kernels, &self.filters.wanted_kernels);
+        let skipped_kernels =
+            either(&self.global_filters.skipped_kernels, &self.filters.skipped_kernels);
+        let mut cases = vec![Case { wanted_kernels, skipped_kernels, ..case }];
+        let repeats = self.repeats.max(1);
         let count = flags
             .clone()
-            .fold(cases.len(), |count, flag| count.saturating_mul(flag.1.split(',').count()));
+            .fold(repeats, |count, flag| count.saturating_mul(flag.1.split(',').count()));
         ensure!(
             count <= MAX_CASES - self.arguments.cases.len(),
             "there are more than {MAX_CASES} problems"
@@ -157,7 +239,15 @@ impl Reader {
                 .map(|(mut case, value)| case.set(name, value).map(|()| case))
                 .collect::<Result<_>>()?;
         }
-        self.arguments.cases.extend(cases);
+        let all = cases.len();
+        cases.retain(|case| {
+            self.filters.pattern.as_ref().is_none_or(|pattern| matches(pattern, case))
+        });
+        self.start -= cases.drain(..self.start.min(cases.len())).len();
+        self.arguments.left_out += all - cases.len();
+        self.arguments
+            .cases
+            .extend(cases.into_iter().flat_map(|case| std::iter::repeat_n(case, repeats)));
         Ok(())
     }
 
@@ -196,14 +286,40 @@ fn unquoted(path: &str) -> PathBuf {
     path.strip_prefix('"').and_then(|path| path.strip_suffix('"')).unwrap_or(path).into()
 }
 
+/// Whether `pattern` is found in a case's arguments, or in a convolution's descriptor as benchdnn would print it.
+fn matches(pattern: &Regex, case: &Case) -> bool {
+    let is_conv = matches!(case.driver, Driver::Conv | Driver::Deconv);
+    let printed =
+        || ConvProblem::parse(&case.descriptor, case.driver == Driver::Deconv, case.batch);
+    pattern.is_match(&case.to_string())
+        || is_conv && printed().is_ok_and(|problem| pattern.is_match(&problem.to_string()))
+}
+
+fn list(names: &str) -> Vec<String> {
+    names
+        .split(',')
+        .map(|name| name.trim_matches(['"', '\'']))
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+fn count(word: &str, text: &str) -> Result<usize> {
+    text.parse().ok().with_context(|| format!("{word:?}: expected a number"))
+}
+
 fn parse_mode(mode: &str) -> Result<Mode> {
-    Ok(match mode.to_ascii_uppercase().as_str() {
-        "C" => Mode { check: true, time: false },
-        "P" => Mode { check: false, time: true },
-        "CP" | "PC" => Mode { check: true, time: true },
-        "L" => Mode { check: false, time: false },
-        _ => bail!("--mode: expected C, P, CP or L, got {mode:?}"),
-    })
+    let (run, timing) = match mode.to_ascii_uppercase().as_str() {
+        "C" => (Run::Checked, None),
+        "P" => (Run::Unchecked, Some(TIMING)),
+        "F" => (Run::Unchecked, Some(FAST_TIMING)),
+        "CP" | "PC" => (Run::Checked, Some(TIMING)),
+        "B" => (Run::Repeated, None),
+        "R" => (Run::Unchecked, None),
+        "L" | "I" => (Run::Never, None),
+        _ => bail!("--mode: expected C, P, CP, F, B, R, I or L, got {mode:?}"),
+    };
+    Ok(Mode { run, timing })
 }
 
 /// The file as text: UTF-8, or UTF-16 with a byte-order mark. Other bytes can only be in names and
@@ -240,6 +356,11 @@ pub fn words(text: &str) -> Vec<(usize, String)> {
         };
         let line_words = text.split(separates).filter(|word| !word.is_empty());
         for word in line_words.take_while(|word| !word.starts_with('#')) {
+            // A backslash that stands apart continues a list, but leaves a whole word alone.
+            if word == "\\" && glued.is_empty() {
+                let is_open = |(_, last): &mut (usize, String)| last.ends_with([',', '+', ':']);
+                glued = words.pop_if(is_open).map(|(_, last)| last).unwrap_or_default();
+            }
             glued += word.strip_suffix('\\').unwrap_or(word);
             last_line = line;
             if !word.ends_with('\\') {

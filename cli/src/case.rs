@@ -6,7 +6,8 @@ use anydnn::memory::{DType, Layout, MemoryDesc};
 use anydnn::primitive::Algorithm;
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::{layout, post_ops};
+use crate::lacking::{self, is_lacking};
+use crate::{flags, layout, post_ops};
 
 /// The kind of primitive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,11 +45,13 @@ impl Driver {
         let has_passes = matches!(self, Driver::Conv | Driver::Deconv | Driver::InnerProduct);
         match name {
             "dt" | "sdt" | "ddt" | "stag" | "dtag" | "strides" | "attr-post-ops" => true,
+            "attr-scales" | "attr-zero-points" => true,
+            "cfg" => has_passes,
             "wtag" | "bia-dt" => self != Driver::Reorder,
             "dir" | "mb" => has_passes,
             "alg" => matches!(self, Driver::Conv | Driver::Deconv),
             "bia_mask" => self == Driver::Matmul,
-            _ => false,
+            _ => flags::BEYOND_US.iter().any(|flag| flag.0 == name),
         }
     }
 }
@@ -144,6 +147,16 @@ pub struct Case {
     pub algorithm: Algorithm,
     /// The post-ops as they were written.
     pub post_ops: String,
+    /// The scales as they were written.
+    pub scales: String,
+    /// The zero points as they were written.
+    pub zero_points: String,
+    /// Flags whose values ask for what we lack, each with the reason.
+    pub lacking: Vec<(String, String)>,
+    /// `--impl`: the kernel's name must contain one of these, if there are any.
+    pub wanted_kernels: Vec<String>,
+    /// `--skip-impl`: it must contain none of these.
+    pub skipped_kernels: Vec<String>,
 }
 
 impl Case {
@@ -152,20 +165,48 @@ impl Case {
         if value.is_empty() {
             return Ok(());
         }
+        match self.set_supported(name, value) {
+            Err(error) if is_lacking(&error) => {
+                self.lacking.push((format!("--{name}={value}"), error.to_string()))
+            }
+            result => result?,
+        }
+        Ok(())
+    }
+
+    fn set_supported(&mut self, name: &str, value: &str) -> Result<()> {
+        if let Some((_, what)) = flags::BEYOND_US.iter().find(|flag| flag.0 == name) {
+            return flags::check_beyond_us(name, what, value);
+        }
         let tag = || (value != "any").then(|| value.to_owned());
         match name {
             "dir" => self.direction = named(Direction::NAMES, value)?,
             "dt" => {
                 self.dtypes =
-                    match value.split(':').map(str::parse).collect::<Result<Vec<DType>, _>>()?[..] {
+                    match value.split(':').map(lacking::dtype).collect::<Result<Vec<DType>>>()?[..]
+                    {
                         [all] => [all; 3],
                         [src, weights, dst] => [src, weights, dst],
                         _ => bail!("expected one type or SRC:WEIGHTS:DST, got {value:?}"),
                     }
             }
-            "sdt" => self.dtypes[0] = value.parse()?,
-            "ddt" => self.dtypes[2] = value.parse()?,
-            "bia-dt" => self.bias_dtype = (value != "undef").then(|| value.parse()).transpose()?,
+            // The old spelling of `--dt`, as in `u8s8f32`.
+            "cfg" => {
+                let types = value
+                    .as_bytes()
+                    .chunk_by(|last, next| !last.is_ascii_digit() || next.is_ascii_digit());
+                self.set_supported(
+                    "dt",
+                    &Vec::from_iter(types.map(String::from_utf8_lossy)).join(":"),
+                )?
+            }
+            "sdt" => self.dtypes[0] = lacking::dtype(value)?,
+            "ddt" => self.dtypes[2] = lacking::dtype(value)?,
+            "attr-scales" => self.scales = value.into(),
+            "attr-zero-points" => self.zero_points = value.into(),
+            "bia-dt" => {
+                self.bias_dtype = (value != "undef").then(|| lacking::dtype(value)).transpose()?
+            }
             "bia_mask" => match value.parse() {
                 Ok(mask) => self.bias_mask = Some(mask),
                 Err(_) => bail!("expected a number with a bit for each axis, got {value:?}"),
@@ -253,6 +294,16 @@ impl Case {
         }
     }
 
+    /// Why `--impl` or `--skip-impl` rules out the kernel of this `name`, if one does.
+    pub(crate) fn rules_out(&self, name: &str) -> Option<String> {
+        let is_among = |parts: &[String]| parts.iter().any(|part| name.contains(part));
+        if is_among(&self.skipped_kernels) {
+            return Some(format!("--skip-impl rules out {name}"));
+        }
+        (!self.wanted_kernels.is_empty() && !is_among(&self.wanted_kernels))
+            .then(|| format!("--impl rules out {name}"))
+    }
+
     /// The problem's name if it has one, else all of it.
     pub fn name(&self) -> &str {
         self.descriptor.split_once('n').map_or(&self.descriptor, |(_, name)| name.trim_matches('"'))
@@ -282,10 +333,13 @@ impl fmt::Display for Case {
             ),
             ("mb", (self.batch > 0).then(|| self.batch.to_string())),
             ("attr-post-ops", (!self.post_ops.is_empty()).then(|| self.post_ops.clone())),
+            ("attr-scales", (!self.scales.is_empty()).then(|| self.scales.clone())),
+            ("attr-zero-points", (!self.zero_points.is_empty()).then(|| self.zero_points.clone())),
         ];
         for (name, value) in flags {
             value.map_or(Ok(()), |value| write!(f, " --{name}={value}"))?;
         }
+        self.lacking.iter().try_for_each(|(flag, _)| write!(f, " {flag}"))?;
         write!(f, " {}", self.descriptor)
     }
 }

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use anydnn::memory::{DType, MemoryDesc};
+use anydnn::memory::DType;
 use anyhow::{Context, Result, bail, ensure};
 use half::{bf16, f16};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 
+use crate::check::logical_values;
 use crate::job::{Data, Job, Slot};
 
 pub fn load(job: &Job, path: &Path) -> Result<Data> {
@@ -19,13 +20,13 @@ pub fn load(job: &Job, path: &Path) -> Result<Data> {
     read().with_context(|| format!("cannot load {path:?}"))
 }
 
-fn values(file: &SafeTensors<'_>, Slot { name, desc }: &Slot) -> Result<Vec<f32>> {
+fn values(file: &SafeTensors<'_>, Slot { name, desc, .. }: &Slot) -> Result<Vec<f32>> {
     let dims = desc.dims();
     let tensor = file
         .tensor(name)
         .ok()
         .with_context(|| format!("it has no tensor {name:?}, which should be {dims:?}"))?;
-    let without_group_axis = name == "weights"
+    let without_group_axis = name.ends_with("weights")
         && dims.len() > 3
         && tensor.shape() == [&[dims[0] * dims[1]], &dims[2..]].concat();
     let with_spatial_axes = match (dims, tensor.shape()) {
@@ -34,8 +35,12 @@ fn values(file: &SafeTensors<'_>, Slot { name, desc }: &Slot) -> Result<Vec<f32>
         }
         _ => false,
     };
+    // What goes by the channel may be a vector, whichever axis that is.
+    let is_vector =
+        (name.ends_with("bias") || name.ends_with("_scales") || name.ends_with("_zero_points"))
+            && tensor.shape() == [desc.element_count()];
     ensure!(
-        tensor.shape() == dims || without_group_axis || with_spatial_axes,
+        tensor.shape() == dims || without_group_axis || with_spatial_axes || is_vector,
         "{name}: expected dims {dims:?}, got {:?}",
         tensor.shape()
     );
@@ -47,24 +52,34 @@ fn values(file: &SafeTensors<'_>, Slot { name, desc }: &Slot) -> Result<Vec<f32>
         Dtype::F64 => each(tensor.data(), |bytes| f64::from_le_bytes(bytes) as f32),
         Dtype::BF16 => each(tensor.data(), |bytes| bf16::from_le_bytes(bytes).to_f32()),
         Dtype::F16 => each(tensor.data(), |bytes| f16::from_le_bytes(bytes).to_f32()),
-        other => bail!("{name}: expected F32, BF16, F16 or F64, got {other:?}"),
+        Dtype::U8 => each(tensor.data(), |bytes| u8::from_le_bytes(bytes).into()),
+        Dtype::I8 => each(tensor.data(), |bytes| i8::from_le_bytes(bytes).into()),
+        Dtype::I32 => each(tensor.data(), |bytes| i32::from_le_bytes(bytes) as f32),
+        Dtype::I64 => each(tensor.data(), |bytes| i64::from_le_bytes(bytes) as f32),
+        other => bail!("{name}: expected F32, BF16, F16, F64, U8, I8, I32 or I64, got {other:?}"),
     })
 }
 
 pub fn save(job: &Job, data: &Data, path: &Path) -> Result<()> {
     let mut tensors = Vec::new();
-    for (slot, buffer) in job.outputs.iter().zip(&data.outputs) {
-        let plain =
-            buffer.reorder_to(&MemoryDesc::row_major(slot.desc.dims(), slot.desc.dtype())?)?;
+    for (slot, buffer) in job.last().outputs.iter().zip(data.results()) {
+        let values = logical_values(&slot.desc, buffer)?.into_iter();
         let (dtype, bytes): (_, Vec<u8>) = match slot.desc.dtype() {
             DType::Bf16 => (
                 Dtype::BF16,
-                plain.as_slice::<u16>()?.iter().flat_map(|bits| bits.to_le_bytes()).collect(),
+                values.flat_map(|value| bf16::from_f64(value).to_le_bytes()).collect(),
             ),
-            _ => (
-                Dtype::F32,
-                plain.as_slice::<f32>()?.iter().flat_map(|value| value.to_le_bytes()).collect(),
-            ),
+            DType::F16 => {
+                (Dtype::F16, values.flat_map(|value| f16::from_f64(value).to_le_bytes()).collect())
+            }
+            DType::U8 => (Dtype::U8, values.map(|value| value as u8).collect()),
+            DType::I8 => {
+                (Dtype::I8, values.flat_map(|value| (value as i8).to_le_bytes()).collect())
+            }
+            DType::I32 => {
+                (Dtype::I32, values.flat_map(|value| (value as i32).to_le_bytes()).collect())
+            }
+            _ => (Dtype::F32, values.flat_map(|value| (value as f32).to_le_bytes()).collect()),
         };
         tensors.push((slot, dtype, bytes));
     }

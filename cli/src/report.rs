@@ -18,11 +18,19 @@ pub enum Status {
     Executed,
     /// Only planned.
     Listed,
+    /// From a batch file and beyond us, or ruled out by a filter.
+    Skipped,
 }
 
 impl Status {
-    pub const ALL: [Status; 5] =
-        [Status::Passed, Status::Executed, Status::Listed, Status::Failed, Status::Refused];
+    pub const ALL: [Status; 6] = [
+        Status::Passed,
+        Status::Executed,
+        Status::Listed,
+        Status::Skipped,
+        Status::Failed,
+        Status::Refused,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -31,6 +39,7 @@ impl Status {
             Status::Refused => "refused",
             Status::Executed => "executed",
             Status::Listed => "listed",
+            Status::Skipped => "skipped",
         }
     }
 }
@@ -62,7 +71,8 @@ impl Outcome {
             (object["min_ms"], object["median_ms"]) = (times.min().into(), times.median().into());
         }
         if let Some(error) = &self.error {
-            object["error"] = error.as_str().into();
+            object[if self.status == Status::Skipped { "reason" } else { "error" }] =
+                error.as_str().into();
         }
         object.to_string()
     }

@@ -1,22 +1,20 @@
 //! The command from start to end.
 
 use std::io::Write;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::arguments::{Arguments, Mode};
+use crate::arguments::{Arguments, Mode, Run, TIMING};
 use crate::case::Case;
 use crate::job::{Data, Job};
+use crate::lacking::is_lacking;
 use crate::report::{self, Outcome, Status};
 use crate::timing::Samples;
 use crate::{check, files};
 
 /// Depthwise 3x3 on 960 channels: what the command runs when it is given no problem.
 pub const HEADLINE: &str = "g960mb96_ic960oc960_ih7oh7kh3sh1dh0ph1_iw7ow7kw3sw1dw0pw1";
-
-const TIMING: Duration = Duration::from_millis(300);
 
 /// Runs the command. Returns whether every problem went well.
 pub fn main(words: &[String]) -> Result<bool> {
@@ -38,16 +36,19 @@ pub fn main(words: &[String]) -> Result<bool> {
             Arguments::parse(&[&["--conv"][..], &forms, &["--deconv"], &forms].concat())?.cases;
     }
     let count = arguments.cases.len();
-    ensure!(count > 0, "no problem was given; see --help");
+    ensure!(count + arguments.left_out > 0, "no problem was given; see --help");
     ensure!(
         !uses_files || count == 1,
         "--load and --save take one problem with one value for each flag, not {count}"
     );
     ensure!(
-        !uses_files || arguments.mode(0) != Some(Mode { check: false, time: false }),
+        !uses_files || arguments.mode(0).is_none_or(|mode| mode.run != Run::Never),
         "--load and --save need a mode that executes, not L"
     );
-    let default_mode = Mode { check: arguments.load.is_none(), time: headline };
+    let default_mode = Mode {
+        run: if arguments.load.is_none() { Run::Checked } else { Run::Unchecked },
+        timing: headline.then_some(TIMING),
+    };
 
     if !arguments.json {
         if headline {
@@ -90,7 +91,11 @@ pub fn main(words: &[String]) -> Result<bool> {
             .filter(|entry| entry.0 > 0)
             .map(|(count, name)| format!("{count} {name}"))
             .collect();
-        writeln!(out, "\n{}", tally.join(", "))?;
+        writeln!(
+            out,
+            "\n{}",
+            if count == 0 { "no problem matches".into() } else { tally.join(", ") }
+        )?;
     }
     Ok(!statuses.iter().any(|status| matches!(status, Status::Failed | Status::Refused)))
 }
@@ -99,33 +104,49 @@ fn run_case(case: &Case, mode: Mode, arguments: &Arguments) -> Outcome {
     let mut outcome = Outcome { status: Status::Listed, job: None, times: None, error: None };
     if let Err(error) = try_case(case, mode, arguments, &mut outcome) {
         let place = case.origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
-        (outcome.status, outcome.error) = (Status::Refused, Some(format!("{place}{error:#}")));
+        outcome.status = if case.origin.is_some() && is_lacking(&error) {
+            Status::Skipped
+        } else {
+            Status::Refused
+        };
+        outcome.error = Some(format!("{place}{error:#}"));
     }
     outcome
 }
 
 fn try_case(case: &Case, mode: Mode, arguments: &Arguments, outcome: &mut Outcome) -> Result<()> {
     let job = &*outcome.job.insert(Job::plan(case)?);
-    if !mode.check && !mode.time && arguments.load.is_none() {
+    if let Some(reason) = case.rules_out(&job.info.to_string()) {
+        (outcome.status, outcome.error) = (Status::Skipped, Some(reason));
         return Ok(());
     }
-    let mut data = match &arguments.load {
-        Some(path) => files::load(job, path)?,
-        None => Data::random(job)?,
+    let fresh_data =
+        || arguments.load.as_ref().map_or_else(|| Data::random(job), |path| files::load(job, path));
+    let mut data = match mode.run {
+        Run::Never => return Ok(()),
+        _ => fresh_data()?,
     };
-    if mode.check {
-        outcome.error = check::check(job, &mut data)?;
-        outcome.status = if outcome.error.is_some() { Status::Failed } else { Status::Passed };
-    } else {
-        data.execute(job)?;
-        outcome.status = Status::Executed;
-    }
+    outcome.error = match mode.run {
+        Run::Checked => check::check(job, &mut data)?,
+        Run::Repeated => check::repeat(job, &mut data, fresh_data()?)?,
+        _ => data.execute(job).map(|()| None)?,
+    };
+    outcome.status = match (mode.run, &outcome.error) {
+        (Run::Unchecked, _) => Status::Executed,
+        (_, None) => Status::Passed,
+        (_, Some(_)) => Status::Failed,
+    };
     if let Some(path) = &arguments.save {
         files::save(job, &data, path)?;
     }
-    if mode.time {
+    if let Some(duration) = mode.timing {
         let mut result = Ok(());
-        outcome.times.insert(Samples::default()).measure(TIMING, || result = data.execute(job));
+        let call = || result = data.execute(job);
+        let times = outcome.times.insert(Samples::default());
+        match arguments.timed_calls {
+            0 => times.measure(arguments.timing.unwrap_or(duration), call),
+            count => times.measure_calls(count, call),
+        }
         result?;
     }
     Ok(())

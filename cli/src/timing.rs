@@ -28,6 +28,15 @@ impl Samples {
         }
     }
 
+    /// Times each of `count` calls.
+    pub fn measure_calls(&mut self, count: usize, mut call: impl FnMut()) {
+        self.0.extend((0..count).map(|_| {
+            let start = Instant::now();
+            call();
+            start.elapsed().as_secs_f64() * 1e3
+        }));
+    }
+
     /// The shortest time.
     pub fn min(&self) -> f64 {
         self.0.iter().copied().fold(f64::INFINITY, f64::min)

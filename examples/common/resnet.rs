@@ -57,7 +57,7 @@ impl Module for Block {
     }
 }
 
-pub fn resnet18(rng: &Rng) -> Result<Sequential> {
+pub fn resnet18(classes: usize, rng: &Rng) -> Result<Sequential> {
     let mut model = Sequential::new()
         .then_named("conv1", conv(3, 64, 7, 2, rng)?)
         .then_named("bn1", BatchNorm2d::builder(64).build()?)
@@ -72,5 +72,5 @@ pub fn resnet18(rng: &Rng) -> Result<Sequential> {
     Ok(model
         .then(AdaptiveAvgPool2d::new(1))
         .then(Flatten::new())
-        .then_named("fc", Linear::builder(512, 1000).build(rng)?))
+        .then_named("fc", Linear::builder(512, classes).build(rng)?))
 }

@@ -11,6 +11,10 @@ use libfuzzer_sys::arbitrary::{Result, Unstructured};
 const POST_OPS: [&str; 6] =
     ["", "relu", "sum:0.5", "clip:0:1+add:bf16:per_oc", "mul:f32:per_tensor:abx+sum", "add:f32:5"];
 
+const TYPES: [DType; 6] = [DType::F32, DType::Bf16, DType::F16, DType::U8, DType::I8, DType::I32];
+const SCALES: [&str; 4] = ["", "wei:per_oc", "src:common:0.5+dst:common:4", "dst:per_oc"];
+const ZERO_POINTS: [&str; 5] = ["", "src:common:3", "src:per_oc", "wei:common:2", "dst:common:1"];
+
 /// Mostly *any*, and else any order of `rank` axes with up to two inner blocks.
 fn tag(input: &mut Unstructured<'_>, rank: usize) -> Result<Option<String>> {
     if !input.ratio(1, 3)? {
@@ -82,8 +86,15 @@ fn case(input: &mut Unstructured<'_>) -> Result<Case> {
         Direction::BackwardData,
         Direction::BackwardWeightsBias,
     ])?;
-    let mut dtypes = [*input.choose(&[DType::F32, DType::Bf16])?; 3];
-    dtypes[direction.written()] = *input.choose(&[DType::F32, DType::Bf16])?;
+    let mut dtypes = [*input.choose(&TYPES[..3])?; 3];
+    dtypes[direction.written()] = *input.choose(&TYPES[..3])?;
+    let [mut scales, mut zero_points] = [""; 2];
+    if direction.written() == 2 && input.ratio(1, 2)? {
+        dtypes =
+            [*input.choose(&TYPES[..5])?, *input.choose(&TYPES[1..5])?, *input.choose(&TYPES)?];
+        [scales, zero_points] = [input.choose(&SCALES)?, input.choose(&ZERO_POINTS)?];
+    }
+    let [scales, zero_points] = [scales, zero_points].map(String::from);
     let post_ops = if direction.written() == 2 && driver != Driver::Reorder {
         input.choose(&POST_OPS)?
     } else {
@@ -94,7 +105,18 @@ fn case(input: &mut Unstructured<'_>) -> Result<Case> {
         [tag(input, ranks[0])?, tag(input, ranks[1])?, tag(input, ranks[2])?],
         *input.choose(&[Algorithm::Auto, Algorithm::Winograd])?,
     );
-    Ok(Case { driver, descriptor, direction, dtypes, tags, algorithm, post_ops, ..Case::default() })
+    Ok(Case {
+        driver,
+        descriptor,
+        direction,
+        dtypes,
+        tags,
+        algorithm,
+        post_ops,
+        scales,
+        zero_points,
+        ..Case::default()
+    })
 }
 
 /// A source with any strides, even ones that overlap, against the same values in a buffer.

@@ -7,31 +7,143 @@
 
 use crate::cpu::tuning;
 pub use crate::micro::copy::Loop;
-use crate::micro::copy::{CopyFn, LoopNest};
-use crate::ranges::{block, even_block, reach};
+use crate::micro::copy::{CopyFn, LoopNest, move_byte_rows};
+use crate::ranges::{block, blocks, even_block, reach};
 use crate::runtime::SharedOutput;
 use crate::{Cpu, DataType, Features, LINE, Resources, Slice, SliceMut};
 
 /// The instruction set that copies really use when `cpu` is asked for.
 pub fn instruction_set(cpu: Cpu) -> Cpu {
-    Cpu::best(cpu.features().intersection(Features::AVX2))
+    Cpu::best(cpu.features().intersection(Features::AVX2.union(Features::NEON)))
 }
 
-/// Every type converts to and from f32, and between equal types bits are moved.
+/// The kernel that copies in one step, if there is one. Every type converts to and from f32, and between equal
+/// types bits are moved.
 #[inline]
-fn kernel(cpu: Cpu, from: DataType, to: DataType) -> CopyFn {
-    if from == to {
-        let mover = cpu.kernels().movers.iter().find(|mover| mover.bytes == from.bytes());
-        mover.expect("every size of element has a mover").copy
+fn kernel(cpu: Cpu, from: DataType, to: DataType) -> Option<CopyFn> {
+    let has_converters = |dtype: DataType| dtype.is_float() || dtype.is_quantized();
+    if !has_converters(from) || !has_converters(to) {
+        (cpu.f32_passes().cast)(from, to)
+    } else if from == to {
+        cpu.kernels()
+            .movers
+            .iter()
+            .find(|mover| mover.bytes == from.bytes())
+            .map(|mover| mover.copy)
     } else if from == DataType::F32 {
-        cpu.typed(to).converters.from_f32
+        Some(cpu.converters(to).from_f32)
     } else {
-        assert!(to == DataType::F32, "conversions go through f32");
-        cpu.typed(from).converters.to_f32
+        (to == DataType::F32).then(|| cpu.converters(from).to_f32)
+    }
+}
+
+/// One side of a copy.
+#[derive(Clone, Copy)]
+struct Side {
+    dtype: DataType,
+    start: *mut u8,
+}
+
+impl Side {
+    fn at(self, offset: usize) -> *mut u8 {
+        self.start.wrapping_add(offset * self.dtype.bytes())
     }
 }
 
 impl LoopNest {
+    /// # Safety
+    /// As for [`CopyFn`].
+    #[inline]
+    unsafe fn run(&self, cpu: Cpu, from: Side, to: Side) {
+        let is_adjacent = (self.columns.from, self.columns.to) == (1, 1);
+        let converts_rows_only =
+            from.dtype != to.dtype && (from.dtype.is_quantized() || to.dtype.is_quantized());
+        // SAFETY: the same contract.
+        unsafe {
+            match kernel(cpu, from.dtype, to.dtype) {
+                Some(_)
+                    if converts_rows_only
+                        && self.transposes()
+                        && [from.dtype, to.dtype].contains(&DataType::F32) =>
+                {
+                    self.run_through_f32(cpu, from, to)
+                }
+                Some(kernel) => kernel(self, from.start, to.start),
+                None if from.dtype == to.dtype && is_adjacent => {
+                    move_byte_rows(self, from.start, to.start)
+                }
+                None => self.run_through_f32(cpu, from, to),
+            }
+        }
+    }
+
+    fn transposes(&self) -> bool {
+        self.rows.from == 1 && self.rows.count > 1 && self.columns.from > 1
+    }
+
+    /// Converts a block at a time to f32, and that to the destination's type.
+    ///
+    /// # Safety
+    /// As for [`CopyFn`].
+    #[inline(never)]
+    unsafe fn run_through_f32(&self, cpu: Cpu, from: Side, to: Side) {
+        const BLOCK: usize = tuning::CONVERSION_BLOCK;
+        let LoopNest { layers, rows, columns, zeros } = *self;
+        let step = |from, to| kernel(cpu, from, to).expect("every type converts to and from f32");
+        let widen = step(from.dtype, DataType::F32);
+        let narrow = step(DataType::F32, to.dtype);
+        let width = columns.count.min(if self.transposes() {
+            (BLOCK / rows.count).max(4 * LINE)
+        } else {
+            BLOCK
+        });
+        let mut buffers = [[0f32; BLOCK]; 2];
+        let [buffer, transposed] =
+            buffers.each_mut().map(|buffer| buffer.as_mut_ptr().cast::<u8>());
+        for layer in 0..layers.count {
+            for own_rows in blocks(0..rows.count, BLOCK / width) {
+                for own_columns in blocks(0..columns.count, width) {
+                    let [height, width] = [own_rows.len(), own_columns.len()];
+                    let nest = |[rows_from, rows_to]: [usize; 2], [from, to]: [usize; 2]| {
+                        LoopNest::matrix(
+                            Loop { count: height, from: rows_from, to: rows_to },
+                            Loop { count: width, from, to },
+                        )
+                    };
+                    let source = from.at(layer * layers.from
+                        + own_rows.start * rows.from
+                        + own_columns.start * columns.from);
+                    let target = to.at(layer * layers.to
+                        + own_rows.start * rows.to
+                        + own_columns.start * columns.to);
+                    // SAFETY: the block is part of the nest, and fits each buffer. A nest with zeros has one block of columns.
+                    unsafe {
+                        if self.transposes() && !from.dtype.is_float() {
+                            let lines = Loop { count: width, from: columns.from, to: height };
+                            widen(
+                                &LoopNest::matrix(lines, Loop::adjacent(height)),
+                                source,
+                                transposed,
+                            );
+                            step(DataType::F32, DataType::F32)(
+                                &nest([1, width], [height, 1]),
+                                transposed,
+                                buffer,
+                            );
+                        } else {
+                            widen(&nest([rows.from, width], [columns.from, 1]), source, buffer);
+                        }
+                        narrow(
+                            &LoopNest { zeros, ..nest([width, rows.to], [1, columns.to]) },
+                            buffer,
+                            target,
+                        );
+                    }
+                }
+            }
+        }
+    }
+
     /// Copies on the calling thread.
     pub(crate) fn copy(&self, cpu: Cpu, from: Slice<'_>, to: SliceMut<'_>) {
         // SAFETY: `to` is borrowed exclusively.
@@ -52,8 +164,9 @@ impl LoopNest {
         }
         assert!(self.source_reach() <= from.len());
         let start = to.checked_address(to_start..to_start.saturating_add(self.destination_reach()));
+        let from = Side { dtype: from.dtype(), start: from.address(0).cast_mut() };
         // SAFETY: both sides were checked to hold the nest.
-        unsafe { kernel(cpu, from.dtype(), to.dtype())(self, from.address(0), start) }
+        unsafe { self.run(cpu, from, Side { dtype: to.dtype(), start }) }
     }
 
     /// Copies out of an output, from `from_start` on, into f32.
@@ -72,15 +185,24 @@ impl LoopNest {
         }
         let start =
             from.checked_address(from_start..from_start.saturating_add(self.source_reach()));
-        let to = to[..self.destination_reach()].as_mut_ptr();
+        let to = Side {
+            dtype: DataType::F32,
+            start: to[..self.destination_reach()].as_mut_ptr().cast(),
+        };
         // SAFETY: both sides were checked to hold the nest.
-        unsafe { kernel(cpu, from.dtype(), DataType::F32)(self, start, to.cast()) }
+        unsafe { self.run(cpu, Side { dtype: from.dtype(), start }, to) }
     }
 }
 
 /// Copies all of `from` to the start of `to`.
 pub fn convert(cpu: Cpu, from: Slice<'_>, to: SliceMut<'_>) {
     LoopNest::matrix(Loop::ONCE, Loop::adjacent(from.len())).copy(cpu, from, to);
+}
+
+/// Stores `value` in all of `to`.
+pub fn fill(cpu: Cpu, value: f32, to: SliceMut<'_>) {
+    let columns = Loop { count: to.len(), from: 0, to: 1 };
+    LoopNest::matrix(Loop::ONCE, columns).copy(cpu, Slice::F32(&[value]), to);
 }
 
 /// A loop nest that copies each element once.
@@ -100,10 +222,38 @@ pub struct StridedCopy {
 impl StridedCopy {
     /// The copy whose first element goes from `from_start` to `to_start`. `None` if a loop is
     /// empty, or if loops might write the same element.
-    pub fn new(mut loops: Vec<Loop>, from_start: usize, to_start: usize) -> Option<Self> {
+    pub fn new(loops: Vec<Loop>, from_start: usize, to_start: usize) -> Option<Self> {
+        StridedCopy::with_columns(loops, None, 0, from_start, to_start)
+    }
+
+    /// Whether [`padded`](Self::padded) can fill up blocks of this size.
+    pub fn pads(block: usize) -> bool {
+        block == LINE || block == LINE / 2
+    }
+
+    /// Like [`new`](Self::new), with one more loop, `columns`, which fills the start of a `block` of the
+    /// destination. The rest of that becomes zero.
+    pub fn padded(
+        loops: Vec<Loop>,
+        columns: Loop,
+        block: usize,
+        from_start: usize,
+        to_start: usize,
+    ) -> Option<Self> {
+        assert!(StridedCopy::pads(block) && (1..block).contains(&columns.count) && columns.to == 1);
+        StridedCopy::with_columns(loops, Some(columns), block - columns.count, from_start, to_start)
+    }
+
+    fn with_columns(
+        mut loops: Vec<Loop>,
+        columns: Option<Loop>,
+        zeros: usize,
+        from_start: usize,
+        to_start: usize,
+    ) -> Option<Self> {
         loops.retain(|turns| turns.count != 1);
         loops.sort_unstable_by_key(|turns| turns.to);
-        let mut covered = 1;
+        let mut covered = columns.map_or(1, |columns| columns.count + zeros);
         for turns in &loops {
             if turns.count == 0 || turns.to < covered {
                 return None;
@@ -125,7 +275,7 @@ impl StridedCopy {
             true => Loop::ONCE,
             false => loops.remove(loops.iter().position(prefer).unwrap_or(0)),
         };
-        let columns = take(|_| true);
+        let columns = columns.unwrap_or_else(|| take(|_| true));
         let transposes = columns.from > 1;
         let rows = if transposes { take(|turns| turns.from == 1) } else { take(|_| true) };
         let layers = take(|_| true);
@@ -137,7 +287,7 @@ impl StridedCopy {
         let task_rows = even_block(rows.count, elements / task_columns, row_unit).min(rows.count);
         Some(StridedCopy {
             outer: loops,
-            inner: LoopNest { layers, rows, columns },
+            inner: LoopNest { layers, rows, columns, zeros },
             task_layers: even_block(layers.count, elements / (task_columns * task_rows), 1),
             task_rows,
             task_columns,
@@ -148,7 +298,7 @@ impl StridedCopy {
 
     /// Copies from `from` to `to`.
     pub fn run(&self, cpu: Cpu, from: Slice<'_>, to: SliceMut<'_>, resources: &mut Resources<'_>) {
-        let LoopNest { layers, rows, columns } = self.inner;
+        let LoopNest { layers, rows, columns, zeros } = self.inner;
         let outer_turns = self.outer.iter().map(|turns| turns.count).product::<usize>();
         let tasks = outer_turns
             * layers.count.div_ceil(self.task_layers)
@@ -158,7 +308,7 @@ impl StridedCopy {
             self.outer.iter().fold(self.to_start, |end, turns| reach(turns.count, turns.to, end));
         assert!(last_start.saturating_add(self.inner.destination_reach()) <= to.len());
         let to = SharedOutput::new(to);
-        let elements = outer_turns * layers.count * rows.count * columns.count;
+        let elements = outer_turns * layers.count * rows.count * (columns.count + zeros);
         resources.share(resources.workers_for(elements / 2), tasks, 0, &|tasks, _| {
             for mut task in tasks {
                 let mut from_start = self.from_start;
@@ -176,6 +326,7 @@ impl StridedCopy {
                     columns: own_part(columns, self.task_columns),
                     rows: own_part(rows, self.task_rows),
                     layers: own_part(layers, self.task_layers),
+                    zeros,
                 };
                 for &turns in &self.outer {
                     own_part(turns, 1);

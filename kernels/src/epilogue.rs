@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use crate::copy::convert;
 use crate::cpu::tuning;
 pub use crate::format::{Broadcast, Operand};
 use crate::format::{ColumnBlocks, OutputRow};
@@ -12,9 +13,15 @@ pub use crate::micro::activation::Activation;
 use crate::micro::activation::Clip;
 use crate::micro::epilogue::{Combine, SumBlock};
 use crate::micro::map::Function;
-use crate::ranges::shifted;
+use crate::ranges::{blocks, shifted};
 use crate::runtime::SharedOutput;
 use crate::{Cpu, DataType, LINE, Slice, SliceMut};
+
+/// The values of an operand that are copied to the stack at a time.
+const OPERAND_RUN: usize = 8 * LINE;
+
+/// Takes a run of the sums, and the operands' values there.
+type VisitRun<'a, const N: usize> = dyn FnMut(&mut [f32], [&mut [f32]; N]) + 'a;
 
 /// One step of an epilogue.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +34,12 @@ pub enum PostOp {
     Add,
     /// Multiplies by the next operand.
     Mul,
+    /// Applies any other function of one input.
+    Unary(Function),
+    /// Applies a function whose `y` is the next operand.
+    Binary(Function),
+    /// Keeps the result where the next operand is not zero, and else takes the operand after that.
+    Select,
 }
 
 /// `ops(scale * sums + addend_scale * addend)`.
@@ -38,7 +51,7 @@ pub struct Epilogue<'a> {
     pub addend: Option<(Operand<'a>, f32)>,
     /// The steps that follow.
     pub ops: &'a [PostOp],
-    /// One for each [`PostOp::Add`] and [`PostOp::Mul`].
+    /// Those of the steps, in their order.
     pub operands: &'a [Operand<'a>],
     /// The index, among the operands' rows, of the output's first row.
     pub first_row: usize,
@@ -216,9 +229,11 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Runs `epilogue` on the sums, and leaves them where they are.
+    ///
     /// # Safety
     /// As for [`finish`](Self::finish).
-    unsafe fn transform(&self, block: &mut SumBlock<'_>, mut epilogue: Epilogue<'_>) {
+    pub unsafe fn transform(&self, block: &mut SumBlock<'_>, mut epilogue: Epilogue<'_>) {
         let passes = self.cpu.f32_passes();
         let columns = block.first_column..block.first_column + block.width;
         if let Some((ColumnAffine { scale, shift }, rest)) = epilogue.split_affine() {
@@ -246,12 +261,26 @@ impl<'a> Sink<'a> {
         for &op in ops {
             match op {
                 PostOp::Activation(activation) => {
-                    let len = block.sums.len();
-                    let sums = block.sums.as_mut_ptr();
-                    // SAFETY: the sums are whole lines.
-                    unsafe {
-                        (passes.map)(&Function::Activation(activation), sums, sums, sums, len)
-                    };
+                    self.map(Function::Activation(activation), block.sums, None)
+                }
+                PostOp::Unary(function) => self.map(function, block.sums, None),
+                PostOp::Binary(function) => {
+                    self.for_each_run(block, [next_operand()], first_row, &mut |sums, [y]| {
+                        self.map(function, sums, Some(y))
+                    })
+                }
+                PostOp::Select => {
+                    let operands = [next_operand(), next_operand()];
+                    self.for_each_run(
+                        block,
+                        operands,
+                        first_row,
+                        &mut |sums, [condition, other]| {
+                            self.map(Function::FillUnless(-0.0), sums, Some(condition));
+                            self.map(Function::FillIf(-0.0), other, Some(condition));
+                            self.map(Function::Add, sums, Some(other));
+                        },
+                    )
                 }
                 PostOp::Add => combine(block, next_operand(), Combine::Add(1.0)),
                 PostOp::Mul => combine(block, next_operand(), Combine::Multiply),
@@ -261,12 +290,55 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Replaces `x`, which is whole lines, with a function of it and perhaps of `y`.
+    fn map(&self, function: Function, x: &mut [f32], y: Option<&[f32]>) {
+        let len = x.len();
+        assert!(len.is_multiple_of(LINE));
+        let x = x.as_mut_ptr();
+        let y = y.map_or(x.cast_const(), |y| y[..len].as_ptr());
+        // SAFETY: both have that many values.
+        unsafe { (self.cpu.f32_passes().map)(&function, x, y, x, len) }
+    }
+
+    /// Calls `visit` for runs of the sums, with copies of the values that `operands` have there.
+    fn for_each_run<const N: usize>(
+        &self,
+        block: &mut SumBlock<'_>,
+        operands: [&Operand<'_>; N],
+        first_row: usize,
+        visit: &mut VisitRun<'_, N>,
+    ) {
+        let pitch = block.pitch();
+        for (sums, row) in block.sums.chunks_exact_mut(pitch).zip(block.rows) {
+            for (run, sums) in blocks(0..block.width, OPERAND_RUN).zip(sums.chunks_mut(OPERAND_RUN))
+            {
+                // Adding to -0 changes nothing.
+                let mut copies = [[-0.0; OPERAND_RUN]; N];
+                let mut copies = copies.each_mut().map(|copy| &mut copy[..sums.len()]);
+                for (copy, operand) in copies.iter_mut().zip(operands) {
+                    let first_column = block.first_column + run.start;
+                    let copy =
+                        &mut SumBlock { sums: copy, rows: &[*row], first_column, width: run.len() };
+                    (self.cpu.typed_passes(operand.data.dtype()).combine)(
+                        copy,
+                        operand,
+                        Combine::Add(1.0),
+                        first_row,
+                    );
+                }
+                visit(sums, copies);
+            }
+        }
+    }
+
     /// Adds `factor` times what the output holds to the sums.
     ///
     /// # Safety
     /// As for [`finish`](Self::finish).
     unsafe fn add_output(&self, block: &mut SumBlock<'_>, factor: f32) {
-        let combine = self.cpu.typed_passes(self.output.dtype()).combine;
+        let dtype = self.output.dtype();
+        let combine =
+            self.cpu.typed_passes(if dtype.is_float() { dtype } else { DataType::F32 }).combine;
         let pitch = block.pitch();
         let first = block.first_column;
         for (sums, row) in block.sums.chunks_exact_mut(pitch).zip(block.rows) {
@@ -275,8 +347,22 @@ impl<'a> Sink<'a> {
                 // SAFETY: the caller owns these elements.
                 let before = unsafe { self.output.part(own) };
                 let rows = &[OutputRow::default()];
-                let mut row = SumBlock { sums, rows, first_column: 0, width: run.len() };
-                combine(&mut row, &Operand::bias(before.as_slice()), Combine::Add(factor), 0);
+                let add = |sums: &mut [f32], before: Slice<'_>| {
+                    let mut row = SumBlock { sums, rows, first_column: 0, width: before.len() };
+                    combine(&mut row, &Operand::bias(before), Combine::Add(factor), 0);
+                };
+                if dtype.is_float() {
+                    return add(sums, before.as_slice());
+                }
+                for part in blocks(0..run.len(), OPERAND_RUN) {
+                    let wide = &mut [0.0; OPERAND_RUN][..part.len()];
+                    convert(
+                        self.cpu,
+                        before.as_slice().skip(part.start).head(part.len()),
+                        SliceMut::F32(wide),
+                    );
+                    add(&mut sums[part.start..], Slice::F32(wide));
+                }
             };
             if self.blocks.are_adjacent() {
                 add(sums, &(first..first + block.width));

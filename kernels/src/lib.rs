@@ -22,19 +22,25 @@ pub mod micro;
 mod isa;
 
 // The drivers: blocking, packing order and threading, for any instruction set and data type.
+pub mod attention;
 pub mod conv;
 pub mod copy;
 pub mod epilogue;
 pub mod gemm;
+pub mod index;
 pub mod map;
 pub mod norm;
 pub mod optimizer;
 pub mod pool;
+pub mod quantized;
+pub mod recurrent;
 pub mod reduce;
+pub mod remap;
+pub mod rotary;
 pub mod softmax;
 
 pub use cpu::Features;
-pub use format::{ChannelLayout, DataType, LINE, Slice, SliceMut, bf16};
+pub use format::{ChannelLayout, DataType, LINE, Slice, SliceMut, bf16, f16};
 pub use isa::Cpu;
 pub use runtime::{
     Helper, LendScratch, Region, Resources, Scratch, ScratchSize, Serial, Team, ThreadPool,

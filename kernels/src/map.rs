@@ -3,10 +3,12 @@
 //! Work goes a block at a time. An operand that is not adjacent f32 over the block passes through a
 //! buffer in the first-level cache, so each function is compiled once.
 
-use crate::cpu::tuning::{MAP_BLOCK_ELEMENTS, MAP_TASK_BLOCKS};
+use crate::cpu::tuning::{
+    MAP_BLOCK_ELEMENTS, MAP_CONSTANT_MIN_COLUMNS, MAP_DIRECT_ROW, MAP_TASK_BLOCKS,
+};
 use crate::micro::copy::{Loop, LoopNest};
-pub use crate::micro::map::Function;
-use crate::ranges::{block, even_block, reach};
+pub use crate::micro::map::{Function, Rounding};
+use crate::ranges::{block, even_block, reach, shifted};
 use crate::runtime::SharedOutput;
 use crate::{Cpu, DataType, LINE, Resources, Slice, SliceMut};
 
@@ -87,22 +89,27 @@ impl Map {
         axes.swap(1, across.unwrap_or(1));
         let max_columns = MAP_BLOCK_ELEMENTS / if across.is_some() { LINE } else { 1 };
         let block_columns = even_block(axes[0].count, max_columns, LINE).min(axes[0].count.max(1));
-        let block_rows = (MAP_BLOCK_ELEMENTS / block_columns).min(axes[1].count);
+        // A long row with a constant of its own is a block, which spares filling a buffer with it.
+        let has_row_constants = block_columns >= MAP_CONSTANT_MIN_COLUMNS
+            && function.with_constant(false, 0.0).is_some()
+            && (0..OUTPUT).any(|input| axes[0].strides[input] == 0 && axes[1].strides[input] != 0);
+        let max_rows = if has_row_constants { 1 } else { MAP_BLOCK_ELEMENTS / block_columns };
+        let block_rows = max_rows.min(axes[1].count);
         Some(Map { function, axes, block_columns, block_rows })
     }
 
     /// Each axis, with how much of it a block has.
-    fn blocked_axes(&self) -> impl Iterator<Item = (&MapAxis, usize)> {
-        self.axes.iter().enumerate().map(|(index, axis)| match index {
-            0 => (axis, self.block_columns),
+    fn blocked_axes(&self, columns: usize) -> impl Iterator<Item = (&MapAxis, usize)> {
+        self.axes.iter().enumerate().map(move |(index, axis)| match index {
+            0 => (axis, columns),
             1 => (axis, self.block_rows),
             _ => (axis, 1),
         })
     }
 
-    fn block(&self, mut index: usize) -> MapBlock {
+    fn block(&self, columns: usize, mut index: usize) -> MapBlock {
         let mut own = MapBlock { starts: [0; 3], rows: 1, columns: 1 };
-        for (place, (axis, size)) in self.blocked_axes().enumerate() {
+        for (place, (axis, size)) in self.blocked_axes(columns).enumerate() {
             let parts = axis.count.div_ceil(size);
             let part = block(axis.count, size, index % parts);
             index /= parts;
@@ -126,24 +133,57 @@ impl Map {
         to: SliceMut<'_>,
         resources: &mut Resources<'_>,
     ) {
+        // What needs no buffer goes in longer blocks, which saves a tenth of the time in the last cache.
+        let joined = if self.needs_no_buffer(inputs, to.dtype()) { MAP_TASK_BLOCKS } else { 1 };
+        let columns = self.block_columns * joined;
+        let task_blocks = (MAP_TASK_BLOCKS * self.block_columns
+            / columns.min(self.axes[0].count).max(1))
+        .clamp(1, MAP_TASK_BLOCKS);
         let blocks: usize =
-            self.blocked_axes().map(|(axis, size)| axis.count.div_ceil(size)).product();
+            self.blocked_axes(columns).map(|(axis, size)| axis.count.div_ceil(size)).product();
         let to = SharedOutput::new(to);
-        let elements = blocks.saturating_mul(self.block_rows * self.block_columns);
+        let elements = self.axes.iter().fold(1usize, |all, axis| all.saturating_mul(axis.count));
         let workers = resources.workers_for(elements / 2);
-        resources.share(workers, blocks.div_ceil(MAP_TASK_BLOCKS), 0, &|tasks, _| {
+        resources.share(workers, blocks.div_ceil(task_blocks), 0, &|tasks, _| {
             let mut buffers = Buffers { values: [[0.0; MAP_BLOCK_ELEMENTS]; 2], held: [None; 2] };
             for task in tasks {
-                for index in block(blocks, MAP_TASK_BLOCKS, task) {
+                for index in block(blocks, task_blocks, task) {
+                    let own = self.block(columns, index);
                     // SAFETY: each block is in one task, and `new` checked that blocks do not overlap.
-                    unsafe { self.run_block(cpu, inputs, &to, &self.block(index), &mut buffers) };
+                    unsafe { self.run_block(cpu, inputs, &to, &own, &mut buffers) };
                 }
             }
         });
     }
 
+    /// Whether blocks are single rows, in which each operand is adjacent f32 or a constant of the function.
+    fn needs_no_buffer(&self, inputs: &[Option<Slice<'_>>], output: DataType) -> bool {
+        let strides = self.axes[0].strides;
+        let folds = inputs.len() == 2
+            && self.function.with_constant(false, 0.0).is_some()
+            && strides[0] != strides[1];
+        let is_direct = |(input, stride): (&Option<Slice<'_>>, usize)| {
+            input.is_none_or(|data| {
+                data.dtype() == DataType::F32 && (stride == 1 || stride == 0 && folds)
+            })
+        };
+        self.block_rows == 1
+            && output == DataType::F32
+            && strides[OUTPUT] == 1
+            && inputs.iter().zip(strides).all(is_direct)
+    }
+
+    /// Whether each operand's rows are adjacent f32.
+    fn has_f32_rows(&self, inputs: &[Option<Slice<'_>>], output: DataType) -> bool {
+        let strides = self.axes[0].strides;
+        let is_direct = |(input, stride): (&Option<Slice<'_>>, usize)| {
+            input.is_none_or(|data| data.dtype() == DataType::F32 && stride == 1)
+        };
+        output == DataType::F32 && strides[OUTPUT] == 1 && inputs.iter().zip(strides).all(is_direct)
+    }
+
     /// # Safety
-    /// Nothing else may access the block of the output.
+    /// Nothing else may access the block of the output. If it is larger than a buffer, it must need none.
     unsafe fn run_block(
         &self,
         cpu: Cpu,
@@ -159,6 +199,28 @@ impl Map {
             (columns == 1 || column_strides[operand] == 1)
                 && (rows == 1 || row_strides[operand] == columns)
         };
+        // A call for each row costs more than gathering one input, but less than gathering two.
+        let has_gaps = inputs.len() == 2
+            && rows > 1
+            && row_strides[..2].iter().all(|&stride| stride > columns);
+        if has_gaps
+            && columns >= MAP_DIRECT_ROW
+            && columns.is_multiple_of(LINE)
+            && self.has_f32_rows(inputs, to.dtype())
+        {
+            for row in 0..rows {
+                let own = |operand: usize| {
+                    shifted(&(0..columns), starts[operand] + row * row_strides[operand])
+                };
+                let output = to.pointer::<f32>(own(OUTPUT));
+                let [x, y] = [0, 1].map(|at| {
+                    inputs[at].map_or(output.cast_const(), |data| data.f32s()[own(at)].as_ptr())
+                });
+                // SAFETY: each pointer is to a row that was checked, and the output's is the caller's.
+                unsafe { apply(cpu, &self.function, x, y, output, columns) };
+            }
+            return;
+        }
         let into_buffer = |operand: usize| {
             LoopNest::matrix(
                 Loop { count: rows, from: row_strides[operand], to: columns },
@@ -168,7 +230,21 @@ impl Map {
         let direct_output = (to.dtype() == DataType::F32 && is_adjacent(OUTPUT))
             .then(|| to.pointer::<f32>(starts[OUTPUT]..starts[OUTPUT] + len));
         let mut in_place = [None; 2];
+        let is_constant = |operand: usize| {
+            inputs.len() == 2
+                && column_strides[operand] == 0
+                && (rows == 1 || row_strides[operand] == 0)
+        };
+        let folded = inputs.iter().enumerate().find_map(|(operand, input)| {
+            let Some(Slice::F32(data)) = input.filter(|_| is_constant(operand)) else {
+                return None;
+            };
+            Some((operand, self.function.with_constant(operand == 0, data[starts[operand]])?))
+        });
         for (operand, (input, buffer)) in inputs.iter().zip(&mut buffers.values).enumerate() {
+            if folded.is_some_and(|(constant, _)| constant == operand) {
+                continue;
+            }
             match (input.map(|data| data.skip(starts[operand])), direct_output) {
                 (Some(Slice::F32(data)), _) if is_adjacent(operand) => {
                     in_place[operand] = Some(data[..len].as_ptr())
@@ -189,10 +265,15 @@ impl Map {
         let [x_buffer, y_buffer] = buffers.values.each_mut().map(|buffer| buffer.as_mut_ptr());
         let x = in_place[0].unwrap_or(x_buffer);
         let y = if inputs.len() > 1 { in_place[1].unwrap_or(y_buffer) } else { x };
-        // SAFETY: each pointer is to `len` values that were checked, or to a buffer, which holds any
+        let (function, x, y) = match folded {
+            None => (self.function, x, y),
+            Some((0, function)) => (function, y, y),
+            Some((_, function)) => (function, x, x),
+        };
+        // SAFETY: each pointer is to `len` values that were checked, or to a buffer, which holds the
         // block. The output's are the caller's.
         unsafe {
-            self.apply(cpu, x, y, direct_output.unwrap_or(x_buffer), len);
+            apply(cpu, &function, x, y, direct_output.unwrap_or(x_buffer), len);
             if direct_output.is_none() {
                 buffers.held[0] = None;
                 let from_buffer = LoopNest::matrix(
@@ -203,26 +284,33 @@ impl Map {
             }
         }
     }
+}
 
-    /// The microkernel takes whole lines, so the rest goes through a line on the stack.
-    ///
-    /// # Safety
-    /// Each pointer must be valid for `len` values. `to` may be equal to an input.
-    unsafe fn apply(&self, cpu: Cpu, x: *const f32, y: *const f32, to: *mut f32, len: usize) {
-        let kernel = cpu.f32_passes().map;
-        let whole = len / LINE * LINE;
-        let rest = len % LINE;
-        // SAFETY: the whole lines and the rest add up to `len`.
-        unsafe {
-            kernel(&self.function, x, y, to, whole);
-            if rest > 0 {
-                let mut lines = [[0.0; LINE]; 2];
-                let [last_x, last_y] = lines.each_mut().map(|line| line.as_mut_ptr());
-                last_x.copy_from_nonoverlapping(x.add(whole), rest);
-                last_y.copy_from_nonoverlapping(y.add(whole), rest);
-                kernel(&self.function, last_x, last_y, last_x, LINE);
-                to.add(whole).copy_from_nonoverlapping(last_x, rest);
-            }
+/// The microkernel takes whole lines, so the rest goes through a line on the stack.
+///
+/// # Safety
+/// Each pointer must be valid for `len` values. `to` may be equal to an input.
+unsafe fn apply(
+    cpu: Cpu,
+    function: &Function,
+    x: *const f32,
+    y: *const f32,
+    to: *mut f32,
+    len: usize,
+) {
+    let kernel = cpu.f32_passes().map;
+    let whole = len / LINE * LINE;
+    let rest = len % LINE;
+    // SAFETY: the whole lines and the rest add up to `len`.
+    unsafe {
+        kernel(function, x, y, to, whole);
+        if rest > 0 {
+            let mut lines = [[0.0; LINE]; 2];
+            let [last_x, last_y] = lines.each_mut().map(|line| line.as_mut_ptr());
+            last_x.copy_from_nonoverlapping(x.add(whole), rest);
+            last_y.copy_from_nonoverlapping(y.add(whole), rest);
+            kernel(function, last_x, last_y, last_x, LINE);
+            to.add(whole).copy_from_nonoverlapping(last_x, rest);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use crate::copy::convert;
 use crate::cpu::tuning;
 use crate::format::Axis;
+use crate::micro::copy::{Loop, LoopNest};
 use crate::micro::pool::WindowRow;
 pub use crate::micro::pool::{PoolAxis, Pooling};
 use crate::ranges::block;
@@ -35,7 +36,7 @@ impl Pooling {
     fn backward_task_rows(&self) -> usize {
         let Axis { input, kernel, dilation, .. } = self.axes[1].axis;
         let searched = if self.max { kernel.saturating_mul(dilation).min(input) } else { 0 };
-        let rows = tuning::POOL_TASK_ELEMENTS / self.src().row_len().max(1);
+        let rows = tuning::POOL_TASK_ELEMENTS / (self.src().width() * self.sums_pitch()).max(1);
         rows.max(searched).max(tuning::POOL_BACKWARD_MIN_ROWS)
     }
 
@@ -43,7 +44,11 @@ impl Pooling {
     pub fn scratch(&self, dtype: DataType) -> ScratchSize {
         let len = self.src().len();
         let task_len = self.backward_task_rows() * self.src().row_len();
-        let sums = if dtype == DataType::F32 { 0 } else { len.min(task_len) };
+        let pitch = self.sums_pitch();
+        let sums = match dtype == DataType::F32 && pitch == self.channels {
+            true => 0,
+            false => len.min(task_len) / self.channels.max(1) * pitch,
+        };
         ScratchSize::default().and_each::<f32>(sums).for_tasks(len.div_ceil(task_len.max(1)))
     }
 
@@ -55,7 +60,11 @@ impl Pooling {
         dst: SliceMut<'_>,
         resources: &mut Resources<'_>,
     ) {
-        let kernel = cpu.typed_passes(src.dtype()).pool.forward;
+        let kernel = match src.dtype() {
+            DataType::U8 => cpu.kernels().quantized.pool_u8,
+            DataType::I8 => cpu.kernels().quantized.pool_i8,
+            float => cpu.typed_passes(float).pool.forward,
+        };
         let src_len = self.src().len();
         let dst_len = self.dst().len();
         let row_len = self.dst().row_len();
@@ -77,6 +86,7 @@ impl Pooling {
     ) {
         let input = self.src();
         let task_rows = self.backward_task_rows();
+        let pitch = self.sums_pitch();
         let cycles = input.len() + self.dst().len();
         let bytes = self.scratch(diff_src.dtype()).per_worker();
         let diff_src = diff_src.head(input.len());
@@ -88,12 +98,21 @@ impl Pooling {
             bytes,
             &|task, diff_src, mut scratch| {
                 let rows = block(input.len() / input.row_len(), task_rows, task);
-                if let SliceMut::F32(sums) = diff_src {
-                    return self.backward_rows(cpu, src, diff_dst, rows, sums);
-                }
-                let sums = scratch.take::<f32>(diff_src.len());
+                let diff_src = match diff_src {
+                    SliceMut::F32(sums) if pitch == self.channels => {
+                        return self.backward_rows(cpu, src, diff_dst, rows, sums);
+                    }
+                    diff_src => diff_src,
+                };
+                let pixels = rows.len() * input.width();
+                let sums = scratch.take::<f32>(pixels * pitch);
                 self.backward_rows(cpu, src, diff_dst, rows, sums);
-                convert(cpu, Slice::F32(sums), diff_src);
+                if pitch == self.channels {
+                    return convert(cpu, Slice::F32(sums), diff_src);
+                }
+                let pixels = Loop { count: pixels, from: pitch, to: self.channels };
+                let channels = Loop::adjacent(self.channels);
+                LoopNest::matrix(pixels, channels).copy(cpu, Slice::F32(sums), diff_src);
             },
         );
     }
@@ -111,11 +130,12 @@ impl Pooling {
         let [depth, height, _] = &self.axes;
         let input = self.src();
         let output = self.dst();
+        let pitch = self.sums_pitch();
         sums.fill(0.0);
         for plane in rows.start / input.height()..rows.end.div_ceil(input.height()) {
             let top = plane * input.height();
             let rows = rows.start.saturating_sub(top)..input.height().min(rows.end - top);
-            let sums = sums.split_off_mut(..rows.len() * input.row_len());
+            let sums = sums.split_off_mut(..rows.len() * input.width() * pitch);
             let sums = sums.expect("a task has whole rows");
             let image = plane / depth.axis.input;
             let d = plane % depth.axis.input;
@@ -133,6 +153,7 @@ impl Pooling {
                         heights: height.taps(oh),
                         depth_tap,
                         rows: rows.clone(),
+                        pitch,
                     };
                     kernel(self, &windows, sums);
                 }

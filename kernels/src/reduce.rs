@@ -9,7 +9,7 @@ use crate::micro::copy::{Loop, LoopNest};
 pub use crate::micro::reduce::Fold;
 use crate::ranges::{block, part, shifted};
 use crate::runtime::SharedOutput;
-use crate::{Cpu, LINE, Resources, ScratchSize, Slice, SliceMut};
+use crate::{Cpu, DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 /// Up to this many adjacent values are not worth a vector of their own.
 const SHORT_ROWS: usize = 8;
@@ -94,7 +94,14 @@ impl Reduction {
         let len = matrices * columns;
         [
             Reduction { fold: self.undivided(), layers: 1, matrices: layers * matrices, ..*self },
-            Reduction { fold, layers: 1, matrices: 1, rows: layers, columns: len, pitch: len },
+            Reduction {
+                fold: fold.of_results(),
+                layers: 1,
+                matrices: 1,
+                rows: layers,
+                columns: len,
+                pitch: len,
+            },
         ]
     }
 
@@ -141,7 +148,8 @@ impl Reduction {
         let partials = resources.scratch.take::<f32>(splits * self.matrices * self.columns);
         let first = Reduction { fold: self.undivided(), ..*self };
         first.run_splits(cpu, splits, data, SliceMut::F32(partials), resources);
-        let second = Reduction { rows: splits, pitch: self.columns, ..*self };
+        let second =
+            Reduction { fold: self.fold.of_results(), rows: splits, pitch: self.columns, ..*self };
         second.run_splits(cpu, 1, Slice::F32(partials), results, resources);
     }
 
@@ -149,10 +157,11 @@ impl Reduction {
         let Reduction { matrices, rows, columns, pitch, .. } = *self;
         // A lone column has the vectors along it. Other narrow matrices are soon better folded abreast.
         let fills_vectors = columns >= LINE / 2 || columns == 1;
+        let max_len = tuning::REDUCE_SMALL_MATRIX * if columns == 1 { 8 } else { 1 };
         matrices > 1
             && pitch == columns
             && (1..=REDUCE_TASK_COLUMNS).contains(&columns)
-            && rows.saturating_mul(columns) <= tuning::REDUCE_SMALL_MATRIX
+            && rows.saturating_mul(columns) <= max_len
             && (fills_vectors || rows <= 4 * LINE)
     }
 
@@ -275,16 +284,15 @@ impl Reduction {
         len: usize,
         totals: &'t mut [f32; REDUCE_TASK_COLUMNS],
     ) -> &'t mut [f32] {
-        let kernel = |data: Slice<'_>, len: usize, totals: &mut [f32]| {
-            (cpu.typed_passes(data.dtype()).fold_matrices)(self.fold, data, len, 1, totals)
-        };
+        let kernel = cpu.typed_passes(data.dtype()).fold_matrices;
         let (total, parts) = totals.split_at_mut(1);
         let run =
             len.div_ceil(parts.len() - 1).next_multiple_of(tuning::REDUCE_SMALL_MATRIX).max(1);
         let (whole, last) = parts.split_at_mut(len / run);
-        kernel(data, run, whole);
-        kernel(data.skip(whole.len() * run), len % run, &mut last[..1]);
-        kernel(Slice::F32(parts), len / run + 1, total);
+        kernel(self.fold, data, run, 1, whole);
+        kernel(self.fold, data.skip(whole.len() * run), len % run, 1, &mut last[..1]);
+        let of_parts = cpu.typed_passes(DataType::F32).fold_matrices;
+        of_parts(self.fold.of_results(), Slice::F32(parts), len / run + 1, 1, total);
         total
     }
 }

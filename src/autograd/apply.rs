@@ -9,7 +9,7 @@ use super::graph::{
 };
 use super::mode::{is_recording, no_grad};
 use super::op::{Inputs, Op};
-use crate::Result;
+use crate::error::{Result, error};
 use crate::runtime::context::{Label, traced};
 
 /// Applies an operation that has one result.
@@ -43,10 +43,23 @@ pub(super) struct Outcome {
 /// Every operation goes through here, views too, whether or not a graph is being recorded. So this
 /// is the place for whatever must see them all.
 pub(super) fn run(call: Call<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-    let Signature { name, constant_inputs, constant_results } = match &call {
+    let Signature { name, takes_quantized, constant_inputs, constant_results } = match &call {
         Call::BuiltIn(op) => op.signature(),
-        Call::Opaque { name, .. } => Signature { name, constant_inputs: 0, constant_results: 0 },
+        Call::Opaque { name, .. } => {
+            Signature { name, takes_quantized: true, constant_inputs: 0, constant_results: 0 }
+        }
     };
+    if let Some(input) = inputs
+        .iter()
+        .map(|input| input.desc())
+        .find(|desc| desc.dtype().is_quantized() && !takes_quantized)
+    {
+        return Err(error!(
+            TypeMismatch,
+            "input", "floats, i64 or bool, which `to_dtype` gives", "{input}"
+        )
+        .during(name));
+    }
     let variables = &inputs[..inputs.len() - constant_inputs];
     let are_recorded = variables.iter().any(|input| input.requires_grad()) && is_recording();
 
@@ -62,7 +75,7 @@ pub(super) fn run(call: Call<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     for result in &mut results {
         result.origin = None;
     }
-    if are_recorded {
+    if are_recorded && results.first().is_none_or(|first| first.dtype().is_float()) {
         let count = results.len() - constant_results;
         let state = recorded.map_or(OpState::NoDerivative, OpState::Ready);
         let origins = variables.iter().map(|input| input.origin.clone()).collect();
@@ -100,6 +113,7 @@ pub(super) trait AnyOp: Any + Debug + Send + Sync {
 /// What the methods of [`Op`] with these names give.
 pub(super) struct Signature {
     name: &'static str,
+    takes_quantized: bool,
     constant_inputs: usize,
     constant_results: usize,
 }
@@ -108,6 +122,7 @@ impl<O: Op> AnyOp for O {
     fn signature(&self) -> Signature {
         Signature {
             name: self.name(),
+            takes_quantized: self.takes_quantized(),
             constant_inputs: self.constant_inputs(),
             constant_results: self.constant_results(),
         }

@@ -142,7 +142,7 @@ impl BackwardPass<'_> {
     }
 
     /// Takes the gradients of a node's results back through it.
-    fn step(&self, node: &Node, mut sums: Vec<GradientSum>, needed: &[bool]) -> Result<Terms> {
+    fn step(&self, node: &Arc<Node>, mut sums: Vec<GradientSum>, needed: &[bool]) -> Result<Terms> {
         let op = recorded_op(node, !self.retains)?;
         let label = || Label {
             name: format!("{} backward", node.name),

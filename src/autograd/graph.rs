@@ -140,7 +140,7 @@ pub(super) trait RecordedOp: Send + Sync {
 
 /// What the backward pass tells an operation.
 pub(crate) struct BackwardStep<'a> {
-    pub(super) node: &'a Node,
+    pub(super) node: &'a Arc<Node>,
     /// The gradient of each result, or `None` for one that was not used. At least one was.
     pub gradients: &'a [Option<Tensor>],
     /// For each input, whether this pass needs its gradient.
@@ -161,6 +161,19 @@ impl BackwardStep<'_> {
     /// The dims of an input whose gradient is needed.
     pub fn input_dims(&self, input: usize) -> &[usize] {
         self.input_desc(input).dims()
+    }
+
+    /// A saved `input` with its history again, for a backward pass that is recorded.
+    pub fn as_input(&self, input: usize, saved: &Tensor) -> Tensor {
+        Tensor { data: saved.data.clone(), origin: self.node.inputs[input].clone() }
+    }
+
+    /// The same for the saved first result, which could not keep its history without keeping itself.
+    pub fn as_result(&self, saved: &Tensor) -> Tensor {
+        Tensor {
+            data: saved.data.clone(),
+            origin: Some(Origin { node: self.node.clone(), result: 0 }),
+        }
     }
 
     /// Calls `gradient_of` with the number of each input whose gradient is needed.

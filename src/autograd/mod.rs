@@ -20,13 +20,19 @@ pub(crate) mod recycle;
 mod storage;
 
 // The tensor and its history.
+mod axes;
+mod constructors;
+mod display;
 mod graph;
 mod mode;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod packing;
 mod parameter;
 mod profile;
 mod rng;
 mod tensor;
+mod values;
 
 // What an operation is, and how one is applied.
 mod apply;
@@ -42,13 +48,17 @@ mod backprop;
 mod backward;
 mod gradient_sum;
 
+pub use axes::{INFER, axis};
 pub use backprop::{Backprop, grad};
 pub use graph::Tensor;
 pub use mode::{enable_grad, is_recording, no_grad};
 pub use opaque::{Derivative, operation};
+pub use ops::attention::AttentionOptions;
 pub use ops::conv_options::ConvOptions;
+pub use ops::operand::Operand;
 pub use parameter::Parameter;
 pub(crate) use parameter::Role;
 pub use profile::{Event, Profile, profile};
 pub use recycle::set_buffer_pool_capacity;
 pub use rng::Rng;
+pub use values::{Nested, Value};

@@ -29,7 +29,7 @@ pub(crate) trait Op: Debug + Send + Sync + 'static {
     fn backward(&self, saved: &Self::Saved, step: &BackwardStep<'_>) -> Result<Gradients>;
 
     /// Promises that `backward`, while a graph is being recorded, applies only operations, and only to
-    /// the gradient and to saved clones of the inputs. Otherwise second derivatives are an error.
+    /// the gradient and to saved tensors that have their histories. Otherwise second derivatives are an error.
     fn is_twice_differentiable(&self) -> bool {
         false
     }
@@ -38,6 +38,11 @@ pub(crate) trait Op: Debug + Send + Sync + 'static {
     /// can go through the operation.
     fn saves_tensors(&self) -> bool {
         size_of::<Self::Saved>() > 0
+    }
+
+    /// Whether its inputs may be u8, s8 or s32, as they may if it only moves elements.
+    fn takes_quantized(&self) -> bool {
+        false
     }
 
     /// How many of the last inputs never get a gradient, such as running statistics. `backward` has no

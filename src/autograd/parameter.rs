@@ -2,16 +2,17 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::graph::{Origin, Tensor};
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
 use crate::runtime::lock;
 
-/// A shared slot for an f32 tensor that changes: a weight, or a buffer such as a running mean.
+/// A shared slot for a tensor that changes: a weight, or a buffer such as a running mean.
 ///
-/// Its dims and layout never change, and its gradient has both. A graph keeps the tensor that it
+/// A weight is f32, and keeps its dims and layout, which its gradient has too, until it is
+/// [cast](crate::nn::Module::cast_weights) for inference. A graph keeps the tensor that it
 /// was given, so changing the parameter cannot make a gradient wrong. Clones share the slot.
 ///
 /// ```
@@ -32,6 +33,8 @@ struct Slot {
     leaf: Origin,
     role: Role,
     frozen: AtomicBool,
+    /// The layout after a cast.
+    cast: OnceLock<MemoryDesc>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,31 +51,35 @@ impl Parameter {
         Parameter::with_role(value, Role::Weight)
     }
 
-    /// A buffer: it is saved with a model, but never has a gradient.
+    /// A buffer: it is saved with a model, but never has a gradient. Integers and booleans keep their type,
+    /// and floats become f32.
     pub fn buffer(value: &Tensor) -> Result<Parameter> {
         Parameter::with_role(value, Role::Buffer)
     }
 
     pub(crate) fn with_role(value: &Tensor, role: Role) -> Result<Parameter> {
-        let current =
-            value.in_layout(&value.desc().densified()?.with_dtype(DType::F32))?.evaluated()?;
+        let is_exact = role == Role::Buffer && !value.dtype().is_float();
+        let dtype = if is_exact { value.dtype() } else { DType::F32 };
+        let current = value.in_layout(&value.desc().densified()?.with_dtype(dtype))?.evaluated()?;
         Ok(Parameter(Arc::new(Slot {
             leaf: Origin::leaf(current.desc()),
             current: current.into(),
             role,
             frozen: false.into(),
+            cast: OnceLock::new(),
         })))
     }
 
     /// The layout.
     pub fn desc(&self) -> &MemoryDesc {
-        self.0.leaf.desc()
+        self.0.cast.get().unwrap_or(self.0.leaf.desc())
     }
 
     /// The current value. It needs a gradient if the parameter does.
     pub fn tensor(&self) -> Tensor {
         let mut tensor = lock(&self.0.current).clone();
-        tensor.origin = self.requires_grad().then(|| self.0.leaf.clone());
+        tensor.origin =
+            (self.requires_grad() && tensor.dtype() == DType::F32).then(|| self.0.leaf.clone());
         tensor
     }
 
@@ -83,7 +90,7 @@ impl Parameter {
 
     /// The gradient so far.
     pub fn grad(&self) -> Option<Tensor> {
-        self.0.leaf.node.leaf_gradient()?.clone()
+        self.0.leaf.node.leaf_gradient()?.clone().filter(|_| self.desc().dtype() == DType::F32)
     }
 
     /// Replaces the gradient, for example with a clipped one.
@@ -96,14 +103,25 @@ impl Parameter {
         self.replace_grad(None);
     }
 
-    /// Whether it is a weight that is not frozen.
+    /// Whether it is a weight that is neither frozen nor cast.
     pub fn requires_grad(&self) -> bool {
-        self.0.role == Role::Weight && !self.0.frozen.load(Relaxed)
+        self.0.role == Role::Weight && !self.0.frozen.load(Relaxed) && self.0.cast.get().is_none()
     }
 
     /// Freezes a weight, or thaws it. A frozen weight's gradient is not computed.
     pub fn set_requires_grad(&self, requires_grad: bool) {
         self.0.frozen.store(!requires_grad, Relaxed);
+    }
+
+    /// Keeps the value in `desc` from now on, and gives up training. A second cast changes nothing.
+    pub(crate) fn cast(&self, desc: &MemoryDesc) -> Result<()> {
+        let mut current = lock(&self.0.current);
+        if self.0.cast.get().is_none() {
+            *current = current.in_layout(desc)?;
+            self.0.cast.get_or_init(|| desc.clone());
+            self.zero_grad();
+        }
+        Ok(())
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -135,6 +153,8 @@ impl Parameter {
     /// Changes the memory in place, or that of a copy if a tensor still has it.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
         let mut current = lock(&self.0.current);
+        let dtype = current.dtype();
+        ensure!(dtype == DType::F32, TypeMismatch, "parameter", "f32", "{dtype}");
         if current.exclusive().is_none() {
             let old = current.memory()?;
             *current = Tensor::filled(self.desc(), |copy| copy.copy_from_slice(old))?;

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::runtime::clock::Instant;
 use crate::runtime::context::{Context, Label, Span, Trace};
 
 /// Runs `work`, and records the operations that it does with the primitives under each. Operations

@@ -160,7 +160,14 @@ impl BufferPool {
 /// The memory of a tensor. If it is from the pool, it goes back when it is dropped.
 pub(super) enum TensorMemory {
     Own(Storage),
-    Pooled { dtype: DataType, allocation: u64, region: Region },
+    /// A user's vector, as is the next.
+    Floats(Vec<f32>),
+    Integers(Vec<i64>),
+    Pooled {
+        dtype: DataType,
+        allocation: u64,
+        region: Region,
+    },
 }
 
 impl TensorMemory {
@@ -184,6 +191,8 @@ impl TensorMemory {
     pub fn slice(&self) -> Slice<'_> {
         match self {
             TensorMemory::Own(storage) => storage.slice(),
+            TensorMemory::Floats(values) => Slice::F32(values),
+            TensorMemory::Integers(values) => Slice::I64(values),
             TensorMemory::Pooled { dtype, region, .. } => region.slice(*dtype),
         }
     }
@@ -195,6 +204,8 @@ impl TensorMemory {
     fn slice_mut(&mut self) -> SliceMut<'_> {
         match self {
             TensorMemory::Own(storage) => storage.slice_mut(),
+            TensorMemory::Floats(values) => SliceMut::F32(values),
+            TensorMemory::Integers(values) => SliceMut::I64(values),
             TensorMemory::Pooled { dtype, region, .. } => region.slice_mut(*dtype),
         }
     }

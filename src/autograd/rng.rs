@@ -1,8 +1,10 @@
 //! Seeded random numbers.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::axes::axis;
 use super::graph::Tensor;
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
@@ -36,6 +38,11 @@ fn mix(mut bits: u64) -> u64 {
 /// From 0 up to but not including 1.
 fn fraction(bits: u64) -> f32 {
     (bits >> 40) as f32 / (1 << 24) as f32
+}
+
+/// From 0 up to but not including `limit`.
+fn below(bits: u64, limit: u64) -> u64 {
+    ((u128::from(bits) * u128::from(limit)) >> 64) as u64
 }
 
 fn advanced(state: u64, step: u64, count: usize) -> u64 {
@@ -114,12 +121,77 @@ impl Rng {
         })
     }
 
+    /// The same with the dims and the type of `other`, like `torch.randn_like`.
+    pub fn normal_like(&self, other: &Tensor) -> Result<Tensor> {
+        other.dtype().check_float("other")?;
+        self.normal(other.dims())?.to_dtype(other.dtype())
+    }
+
+    /// Values from 0 to 1 with the dims and the type of `other`, like `torch.rand_like`.
+    pub fn uniform_like(&self, other: &Tensor) -> Result<Tensor> {
+        other.dtype().check_float("other")?;
+        self.uniform(other.dims(), 0.0, 1.0)?.to_dtype(other.dtype())
+    }
+
+    /// An i64 tensor of values spread evenly over `range`, like `torch.randint`.
+    ///
+    /// ```
+    /// let dice = anydnn::autograd::Rng::new(7).integers([100], 1..7)?.to_vec::<i64>()?;
+    /// assert!(dice.contains(&1) && dice.contains(&6) && !dice.contains(&7));
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    pub fn integers(&self, dims: impl AsRef<[usize]>, range: Range<i64>) -> Result<Tensor> {
+        ensure!(!range.is_empty(), InvalidArgument, "range", "one with values", "{range:?}");
+        Tensor::of_integers(dims.as_ref(), |values| {
+            let first = self.reserve(values.len());
+            for (index, value) in values.iter_mut().enumerate() {
+                let offset =
+                    below(mix(advanced(first, STEP, index)), range.end.abs_diff(range.start));
+                *value = range.start.wrapping_add_unsigned(offset);
+            }
+        })
+    }
+
+    /// Draws `count` different indices along the last axis of `weights`, with chances in proportion to them,
+    /// like `torch.multinomial`.
+    ///
+    /// ```
+    /// let weights = anydnn::Tensor::new([[0.0, 0.3, 0.0]])?;
+    /// assert_eq!(anydnn::autograd::Rng::new(7).multinomial(&weights, 1)?.to_vec::<i64>()?, [1]);
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    pub fn multinomial(&self, weights: &Tensor, count: usize) -> Result<Tensor> {
+        let weights = weights.detach().to_dtype(DType::F32)?;
+        // Each index waits a time with its weight as the rate, and the first to arrive are drawn.
+        let desc = MemoryDesc::row_major(weights.dims(), DType::F32)?;
+        let waits = self.tensor(&desc, |bits| {
+            -(((bits >> 11) as f64 + 0.5) / (1u64 << 53) as f64).ln() as f32
+        })?;
+        let (speeds, indices) = weights.div(&waits)?.topk(count, axis(-1), true)?;
+        let is_valid = |weight: &f32| weight.is_finite() && *weight >= 0.0;
+        let has_choices =
+            weights.to_values()?.iter().all(is_valid) && !speeds.to_values()?.contains(&0.0);
+        ensure!(
+            has_choices,
+            InvalidArgument,
+            "weights",
+            "finite ones from 0, with {count} above 0 in each row",
+            "others"
+        );
+        Ok(indices)
+    }
+
+    /// The next number, as an i64 scalar that seeds a kernel.
+    pub(super) fn seed(&self) -> Result<Tensor> {
+        Tensor::new(mix(self.reserve(1)) as i64)
+    }
+
     /// Puts `items` in a random order.
     pub fn shuffle<T>(&self, items: &mut [T]) {
         let first = self.reserve(items.len());
         for index in 0..items.len() {
             let bits = mix(advanced(first, STEP, index));
-            items.swap(index, ((u128::from(bits) * (index as u128 + 1)) >> 64) as usize);
+            items.swap(index, below(bits, index as u64 + 1) as usize);
         }
     }
 

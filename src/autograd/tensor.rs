@@ -69,7 +69,7 @@ impl Tensor {
         self.view()?.to_values()
     }
 
-    /// The value of a tensor with one element.
+    /// The value of a tensor with one element. For an exact integer, see [`to_scalar`](Self::to_scalar).
     pub fn item(&self) -> Result<f32> {
         let dims = self.dims();
         ensure!(
@@ -89,10 +89,13 @@ impl Tensor {
     }
 
     /// The same elements, as the start of a graph: [`backward`](Self::backward) adds to its
-    /// [`grad`](Self::grad).
+    /// [`grad`](Self::grad). Integers and booleans never need a gradient.
     #[must_use]
     pub fn with_grad(&self) -> Tensor {
-        Tensor { data: self.data.clone(), origin: Some(Origin::leaf(self.desc())) }
+        Tensor {
+            data: self.data.clone(),
+            origin: self.dtype().is_float().then(|| Origin::leaf(self.desc())),
+        }
     }
 
     /// Whether it is, or was computed from, a tensor that needs a gradient.
@@ -117,12 +120,12 @@ impl Tensor {
 
 /// For operations to make their results with. None of these tensors has a history.
 impl Tensor {
-    fn new(desc: MemoryDesc, storage: Arc<TensorStorage>) -> Tensor {
+    fn of_storage(desc: MemoryDesc, storage: Arc<TensorStorage>) -> Tensor {
         Tensor { data: Arc::new(TensorData::new(desc, storage)), origin: None }
     }
 
-    fn from_memory(desc: MemoryDesc, memory: TensorMemory) -> Tensor {
-        Tensor::new(desc, Arc::new(TensorStorage::computed(memory)))
+    pub(super) fn from_memory(desc: MemoryDesc, memory: TensorMemory) -> Tensor {
+        Tensor::of_storage(desc, Arc::new(TensorStorage::computed(memory)))
     }
 
     /// A tensor of which `write` writes every element.
@@ -145,7 +148,7 @@ impl Tensor {
 
     /// A tensor that is computed when it is first read.
     pub(super) fn deferred(recipe: Arc<dyn Recipe>, desc: &MemoryDesc) -> Tensor {
-        Tensor::new(desc.clone(), Arc::new(TensorStorage::deferred(recipe, desc)))
+        Tensor::of_storage(desc.clone(), Arc::new(TensorStorage::deferred(recipe, desc)))
     }
 
     /// The same tensor, computed now if it was deferred.
@@ -156,7 +159,7 @@ impl Tensor {
 
     /// The same memory through another descriptor.
     pub(super) fn described(&self, desc: MemoryDesc) -> Tensor {
-        Tensor::new(desc, self.data.storage.clone())
+        Tensor::of_storage(desc, self.data.storage.clone())
     }
 
     /// The same memory through `describe`, or that of a row-major copy if the layout does not allow it.
@@ -184,7 +187,7 @@ impl Tensor {
     }
 
     /// The elements in row-major order, likewise.
-    pub(super) fn row_major(&self) -> Result<Tensor> {
+    pub(crate) fn row_major(&self) -> Result<Tensor> {
         let desc = MemoryDesc::row_major(self.dims(), self.dtype())?;
         // An equal descriptor may be written with blocks, which restrict its views.
         if *self.desc() == desc { Ok(self.described(desc)) } else { self.copied(&desc) }
@@ -200,7 +203,7 @@ impl Tensor {
     }
 
     /// The elements to write, if they have been computed and no one else can see them.
-    pub(super) fn exclusive(&mut self) -> Option<ViewMut<'_>> {
+    pub(crate) fn exclusive(&mut self) -> Option<ViewMut<'_>> {
         Arc::get_mut(&mut self.data)?.exclusive()
     }
 }

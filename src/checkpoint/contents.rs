@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use anydnn_kernels::f16;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::format::{MAX_HEADER_BYTES, VERSION, VERSION_KEY};
 use crate::Tensor;
 use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::memory::DType;
 
 /// What a file has under one name.
 pub(super) enum Payload {
@@ -27,15 +29,47 @@ impl Payload {
     }
 
     fn write(&self, dtype: Dtype, file: &mut impl Write) -> io::Result<()> {
-        let values = match self {
+        let tensor = match self {
             Payload::Words(words) => return write_each(file, words, u64::to_le_bytes),
-            Payload::Tensor(tensor) => tensor.to_values(),
+            Payload::Tensor(tensor) => tensor,
         };
-        let values = values.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
+        let no_room = |error| io::Error::new(io::ErrorKind::OutOfMemory, error);
         match dtype {
-            Dtype::I64 => write_each(file, &values, |value| (value as i64).to_le_bytes()),
-            _ => write_each(file, &values, f32::to_le_bytes),
+            Dtype::I64 => write_each(file, &tensor.to_vec().map_err(no_room)?, i64::to_le_bytes),
+            Dtype::BOOL => {
+                write_each(file, &tensor.to_vec().map_err(no_room)?, |value: bool| [value.into()])
+            }
+            Dtype::BF16 => {
+                let upper_half = |value: f32| ((value.to_bits() >> 16) as u16).to_le_bytes();
+                write_each(file, &tensor.to_values().map_err(no_room)?, upper_half)
+            }
+            Dtype::F16 => write_each(file, &tensor.to_values().map_err(no_room)?, |value| {
+                f16::round(value).to_le_bytes()
+            }),
+            Dtype::I32 => write_each(file, &tensor.to_vec().map_err(no_room)?, |value: i64| {
+                (value as i32).to_le_bytes()
+            }),
+            Dtype::U8 | Dtype::I8 => write_each(
+                file,
+                &tensor.to_values().map_err(no_room)?,
+                |value| [value as i32 as u8],
+            ),
+            _ => write_each(file, &tensor.to_values().map_err(no_room)?, f32::to_le_bytes),
         }
+    }
+}
+
+/// What files call a type.
+pub(super) fn stored_type(dtype: DType) -> Dtype {
+    match dtype {
+        DType::F32 => Dtype::F32,
+        DType::Bf16 => Dtype::BF16,
+        DType::F16 => Dtype::F16,
+        DType::U8 => Dtype::U8,
+        DType::I8 => Dtype::I8,
+        DType::I32 => Dtype::I32,
+        DType::I64 => Dtype::I64,
+        DType::Bool => Dtype::BOOL,
     }
 }
 

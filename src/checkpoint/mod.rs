@@ -1,16 +1,20 @@
-//! Saving and loading. The public items are exported from [`optim`](crate::optim).
+//! Saving and loading in the safetensors format: checkpoints, other people's models, and plain tensors.
 
 mod contents;
 mod elements;
 mod file;
+mod foreign;
 mod format;
 mod matching;
+mod options;
+mod quantized;
 mod reader;
+mod shards;
+mod tensors;
 mod tiles;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
-use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,9 +24,12 @@ use crate::autograd::{Parameter, Rng, Role};
 use crate::error::{Result, ensure, error};
 use crate::nn::Module;
 use crate::optim::Optimizer;
-use contents::{Contents, Payload};
-use format::{LEARNING_RATE, OPTIMIZER, PREFIX, RNG, STEP, VERSION, VERSION_KEY};
-use reader::Reader;
+use contents::{Contents, Payload, stored_type};
+use format::{LEARNING_RATE, OPTIMIZER, PREFIX, RNG, STEP};
+use matching::Matcher;
+pub use options::LoadOptions;
+use shards::Shards;
+pub use tensors::{load_tensors, load_tensors_from_bytes, save_tensors};
 
 /// A model, and whatever else resuming needs, to be saved as a safetensors file or loaded from one.
 ///
@@ -53,16 +60,34 @@ pub struct Checkpoint<'a> {
     step: Option<u64>,
 }
 
-/// What a loaded file says besides its tensors.
-#[derive(Clone, Debug)]
+/// What a loaded file says besides its tensors, and where it differs from the model.
+#[derive(Clone, Debug, Default)]
 pub struct Loaded {
     step: Option<u64>,
+    missing: Vec<String>,
+    extra: Vec<String>,
+    misshapen: Vec<String>,
 }
 
 impl Loaded {
     /// What was given to [`Checkpoint::step`].
     pub fn step(&self) -> Option<u64> {
         self.step
+    }
+
+    /// The parameters that the file lacks.
+    pub fn missing(&self) -> &[String] {
+        &self.missing
+    }
+
+    /// The tensors that the model lacks, by their names in the file.
+    pub fn extra(&self) -> &[String] {
+        &self.extra
+    }
+
+    /// The parameters for which the file has other dims.
+    pub fn misshapen(&self) -> &[String] {
+        &self.misshapen
     }
 }
 
@@ -101,18 +126,30 @@ impl<'a> Checkpoint<'a> {
     /// Reads the file. It must have each tensor of the model, with its dims, and no other but
     /// what else a checkpoint may hold. If it fails, nothing has changed.
     ///
+    /// `path` may also be the index of a sharded model, or a folder with a `model.safetensors` or its index.
+    ///
     /// A parameter with several names needs only one of them, and copies under the others must be equal.
-    /// Batch norm's `num_batches_tracked` may be missing.
+    /// Batch norm's `num_batches_tracked` may be missing. Layers that are [quantized](crate::nn::quantize) in the file become so.
     pub fn load(self, path: impl AsRef<Path>) -> Result<Loaded> {
-        Reader::open(path.as_ref())
-            .and_then(|file| self.restore(file))
+        self.load_with(path, &LoadOptions::new())
+    }
+
+    /// The same for a file whose names or tensors differ from the model's. [`LoadOptions`] has an example.
+    pub fn load_with(self, path: impl AsRef<Path>, options: &LoadOptions) -> Result<Loaded> {
+        Shards::open(path.as_ref())
+            .and_then(|files| self.restore(files, options))
             .map_err(|error| error.during("load"))
     }
 
     /// Like [`load`](Self::load), for a file that is in memory.
     pub fn load_bytes(self, bytes: &[u8]) -> Result<Loaded> {
-        Reader::new(Cursor::new(bytes), bytes.len() as u64, "the bytes".into())
-            .and_then(|file| self.restore(file))
+        self.load_bytes_with(bytes, &LoadOptions::new())
+    }
+
+    /// Like [`load_with`](Self::load_with), for a file that is in memory.
+    pub fn load_bytes_with(self, bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
+        Shards::of_bytes(bytes)
+            .and_then(|files| self.restore(files, options))
             .map_err(|error| error.during("load"))
     }
 
@@ -157,7 +194,11 @@ impl<'a> Checkpoint<'a> {
 
     fn contents(&self) -> Result<Contents> {
         let tensors = self.parameters()?.into_iter().map(|(name, parameter)| {
-            let dtype = if parameter.role() == Role::Counter { Dtype::I64 } else { Dtype::F32 };
+            let dtype = if parameter.role() == Role::Counter {
+                Dtype::I64
+            } else {
+                stored_type(parameter.desc().dtype())
+            };
             (name, dtype, Payload::Tensor(parameter.tensor().detach()))
         });
         let rates = self.optimizers.iter().map(|optimizer| optimizer.learning_rate().to_bits());
@@ -173,28 +214,38 @@ impl<'a> Checkpoint<'a> {
         Contents::new(tensors.chain(lists).collect())
     }
 
-    fn restore(self, mut file: Reader<impl Read + Seek>) -> Result<Loaded> {
-        if let Some(version) = file.metadata(VERSION_KEY).filter(|&version| version != VERSION) {
-            return Err(file.invalid(
-                format_args!("format version {VERSION}"),
-                format_args!("{version:?}, which needs a newer anydnn"),
+    fn restore(self, mut files: Shards<'_>, options: &LoadOptions) -> Result<Loaded> {
+        let mut matcher = Matcher::new(&mut files, options, !self.optimizers.is_empty())?;
+        let mut parameters = self.parameters()?;
+        let quantized = quantized::substitute(self.model, &mut matcher, &mut parameters)?;
+        let (pairs, report) = matcher.pair(&parameters)?;
+        // A layer cannot keep its own values for what the file lacks, as it would have had none.
+        let loaded = HashSet::<u64>::from_iter(pairs.iter().map(|pair| pair.parameter.id()));
+        if let Some((name, _)) = quantized
+            .iter()
+            .flat_map(|(_, own)| own.named())
+            .find(|(_, parameter)| !loaded.contains(&parameter.id()))
+        {
+            return Err(files.invalid(
+                format_args!("a fitting {name:?} for each quantized layer"),
+                "one without",
             ));
         }
-        let pairs = matching::pair(&mut file, &self.parameters()?, |name| {
-            !name.starts_with(PREFIX) || name.starts_with(OPTIMIZER) && !self.optimizers.is_empty()
-        })?;
-        let rates = file.read_words(LEARNING_RATE, Dtype::F64, self.optimizers.len())?;
-        let places = file.read_words(RNG, Dtype::I64, self.rngs.len())?;
-        let step = file.read_words(STEP, Dtype::I64, file.has(STEP).into())?.pop();
-        let values = tiles::read_all(&mut file, &pairs)?;
+        let has_step = files.places.contains_key(STEP);
+        let mut words = |name, dtype, count| files.reader_of(name).read_words(name, dtype, count);
+        let rates = words(LEARNING_RATE, Dtype::F64, self.optimizers.len())?;
+        let places = words(RNG, Dtype::I64, self.rngs.len())?;
+        let step = words(STEP, Dtype::I64, has_step.into())?.pop();
+        let values = tiles::read_all(&mut files, &pairs)?;
 
         // Nothing has changed so far, and nothing fails from here on.
-        pairs.iter().zip(values).for_each(|((parameter, _), value)| parameter.replace(value));
+        pairs.iter().zip(values).for_each(|(pair, value)| pair.parameter.replace(value));
+        crate::nn::quantize::install(self.model, quantized);
         for (optimizer, rate) in self.optimizers.into_iter().zip(rates) {
             optimizer.set_learning_rate(f64::from_bits(rate));
         }
         self.rngs.iter().zip(places).for_each(|(rng, place)| rng.0.store(place, Relaxed));
-        Ok(Loaded { step })
+        Ok(Loaded { step, ..report })
     }
 }
 

@@ -9,8 +9,8 @@ use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensorError};
 
 use super::elements::{self, Decoder};
-use super::file;
 use super::format::MAX_HEADER_BYTES;
+use super::{file, foreign};
 use crate::error::{Error, ErrorKind, Result, try_collect};
 
 /// The size of the number that starts a file, which is the length of its header.
@@ -23,15 +23,19 @@ const CHUNK_BYTES: usize = 32 << 10;
 pub(super) struct Stored {
     pub name: String,
     pub dims: Vec<usize>,
+    pub dtype: Dtype,
     /// From the start of the data, in bytes.
     offset: usize,
-    element_bytes: usize,
-    decode: Decoder,
+    decode: Decoder<f32>,
 }
 
+pub(super) trait Source: Read + Seek {}
+
+impl<T: Read + Seek> Source for T {}
+
 /// A file whose header is valid, and accounts for all its bytes.
-pub(super) struct Reader<R> {
-    source: R,
+pub(super) struct Reader<'a> {
+    source: Box<dyn Source + 'a>,
     /// What errors call the file.
     origin: String,
     header: Metadata,
@@ -39,26 +43,39 @@ pub(super) struct Reader<R> {
     chunk: Vec<u8>,
 }
 
-impl Reader<File> {
+impl<'a> Reader<'a> {
     pub fn open(path: &Path) -> Result<Self> {
         let origin = format!("{path:?}");
         // Reading stops at this length. A device has no end, but its length is 0.
         let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
         let (len, file) = opened.map_err(|error| file::unreadable(&origin, error))?;
-        Reader::new(file, len, origin)
+        Reader::new(Box::new(file), len, origin)
     }
-}
 
-impl<R: Read + Seek> Reader<R> {
     /// Reads the header of `source`, which has `len` bytes.
-    pub fn new(mut source: R, len: u64, origin: String) -> Result<Self> {
+    pub fn new(mut source: Box<dyn Source + 'a>, len: u64, origin: String) -> Result<Self> {
+        match Reader::read_header(&mut *source, len, &origin) {
+            Ok((header, data_start)) => {
+                Ok(Reader { source, origin, header, data_start, chunk: vec![0; CHUNK_BYTES] })
+            }
+            Err(error) => Err(match foreign::recognize(&mut *source) {
+                Some(found) => {
+                    Error::new(ErrorKind::InvalidFile, origin, "a safetensors file", found)
+                }
+                None => error,
+            }),
+        }
+    }
+
+    /// Gives the header, and where the data start.
+    fn read_header(source: &mut dyn Source, len: u64, origin: &str) -> Result<(Metadata, u64)> {
         let damaged = |error: SafeTensorError| {
             let found =
                 format!("a truncated or damaged one ({})", error.to_string().escape_debug());
-            Error::new(ErrorKind::InvalidFile, origin.clone(), "a whole safetensors file", found)
+            Error::new(ErrorKind::InvalidFile, origin.to_owned(), "a whole safetensors file", found)
         };
         let mut read = |bytes: &mut [u8]| {
-            source.read_exact(bytes).map_err(|error| file::unreadable(&origin, error))
+            source.read_exact(bytes).map_err(|error| file::unreadable(origin, error))
         };
         if len < LENGTH_BYTES {
             return Err(damaged(SafeTensorError::HeaderTooSmall));
@@ -81,7 +98,7 @@ impl<R: Read + Seek> Reader<R> {
         if header.data_len() as u64 != len - data_start {
             return Err(damaged(SafeTensorError::MetadataIncompleteBuffer));
         }
-        Ok(Reader { source, origin, header, data_start, chunk: vec![0; CHUNK_BYTES] })
+        Ok((header, data_start))
     }
 
     /// The error for a file that does not hold what it should.
@@ -107,6 +124,10 @@ impl<R: Read + Seek> Reader<R> {
         self.header.metadata().as_ref()?.get(key).map(String::as_str)
     }
 
+    pub fn all_metadata(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.header.metadata().iter().flatten()
+    }
+
     pub fn tensor(&self, name: &str) -> Result<Stored> {
         let info = self.header.info(name).ok_or_else(|| self.missing(name))?;
         let decode = elements::decoder(info.dtype)
@@ -114,17 +135,49 @@ impl<R: Read + Seek> Reader<R> {
         Ok(Stored {
             name: name.into(),
             dims: info.shape.clone(),
+            dtype: info.dtype,
             offset: info.data_offsets.0,
-            element_bytes: info.dtype.bitsize() / 8,
             decode,
         })
     }
 
     /// Fills `values` with the elements of `tensor` from the row-major position `first` on.
     pub fn read_values(&mut self, tensor: &Stored, first: usize, values: &mut [f32]) -> Result<()> {
-        self.seek(tensor.offset + first * tensor.element_bytes)?;
-        for values in values.chunks_mut(CHUNK_BYTES / tensor.element_bytes) {
-            (tensor.decode)(self.read_chunk(values.len() * tensor.element_bytes)?, values);
+        self.read_as(tensor, first, values, tensor.decode)
+    }
+
+    /// The same, exactly, for integers or booleans.
+    pub fn read_integers(
+        &mut self,
+        tensor: &Stored,
+        first: usize,
+        values: &mut [i64],
+    ) -> Result<()> {
+        let Stored { name, dtype, .. } = tensor;
+        let refusal = |found: &dyn Display| {
+            self.invalid(format_args!("integers that fit an i64 for {name:?}"), found)
+        };
+        let too_large = refusal(&"a larger one");
+        let decode = elements::integer_decoder(*dtype).ok_or_else(|| refusal(dtype))?;
+        self.read_as(tensor, first, values, decode)?;
+        if *dtype == Dtype::U64 && values.iter().any(|value| value.is_negative()) {
+            Err(too_large)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn read_as<T>(
+        &mut self,
+        tensor: &Stored,
+        first: usize,
+        values: &mut [T],
+        decode: Decoder<T>,
+    ) -> Result<()> {
+        let element_bytes = tensor.dtype.bitsize() / 8;
+        self.seek(tensor.offset + first * element_bytes)?;
+        for values in values.chunks_mut(CHUNK_BYTES / element_bytes) {
+            decode(self.read_chunk(values.len() * element_bytes)?, values);
         }
         Ok(())
     }

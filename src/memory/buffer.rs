@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Element, MemoryDesc, Storage, View, ViewMut};
+use super::{DType, Element, Integer, MemoryDesc, Storage, View, ViewMut};
 use crate::error::{Error, Result, error};
 
 /// A descriptor with memory of its own, aligned to a cache line.
@@ -52,18 +52,28 @@ impl Buffer {
 
     /// The memory, in the order of its layout. Fails if `T` is not the element type.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        T::recover(self.view().data).ok_or_else(|| wrong_type::<T>(&self.desc))
+        T::recover(self.view().data).ok_or_else(|| wrong_type(&self.desc, T::DTYPE))
     }
 
     /// The memory, in the order of its layout. Fails if `T` is not the element type.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         let ViewMut { desc, data } = self.view_mut();
-        T::recover_mut(data).ok_or_else(|| wrong_type::<T>(desc))
+        T::recover_mut(data).ok_or_else(|| wrong_type(desc, T::DTYPE))
+    }
+
+    /// Like [`as_slice`](Self::as_slice), for integers.
+    pub fn as_integers<T: Integer>(&self) -> Result<&[T]> {
+        T::recover(self.view().data).ok_or_else(|| wrong_type(&self.desc, T::DTYPE))
+    }
+
+    /// Like [`as_mut_slice`](Self::as_mut_slice), for integers.
+    pub fn as_mut_integers<T: Integer>(&mut self) -> Result<&mut [T]> {
+        let ViewMut { desc, data } = self.view_mut();
+        T::recover_mut(data).ok_or_else(|| wrong_type(desc, T::DTYPE))
     }
 }
 
-fn wrong_type<T: Element>(desc: &MemoryDesc) -> Error {
-    let asked = T::DTYPE;
+fn wrong_type(desc: &MemoryDesc, asked: DType) -> Error {
     error!(TypeMismatch, "element type", "that of {desc}", "{asked}")
 }
 

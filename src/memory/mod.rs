@@ -18,7 +18,9 @@ mod view;
 pub use buffer::Buffer;
 pub use desc::MemoryDesc;
 pub(crate) use dtype::Storage;
-pub use dtype::{DType, Element};
+#[cfg(feature = "safetensors")]
+pub(crate) use dtype::sealed::Sealed as AnyElement;
+pub use dtype::{DType, Element, Integer};
 pub(crate) use layout::AsWritten;
 pub use layout::Layout;
 pub(crate) use parts::Digit;

@@ -211,6 +211,14 @@ impl MemoryDesc {
         }
     }
 
+    /// The same without inner blocks. A blocked axis goes innermost.
+    pub(crate) fn dense_unblocked(&self) -> Result<MemoryDesc> {
+        let dense = self.densified()?;
+        let mut order = Vec::from_iter(dense.order());
+        order.sort_by_key(|&axis| dense.block_size(axis) > 1);
+        MemoryDesc::ordered(self.dims(), self.dtype(), order.into_iter(), &[])
+    }
+
     /// The same layout in a type that holds its own elements and those of `other`.
     pub(crate) fn widest_for(&self, other: &MemoryDesc) -> MemoryDesc {
         self.with_dtype(self.dtype().common(other.dtype()))

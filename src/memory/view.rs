@@ -4,7 +4,8 @@ use std::fmt;
 
 use anydnn_kernels::{Slice, SliceMut};
 
-use super::{DType, Element, MemoryDesc};
+use super::dtype::sealed::Sealed;
+use super::{DType, Element, Integer, MemoryDesc};
 use crate::error::{Result, ensure};
 
 /// A tensor to read: a descriptor and a slice that is long enough for it. It needs no alignment.
@@ -78,8 +79,33 @@ impl<'a> View<'a> {
     /// Fails if `data` is of another type than `desc` says, or too short.
     #[inline]
     pub fn new<T: Element>(desc: &'a MemoryDesc, data: &'a [T]) -> Result<Self> {
-        check_slice(desc, T::DTYPE, data.len())?;
-        Ok(View { desc, data: T::erase(data) })
+        View::of_any(desc, data)
+    }
+
+    /// The same for integers.
+    ///
+    /// ```
+    /// use anydnn::memory::{DType, MemoryDesc, View};
+    ///
+    /// let desc = MemoryDesc::row_major([2], DType::I8)?;
+    /// assert_eq!(View::of_integers(&desc, &[3i8, -4])?.get([1])?, -4.0);
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    #[inline]
+    pub fn of_integers<T: Integer>(desc: &'a MemoryDesc, data: &'a [T]) -> Result<Self> {
+        View::of_any(desc, data)
+    }
+
+    #[inline]
+    pub(crate) fn of_any<T: Sealed>(desc: &'a MemoryDesc, data: &'a [T]) -> Result<Self> {
+        check_slice(desc, T::dtype(desc.dtype()), data.len())?;
+        Ok(View { desc, data: T::erase(data, desc.dtype()) })
+    }
+
+    /// Like [`new`](Self::new), for [`DType::Bool`].
+    pub fn of_bools(desc: &'a MemoryDesc, data: &'a [bool]) -> Result<Self> {
+        check_slice(desc, DType::Bool, data.len())?;
+        Ok(View { desc, data: Slice::of_bools(data) })
     }
 
     /// The descriptor.
@@ -117,9 +143,20 @@ impl<'a> ViewMut<'a> {
     /// Fails if `data` is of another type than `desc` says or too short, or if elements overlap.
     #[inline]
     pub fn new<T: Element>(desc: &'a MemoryDesc, data: &'a mut [T]) -> Result<Self> {
-        check_slice(desc, T::DTYPE, data.len())?;
+        ViewMut::of_any(desc, data)
+    }
+
+    /// The same for integers.
+    #[inline]
+    pub fn of_integers<T: Integer>(desc: &'a MemoryDesc, data: &'a mut [T]) -> Result<Self> {
+        ViewMut::of_any(desc, data)
+    }
+
+    #[inline]
+    fn of_any<T: Sealed>(desc: &'a MemoryDesc, data: &'a mut [T]) -> Result<Self> {
+        check_slice(desc, T::dtype(desc.dtype()), data.len())?;
         desc.check_writable("desc")?;
-        Ok(ViewMut { desc, data: T::erase_mut(data) })
+        Ok(ViewMut { desc, data: T::erase_mut(data, desc.dtype()) })
     }
 
     /// The descriptor.

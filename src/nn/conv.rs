@@ -1,11 +1,12 @@
 //! Convolution layers.
 
-use super::linear::WeightAndBias;
+use super::weights::WeightAndBias;
 use super::{Layer, Module, Visitor};
-use crate::autograd::ops::conv::packed_layout;
+use crate::autograd::ops::conv::{Convolution, packed_layout};
+use crate::autograd::ops::quantized::WeightUse;
 use crate::autograd::{ConvOptions, Parameter, Rng};
 use crate::error::error;
-use crate::primitive::Algorithm;
+use crate::primitive::{Algorithm, PadMode};
 use crate::{Result, Tensor};
 
 /// A size for each of `D` spatial axes, or one number for them all. It cannot be implemented outside
@@ -49,7 +50,6 @@ impl<const D: usize> PerAxis<D> for [usize; D] {
 #[derive(Clone, Debug)]
 pub struct ConvNd<const D: usize, const TRANSPOSED: bool> {
     weights: WeightAndBias,
-    options: ConvOptions,
 }
 
 /// A convolution over `[N, C, W]`.
@@ -157,10 +157,23 @@ impl<const D: usize, const TRANSPOSED: bool> ConvNdBuilder<D, TRANSPOSED> {
             if TRANSPOSED { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
         let dims = [&channels[..], &kernel].concat();
         let layout = packed_layout(TRANSPOSED, &dims, &options)?.filter(|_| packed);
+        let usage =
+            WeightUse::Conv(Convolution { transposed: TRANSPOSED, options, expects_norm: true });
         Ok(ConvNd {
-            weights: WeightAndBias::new(&dims, layout, bias.then_some(outputs), rng)?,
-            options,
+            weights: WeightAndBias::new(usage, &dims, layout, bias.then_some(outputs), rng)?,
         })
+    }
+}
+
+impl<const D: usize> ConvNdBuilder<D, false> {
+    /// The padding that keeps the input's size. See [`ConvOptions::same_padding`].
+    pub fn same_padding(self) -> Self {
+        ConvNdBuilder { options: self.options.same_padding(), ..self }
+    }
+
+    /// What the padding holds. The default is zeros.
+    pub fn padding_mode(self, mode: PadMode) -> Self {
+        ConvNdBuilder { options: self.options.padding_mode(mode), ..self }
     }
 }
 
@@ -173,8 +186,7 @@ impl<const D: usize> ConvNdBuilder<D, true> {
 
 impl<const D: usize, const TRANSPOSED: bool> Layer for ConvNd<D, TRANSPOSED> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let (weight, bias) = self.weights.tensors();
-        input.convolve(TRANSPOSED, &weight, bias.as_ref(), &self.options, true)
+        self.weights.forward(input)
     }
 }
 

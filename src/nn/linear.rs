@@ -1,44 +1,10 @@
 //! The linear layer.
 
+use super::weights::WeightAndBias;
 use super::{Layer, Module, Visitor};
+use crate::autograd::ops::quantized::WeightUse;
 use crate::autograd::{Parameter, Rng};
-use crate::memory::MemoryDesc;
 use crate::{Result, Tensor, primitive};
-
-/// A weight and perhaps a bias.
-#[derive(Clone, Debug)]
-pub(super) struct WeightAndBias {
-    pub weight: Parameter,
-    pub bias: Option<Parameter>,
-}
-
-impl WeightAndBias {
-    /// PyTorch's start: both are uniform within the reciprocal root of the weight's later axes.
-    pub fn new(
-        dims: &[usize],
-        layout: Option<MemoryDesc>,
-        bias: Option<usize>,
-        rng: &Rng,
-    ) -> Result<WeightAndBias> {
-        let fan_in: f32 = dims[1..].iter().map(|&size| size as f32).product();
-        let bound = if fan_in > 0.0 { fan_in.sqrt().recip() } else { 0.0 };
-        let plain = rng.uniform(dims, -bound, bound)?;
-        Ok(WeightAndBias {
-            weight: Parameter::new(&plain.in_layout(layout.as_ref().unwrap_or(plain.desc()))?)?,
-            bias: bias
-                .map(|len| Parameter::new(&rng.uniform([len], -bound, bound)?))
-                .transpose()?,
-        })
-    }
-
-    pub fn tensors(&self) -> (Tensor, Option<Tensor>) {
-        (self.weight.tensor(), self.bias.as_ref().map(Parameter::tensor))
-    }
-
-    pub fn visit(&self, visitor: &mut Visitor) {
-        visitor.parameter("weight", &self.weight).parameter("bias", &self.bias);
-    }
-}
 
 /// `x weightᵀ + bias`, for inputs `[…, in]`. Clones share the parameters.
 ///
@@ -95,6 +61,7 @@ impl LinearBuilder {
     pub fn build(self, rng: &Rng) -> Result<Linear> {
         let plan = primitive::Linear::new([self.dims[1]], self.dims).forward().plan()?;
         WeightAndBias::new(
+            WeightUse::Linear,
             &self.dims,
             self.packed.then(|| plan.weights_desc().clone()),
             self.bias.then_some(self.dims[0]),
@@ -106,8 +73,7 @@ impl LinearBuilder {
 
 impl Layer for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let (weight, bias) = self.0.tensors();
-        input.linear(&weight, bias.as_ref())
+        self.0.forward(input)
     }
 }
 

@@ -25,30 +25,52 @@
 //! ```
 //!
 //! These layers compute in the type of their input, and keep their parameters in f32. So casting a model's
-//! input to bf16 is all that mixed precision takes.
+//! input to bf16 or f16 is all that mixed precision takes.
 
+mod attention;
+mod cache;
 mod conv;
+mod embedding;
+mod init;
 mod linear;
-mod module;
+mod loss;
+pub(crate) mod module;
 mod norm;
 mod pool;
+pub mod quantize;
+mod recurrent;
+mod reshaping;
 mod sequential;
 mod simple;
+mod transformer;
+pub(crate) mod weights;
 
+pub use attention::{Masks, MultiheadAttention, MultiheadAttentionBuilder};
+pub use cache::KvCache;
 pub use conv::{
     Conv1d, Conv2d, Conv3d, ConvNd, ConvNdBuilder, ConvTranspose1d, ConvTranspose2d,
     ConvTranspose3d, PerAxis,
 };
+pub use embedding::{Embedding, EmbeddingBuilder, RotaryEmbedding};
+pub use init::Init;
 pub use linear::{Linear, LinearBuilder};
+pub use loss::{
+    BceLoss, BceWithLogitsLoss, CrossEntropyLoss, HuberLoss, KlDivLoss, L1Loss, MseLoss, NllLoss,
+    Reduction,
+};
 pub use module::{Layer, Mode, Module, Visitor};
 pub use norm::{
-    BatchNorm1d, BatchNorm2d, BatchNorm3d, BatchNormNd, GroupNorm, LayerNorm, NormBuilder,
+    BatchNorm1d, BatchNorm2d, BatchNorm3d, BatchNormNd, GroupNorm, InstanceNorm, LayerNorm,
+    NormBuilder, RmsNorm,
 };
 pub use pool::{
     AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveAvgPoolNd, AvgPool1d,
     AvgPool2d, AvgPool3d, AvgPoolNd, MaxPool1d, MaxPool2d, MaxPool3d, MaxPoolNd,
 };
+pub use recurrent::{Gru, Lstm, RecurrentBuilder, Rnn};
+pub use reshaping::{Glu, Padding, PixelShuffle, Upsample};
 pub use sequential::Sequential;
-pub use simple::{Dropout, Flatten, from_fn};
+pub use simple::{Dropout, Flatten, PRelu, from_fn};
+pub use transformer::{TransformerDecoderLayer, TransformerEncoderLayer, TransformerLayerBuilder};
 
-pub use crate::primitive::Activation;
+pub use crate::primitive::{Activation, Causal, Interpolation, PadMode};

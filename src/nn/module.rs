@@ -4,8 +4,11 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::Result;
+use super::weights::WeightAndBias;
 use crate::autograd::{Parameter, Role, Tensor};
+use crate::error::{Result, ensure};
+use crate::memory::DType;
+use crate::primitive;
 
 /// Something with parameters: a layer or a model. If it takes one tensor and gives one, it can also be
 /// a [`Layer`].
@@ -51,15 +54,79 @@ pub trait Module: Send + Sync {
     fn state(&self) -> Vec<(String, Parameter)> {
         let mut visitor = Visitor::new(None);
         self.visit(&mut visitor);
-        visitor.found
+        visitor.found.into_iter().map(|Found { name, parameter, .. }| (name, parameter)).collect()
     }
 
     /// The weights, each once, for an optimizer.
     fn parameters(&self) -> Vec<Parameter> {
-        let all = self.state().into_iter().map(|(_, parameter)| parameter);
-        let mut seen = HashSet::new();
-        all.filter(|parameter| parameter.role() == Role::Weight && seen.insert(parameter.id()))
-            .collect()
+        self.named_parameters().into_iter().map(|(_, weight)| weight).collect()
+    }
+
+    /// The same with their dotted names. One that is shared has the first of its names.
+    fn named_parameters(&self) -> Vec<(String, Parameter)> {
+        distinct_weights(self.state()).collect()
+    }
+
+    /// The weights of the part with this dotted `name`, such as `"layer4"`, `"encoder.layer.0"` or `"fc.bias"`.
+    /// It is an error if there are none.
+    fn parameters_of(&self, name: &str) -> Result<Vec<Parameter>> {
+        let mut state = self.state();
+        state.retain(|(own, _)| {
+            own.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        });
+        let weights = Vec::from_iter(distinct_weights(state).map(|(_, weight)| weight));
+        ensure!(
+            !weights.is_empty(),
+            InvalidArgument,
+            "name",
+            "the whole dotted path of a part that has weights",
+            "{name:?}"
+        );
+        Ok(weights)
+    }
+
+    /// Freezes all its weights, or thaws them. A frozen batch normalization still updates its running statistics,
+    /// unless it is in [`eval`](Self::eval).
+    ///
+    /// ```
+    /// use anydnn::nn::{Linear, Module, Sequential};
+    ///
+    /// let layer = || Linear::builder(4, 4).build(&anydnn::autograd::Rng::new(0));
+    /// let model = Sequential::new().then_named("body", layer()?).then_named("head", layer()?);
+    /// model.set_requires_grad(false);
+    /// model.set_requires_grad_of("head", true)?;
+    /// assert_eq!(model.parameters().iter().filter(|weight| weight.requires_grad()).count(), 2);
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    fn set_requires_grad(&self, requires_grad: bool) {
+        self.parameters().iter().for_each(|weight| weight.set_requires_grad(requires_grad));
+    }
+
+    /// The same for [the part with this name](Self::parameters_of).
+    fn set_requires_grad_of(&self, name: &str, requires_grad: bool) -> Result<()> {
+        self.parameters_of(name)?.iter().for_each(|weight| weight.set_requires_grad(requires_grad));
+        Ok(())
+    }
+
+    /// Keeps its matrices and filters in f16 or bf16 from now on, for inference on inputs of that type or of f32. That halves
+    /// their memory, and they can no longer be trained. Vectors, and the weights of normalizations, stay f32.
+    ///
+    /// ```
+    /// use anydnn::nn::{Layer, Linear, Module};
+    /// use anydnn::{Tensor, memory::DType};
+    ///
+    /// let layer = Linear::builder(4, 4).build(&anydnn::autograd::Rng::new(0))?;
+    /// layer.cast_weights(DType::Bf16)?;
+    /// assert_eq!(layer.weight().tensor().dtype(), DType::Bf16);
+    /// layer.forward(&Tensor::ones([4])?.to_dtype(DType::Bf16)?)?;
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    fn cast_weights(&self, dtype: DType) -> Result<()> {
+        let is_narrow = dtype.is_float() && dtype != DType::F32;
+        ensure!(is_narrow, TypeMismatch, "dtype", "a float that is narrower than f32", "{dtype}");
+        let mut visitor = Visitor::new(None);
+        self.visit(&mut visitor);
+        visitor.found.iter().try_for_each(|found| found.cast(dtype))
     }
 
     /// Makes dropout and batch normalization train, as they do at first.
@@ -71,6 +138,20 @@ pub trait Module: Send + Sync {
     fn eval(&self) {
         self.visit(&mut Visitor::new(Some(false)));
     }
+}
+
+/// The linear layers and the convolutions, each with the start of its parameters' names.
+pub(crate) fn quantizable_layers(model: &(impl Module + ?Sized)) -> Vec<(String, WeightAndBias)> {
+    let mut visitor = Visitor::new(None);
+    model.visit(&mut visitor);
+    visitor.quantizable
+}
+
+fn distinct_weights(state: Vec<(String, Parameter)>) -> impl Iterator<Item = (String, Parameter)> {
+    let mut seen = HashSet::new();
+    state.into_iter().filter(move |(_, parameter)| {
+        parameter.role() == Role::Weight && seen.insert(parameter.id())
+    })
 }
 
 /// A [`Module`] from one tensor to one, such as a [`Sequential`](super::Sequential) holds.
@@ -102,6 +183,22 @@ impl<M: Module> Module for Option<M> {
     }
 }
 
+/// PyTorch's `ModuleList`: the modules are named by their places.
+impl<M: Module> Module for [M] {
+    fn visit(&self, visitor: &mut Visitor) {
+        for (place, module) in self.iter().enumerate() {
+            visitor.module(place, module);
+        }
+    }
+}
+
+/// As for a slice.
+impl<M: Module> Module for Vec<M> {
+    fn visit(&self, visitor: &mut Visitor) {
+        self[..].visit(visitor);
+    }
+}
+
 /// `None` passes its input through.
 impl<M: Layer> Layer for Option<M> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
@@ -113,13 +210,47 @@ impl<M: Layer> Layer for Option<M> {
 #[derive(Debug)]
 pub struct Visitor {
     prefix: String,
-    found: Vec<(String, Parameter)>,
+    found: Vec<Found>,
+    /// Each with its prefix.
+    quantizable: Vec<(String, WeightAndBias)>,
     training: Option<bool>,
+}
+
+#[derive(Debug)]
+struct Found {
+    name: String,
+    parameter: Parameter,
+    usage: Usage,
+}
+
+/// What a built-in layer does with a parameter, as far as a cast must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Usage {
+    Unknown,
+    /// The weight of a linear layer, whose kernel may want another layout in another type.
+    Linear,
+    AlwaysF32,
+}
+
+impl Found {
+    fn cast(&self, dtype: DType) -> Result<()> {
+        let desc = self.parameter.desc();
+        if self.parameter.role() != Role::Weight
+            || desc.rank() < 2
+            || self.usage == Usage::AlwaysF32
+        {
+            return Ok(());
+        } else if self.usage == Usage::Linear && desc.is_blocked() {
+            let problem = primitive::Linear::new(&desc.dims()[1..], desc.dims());
+            return self.parameter.cast(problem.forward().dtype(dtype).plan()?.weights_desc());
+        }
+        self.parameter.cast(&desc.with_dtype(dtype))
+    }
 }
 
 impl Visitor {
     fn new(training: Option<bool>) -> Visitor {
-        Visitor { prefix: String::new(), found: Vec::new(), training }
+        Visitor { prefix: String::new(), found: Vec::new(), quantizable: Vec::new(), training }
     }
 
     /// A weight or a buffer, if there is one.
@@ -128,10 +259,23 @@ impl Visitor {
         name: &str,
         parameter: impl Into<Option<&'a Parameter>>,
     ) -> &mut Self {
-        self.found.extend(
-            parameter.into().map(|parameter| (format!("{}{name}", self.prefix), parameter.clone())),
-        );
+        self.parameter_for(Usage::Unknown, name, parameter.into())
+    }
+
+    pub(super) fn parameter_for(
+        &mut self,
+        usage: Usage,
+        name: &str,
+        parameter: Option<&Parameter>,
+    ) -> &mut Self {
+        if let Some(parameter) = parameter.cloned() {
+            self.found.push(Found { name: format!("{}{name}", self.prefix), parameter, usage });
+        }
         self
+    }
+
+    pub(super) fn quantizable(&mut self, layer: &WeightAndBias) {
+        self.quantizable.push((self.prefix.clone(), layer.clone()));
     }
 
     /// An inner module.

@@ -1,7 +1,7 @@
-//! Layers with no parameters.
+//! Activations, dropout, and other small layers.
 
 use super::{Activation, Layer, Mode, Module, Visitor};
-use crate::autograd::Rng;
+use crate::autograd::{Parameter, Rng};
 use crate::{Result, Tensor};
 
 impl Layer for Activation {
@@ -12,6 +12,43 @@ impl Layer for Activation {
 
 impl Module for Activation {
     fn visit(&self, _: &mut Visitor) {}
+}
+
+/// A leaky ReLU whose slopes are learned. Clones share them.
+///
+/// ```
+/// use anydnn::{Tensor, nn::{Layer, PRelu}};
+///
+/// assert_eq!(PRelu::new(1)?.forward(&Tensor::new([-4.0, 4.0])?)?.to_values()?, [-1.0, 4.0]);
+/// # Ok::<(), anydnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct PRelu {
+    weight: Parameter,
+}
+
+impl PRelu {
+    /// With a slope of 0.25 for each of this many channels, or with one for them all.
+    pub fn new(channels: usize) -> Result<PRelu> {
+        Ok(PRelu { weight: Parameter::new(&Tensor::full([channels], 0.25)?)? })
+    }
+
+    /// The slopes.
+    pub fn weight(&self) -> &Parameter {
+        &self.weight
+    }
+}
+
+impl Layer for PRelu {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.prelu(&self.weight.tensor())
+    }
+}
+
+impl Module for PRelu {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.parameter("weight", &self.weight);
+    }
 }
 
 /// Joins all the axes but the first.

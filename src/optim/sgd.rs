@@ -2,6 +2,7 @@
 
 use anydnn_kernels::optimizer as kernels;
 
+use super::ParameterGroup;
 use super::optimizer::{Optimizer, check_not_negative};
 use super::slots::{Slots, StateBuffer, optimizer_methods};
 use crate::autograd::Parameter;
@@ -49,9 +50,12 @@ impl SgdBuilder {
 
     /// Makes the optimizer for `parameters`.
     pub fn build(self, parameters: impl IntoIterator<Item = Parameter>) -> Result<Sgd> {
-        check_not_negative("learning rate", self.rate)?;
+        self.build_groups([ParameterGroup::new(parameters)])
+    }
+
+    /// The same for groups of them. [`ParameterGroup`] has an example.
+    pub fn build_groups(self, groups: impl IntoIterator<Item = ParameterGroup>) -> Result<Sgd> {
         check_not_negative("momentum", self.momentum)?;
-        check_not_negative("weight decay", self.weight_decay)?;
         let has_momentum = self.momentum > 0.0;
         ensure!(
             has_momentum || !self.nesterov,
@@ -62,26 +66,26 @@ impl SgdBuilder {
         );
         let state: &[_] =
             if has_momentum { &[StateBuffer::PerElement("momentum_buffer")] } else { &[] };
-        Ok(Sgd { options: self, slots: Slots::new(parameters, state)? })
+        Ok(Sgd { options: self, slots: Slots::new(groups, self.rate, self.weight_decay, state)? })
     }
 }
 
 impl Optimizer for Sgd {
     fn step(&mut self) -> Result<()> {
-        let SgdBuilder { rate, momentum, weight_decay, nesterov } = self.options;
+        let SgdBuilder { rate, momentum, nesterov, .. } = self.options;
         check_not_negative("learning rate", rate)?;
-        let kernel = kernels::Sgd {
-            rate: rate as f32,
-            momentum: momentum as f32,
-            weight_decay: weight_decay as f32,
-            nesterov,
-        };
-        self.slots.step("sgd", |cpu, weights, gradient, buffers| match buffers {
-            [velocity] => velocity.update(|velocity| kernel.step(cpu, weights, gradient, velocity)),
-            _ => {
+        self.slots.step("sgd", |cpu, weights, gradient, buffers, group| {
+            let kernel = kernels::Sgd {
+                rate: (rate * group.rate_factor) as f32,
+                momentum: momentum as f32,
+                weight_decay: group.weight_decay as f32,
+                nesterov,
+            };
+            let [velocity] = buffers else {
                 kernel.step(cpu, weights, gradient, &mut []);
-                Ok(())
-            }
+                return Ok(());
+            };
+            velocity.update(|velocity| kernel.step(cpu, weights, gradient, velocity))
         })
     }
 

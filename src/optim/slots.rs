@@ -1,13 +1,14 @@
 //! The parameters of a built-in optimizer, the state that it keeps for each, and a step over them all.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anydnn_kernels::{Cpu, ThreadPool};
 
-use super::StateEntry;
+use super::groups::GroupOptions;
+use super::{ParameterGroup, StateEntry};
 use crate::autograd::Parameter;
 use crate::error::{Result, ensure};
 use crate::runtime::Threads;
@@ -47,6 +48,7 @@ struct ParameterSlot {
     parameter: Parameter,
     /// One for each of [`Slots::state`].
     buffers: Vec<Parameter>,
+    options: GroupOptions,
 }
 
 impl ParameterSlot {
@@ -64,29 +66,46 @@ pub(super) struct Slots {
 }
 
 impl Slots {
-    /// A parameter that is given twice gets one slot.
+    /// A parameter that a group has twice gets one slot. `rate` and `weight_decay` are the optimizer's.
     pub fn new(
-        parameters: impl IntoIterator<Item = Parameter>,
+        groups: impl IntoIterator<Item = ParameterGroup>,
+        rate: f64,
+        weight_decay: f64,
         state: &'static [StateBuffer],
     ) -> Result<Slots> {
-        let mut seen = HashSet::new();
+        let mut group_of = HashMap::new();
         let mut slots = Vec::new();
-        for parameter in parameters.into_iter().filter(|parameter| seen.insert(parameter.id())) {
-            let buffers =
-                state.iter().map(|buffer| buffer.zeros_for(&parameter)).collect::<Result<_>>()?;
-            slots.push(ParameterSlot { parameter, buffers });
+        for (index, group) in groups.into_iter().enumerate() {
+            let options = group.options(rate, weight_decay)?;
+            for parameter in group.parameters {
+                if let Some(earlier) = group_of.insert(parameter.id(), index) {
+                    ensure!(
+                        earlier == index,
+                        InvalidArgument,
+                        "groups",
+                        "each parameter in only one, even if parts of the model share it",
+                        "{parameter:?} in {earlier} and {index}"
+                    );
+                    continue;
+                }
+                let buffers = state
+                    .iter()
+                    .map(|buffer| buffer.zeros_for(&parameter))
+                    .collect::<Result<_>>()?;
+                slots.push(ParameterSlot { parameter, buffers, options });
+            }
         }
         ensure!(!slots.is_empty(), InvalidArgument, "parameters", "one or more", "none");
         slots.sort_by_key(|slot| Reverse(slot.len()));
         Ok(Slots { slots, state })
     }
 
-    /// Calls `update` for each parameter that has a gradient, with its values, its gradient and its
-    /// buffers.
+    /// Calls `update` for each parameter that has a gradient, with its values, its gradient, its
+    /// buffers and its group's options.
     pub fn step(
         &self,
         name: &'static str,
-        update: impl Fn(Cpu, &mut [f32], &[f32], &[Parameter]) -> Result<()> + Sync,
+        update: impl Fn(Cpu, &mut [f32], &[f32], &[Parameter], GroupOptions) -> Result<()> + Sync,
     ) -> Result<()> {
         let cpu = isa::cpu(None)?;
         // Values that a graph still holds are copied first, so that memory cannot run out halfway.
@@ -98,12 +117,12 @@ impl Slots {
         let next = AtomicUsize::new(0);
         let failure = OnceLock::new();
         let job = |_| {
-            while let Some(ParameterSlot { parameter, buffers }) =
+            while let Some(ParameterSlot { parameter, buffers, options }) =
                 self.slots.get(next.fetch_add(1, Relaxed))
             {
                 let Some(gradient) = parameter.grad() else { continue };
                 if let Err(error) = gradient.memory().and_then(|gradient| {
-                    parameter.update(|weights| update(cpu, weights, gradient, buffers))?
+                    parameter.update(|weights| update(cpu, weights, gradient, buffers, *options))?
                 }) {
                     failure.get_or_init(|| error.during(name));
                 }

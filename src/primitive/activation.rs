@@ -30,6 +30,14 @@ pub enum Activation {
     Sigmoid,
     /// The hyperbolic tangent.
     Tanh,
+    /// `x` above zero, else `e^x - 1` times this factor, which is usually 1.
+    Elu(f32),
+    /// `ln(1 + e^(βx)) / β`, for this positive β, which is usually 1.
+    Softplus(f32),
+    /// `x tanh(softplus(x))`.
+    Mish,
+    /// `clip(x / 6 + 1/2, 0, 1)`.
+    HardSigmoid,
 }
 
 impl Activation {
@@ -55,6 +63,14 @@ impl Activation {
             Activation::HardSwish => kernel::Activation::HardSwish,
             Activation::Sigmoid => kernel::Activation::Sigmoid,
             Activation::Tanh => kernel::Activation::Tanh,
+            Activation::Elu(alpha) => kernel::Activation::Elu(alpha),
+            Activation::Softplus(beta) => {
+                let is_valid = beta > 0.0 && beta.is_normal();
+                ensure!(is_valid, InvalidArgument, "softplus", "a finite β above 0", "{beta}");
+                kernel::Activation::Softplus(beta)
+            }
+            Activation::Mish => kernel::Activation::Mish,
+            Activation::HardSigmoid => kernel::Activation::HardSigmoid,
         })
     }
 
@@ -70,6 +86,10 @@ impl Activation {
             Activation::HardSwish => format!("eltwise_hardswish:{}:0.5", 1.0f32 / 6.0),
             Activation::Sigmoid => "eltwise_logistic".into(),
             Activation::Tanh => "eltwise_tanh".into(),
+            Activation::Elu(alpha) => format!("eltwise_elu:{alpha}"),
+            Activation::Softplus(beta) => format!("eltwise_soft_relu:{beta}"),
+            Activation::Mish => "eltwise_mish".into(),
+            Activation::HardSigmoid => format!("eltwise_hardsigmoid:{}:0.5", 1.0f32 / 6.0),
         }
     }
 }
@@ -78,9 +98,11 @@ impl Bits for Activation {
     fn bits(self) -> impl Eq + Hash {
         use Activation::*;
         let parameters = match self {
-            LeakyRelu(slope) => [slope, 0.0],
+            LeakyRelu(number) | Elu(number) | Softplus(number) => [number, 0.0],
             Clip(low, high) => [low, high],
-            Relu | GeluErf | GeluTanh | Silu | HardSwish | Sigmoid | Tanh => [0.0; 2],
+            Relu | GeluErf | GeluTanh | Silu | HardSwish | Sigmoid | Tanh | Mish | HardSigmoid => {
+                [0.0; 2]
+            }
         };
         (mem::discriminant(&self), parameters.map(f32::to_bits))
     }

@@ -1,5 +1,6 @@
 //! Functions of two tensors that broadcast.
 
+use anydnn_kernels::epilogue::Activation;
 use anydnn_kernels::map::{Function, Map};
 use anydnn_kernels::reduce::Fold;
 use anydnn_kernels::{Cpu, DataType, Resources, ScratchSize, Slice, SliceMut};
@@ -27,6 +28,10 @@ pub enum BinaryOp {
     Max,
     /// The smaller, likewise.
     Min,
+    /// PReLU: the left side above zero, and else the product.
+    Prelu,
+    /// The left side times the sigmoid of the right, as in a gated linear unit.
+    Gate,
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +71,7 @@ impl<T> BackwardInputs<T> {
 }
 
 impl BinaryOp {
-    fn function(self) -> Function {
+    pub(super) fn function(self) -> Function {
         match self {
             BinaryOp::Add => Function::Add,
             BinaryOp::Sub => Function::Sub,
@@ -74,12 +79,14 @@ impl BinaryOp {
             BinaryOp::Div => Function::Div,
             BinaryOp::Max => Function::Max,
             BinaryOp::Min => Function::Min,
+            BinaryOp::Prelu => Function::Prelu,
+            BinaryOp::Gate => Function::Gate,
         }
     }
 
     /// The functions that make the gradient of one side before it is summed, each with its `x` and `y`.
     fn gradient(self, side: Side) -> Vec<(Function, [GradientTerm; 2])> {
-        use BinaryOp::{Add, Div, Max, Min, Mul, Sub};
+        use BinaryOp::{Add, Div, Gate, Max, Min, Mul, Prelu, Sub};
         use GradientTerm::{DiffDst, Lhs, Rhs, SoFar};
         use Side::{Left, Right};
         // All of the gradient, but none if `x < y` and half if they tie. Both sides of a NaN get it.
@@ -100,6 +107,18 @@ impl BinaryOp {
             ],
             (Max, Left) | (Min, Right) => unless_less(Lhs, Rhs),
             (Max, Right) | (Min, Left) => unless_less(Rhs, Lhs),
+            (Prelu, Left) => {
+                vec![(Function::PreluSlope, [Lhs, Rhs]), (Function::Mul, [SoFar, DiffDst])]
+            }
+            (Prelu, Right) => vec![
+                (Function::Activation(Activation::Clip(f32::NEG_INFINITY, 0.0)), [Lhs; 2]),
+                (Function::Masked, [SoFar, DiffDst]),
+            ],
+            (Gate, Left) => vec![(Function::Gate, [DiffDst, Rhs])],
+            (Gate, Right) => vec![
+                (Function::Mul, [Lhs, DiffDst]),
+                (Function::ActivationGradient(Activation::Sigmoid), [Rhs, SoFar]),
+            ],
         }
     }
 }
@@ -136,7 +155,7 @@ impl Binary {
     }
 
     /// Checks the dims. The result has the layout of a side that is not broadcast, if there is one.
-    fn default_dst(&self) -> Result<MemoryDesc> {
+    pub(crate) fn default_dst(&self) -> Result<MemoryDesc> {
         let lhs = self.lhs.dims();
         let rhs = self.rhs.dims();
         let size = |dims: &[usize], from_end: usize| {
@@ -292,21 +311,4 @@ execute! {
         diff_rhs: Option<ViewMut<'_>>,
     )
     inputs [lhs, rhs, diff_dst] outputs [diff_lhs, diff_rhs]
-}
-
-/// Adds `term` to `total`, padding and all. They have one dense layout.
-#[cfg(feature = "autograd")]
-pub(crate) fn add_in_place(total: ViewMut<'_>, term: View<'_>) -> Result<()> {
-    use super::plan::{PlanInfo, launch};
-    use crate::runtime::log::{self, LoggedTensor, Record};
-
-    let ViewMut { desc, data: total } = total;
-    let info = PlanInfo::new("binary", crate::isa::cpu(None)?);
-    let flat = MemoryDesc::row_major([desc.required_len()], desc.dtype())?;
-    let kernel = map(Function::Add, &[&flat], &flat)?;
-    let record =
-        || Record::new("sum", &info, vec![LoggedTensor::new("dst", desc)], log::dims(desc.dims()));
-    launch(&info, None, record, |resources| {
-        kernel.run(info.cpu, &[None, Some(term.data)], total, resources)
-    })
 }

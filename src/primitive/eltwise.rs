@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::mem;
 
 use anydnn_kernels::ScratchSize;
-use anydnn_kernels::map::Function;
+use anydnn_kernels::map::{Function, Rounding};
 
 use super::Activation;
 use super::bits::{Bits, ByBits};
@@ -33,6 +33,26 @@ pub enum UnaryOp {
     Sqrt,
     /// `x` to this power.
     Pow(f32),
+    /// `1 / sqrt(x)`.
+    Rsqrt,
+    /// `ln(1 + x)`, accurate for small `x`.
+    Log1p,
+    /// `e^x - 1`, likewise.
+    Expm1,
+    /// The error function.
+    Erf,
+    /// The sine.
+    Sin,
+    /// The cosine.
+    Cos,
+    /// The nearest integer, and the even one of two.
+    Round,
+    /// The largest integer that is not above `x`.
+    Floor,
+    /// The smallest that is not below it.
+    Ceil,
+    /// The integer part.
+    Trunc,
 }
 
 impl From<Activation> for UnaryOp {
@@ -47,14 +67,14 @@ impl Bits for UnaryOp {
             UnaryOp::Activation(function) => (Some(function.bits()), [0.0; 2]),
             UnaryOp::Affine(scale, shift) => (None, [scale, shift]),
             UnaryOp::Pow(exponent) => (None, [exponent, 0.0]),
-            UnaryOp::Abs | UnaryOp::Exp | UnaryOp::Log | UnaryOp::Sqrt => (None, [0.0; 2]),
+            _ => (None, [0.0; 2]),
         };
         (mem::discriminant(&self), activation, parameters.map(f32::to_bits))
     }
 }
 
 impl UnaryOp {
-    fn function(self) -> Result<Function> {
+    pub(super) fn function(self) -> Result<Function> {
         Ok(match self {
             UnaryOp::Activation(function) => Function::Activation(function.lower()?),
             UnaryOp::Affine(scale, shift) => Function::Affine(scale, shift),
@@ -63,6 +83,16 @@ impl UnaryOp {
             UnaryOp::Log => Function::Ln,
             UnaryOp::Sqrt => Function::Sqrt,
             UnaryOp::Pow(exponent) => Function::Power(exponent),
+            UnaryOp::Rsqrt => Function::Rsqrt,
+            UnaryOp::Log1p => Function::Ln1p,
+            UnaryOp::Expm1 => Function::ExpM1,
+            UnaryOp::Erf => Function::Erf,
+            UnaryOp::Sin => Function::Sin,
+            UnaryOp::Cos => Function::Cos,
+            UnaryOp::Round => Function::Round(Rounding::Nearest),
+            UnaryOp::Floor => Function::Round(Rounding::Down),
+            UnaryOp::Ceil => Function::Round(Rounding::Up),
+            UnaryOp::Trunc => Function::Round(Rounding::Inwards),
         })
     }
 
@@ -72,11 +102,20 @@ impl UnaryOp {
             UnaryOp::Activation(function) => Function::ActivationGradient(function.lower()?),
             UnaryOp::Affine(scale, _) => Function::ScaledPower(scale, 0.0),
             UnaryOp::Abs => Function::AbsGradient,
-            UnaryOp::Exp => Function::ExpGradient,
+            UnaryOp::Exp | UnaryOp::Expm1 => Function::ExpGradient,
+            UnaryOp::Rsqrt => Function::RsqrtGradient,
+            UnaryOp::Log1p => Function::Ln1pGradient,
+            UnaryOp::Erf => Function::ErfGradient,
+            UnaryOp::Sin => Function::SinGradient,
+            UnaryOp::Cos => Function::CosGradient,
             UnaryOp::Log => Function::LnGradient,
             UnaryOp::Sqrt => Function::SqrtGradient,
             // Zero, even where `y` is not finite.
-            UnaryOp::Pow(0.0) => Function::Compare([0.0; 3]),
+            UnaryOp::Pow(0.0)
+            | UnaryOp::Round
+            | UnaryOp::Floor
+            | UnaryOp::Ceil
+            | UnaryOp::Trunc => Function::Compare([0.0; 3]),
             UnaryOp::Pow(exponent) => Function::ScaledPower(exponent, f64::from(exponent) - 1.0),
         })
     }

@@ -34,12 +34,18 @@ pub struct LayerNorm {
     src: AsWritten,
     axes: usize,
     epsilon: ByBits<f32>,
+    centres: bool,
 }
 
 impl LayerNorm {
     /// Normalizes over the last `axes` axes of a source in any layout.
     pub fn new(src: &MemoryDesc, axes: usize) -> LayerNorm {
-        LayerNorm { src: src.into(), axes, epsilon: DEFAULT_EPSILON }
+        LayerNorm { src: src.into(), axes, epsilon: DEFAULT_EPSILON, centres: true }
+    }
+
+    /// RMS normalization: the same without subtracting the mean.
+    pub fn rms(src: &MemoryDesc, axes: usize) -> LayerNorm {
+        LayerNorm { centres: false, ..LayerNorm::new(src, axes) }
     }
 
     /// What is added to the variance. The default is 1e-5.
@@ -52,11 +58,11 @@ operation!(LayerNorm);
 
 impl Primitive for LayerNorm {
     fn name(&self) -> &'static str {
-        "layer_normalization"
+        if self.centres { "layer_normalization" } else { "rms_normalization" }
     }
 
     fn negotiate(&self, mut planner: Planner<'_>) -> Result<Plan> {
-        let &LayerNorm { ref src, axes, epsilon } = self;
+        let &LayerNorm { ref src, axes, epsilon, centres } = self;
         let dims = src.dims();
         let valid = (1..=dims.len()).contains(&axes);
         ensure!(valid, InvalidArgument, "axes", "1 to the rank of {dims:?}", "{axes}");
@@ -68,6 +74,7 @@ impl Primitive for LayerNorm {
             rows: dims[..first].iter().product(),
             len,
             epsilon: checked_epsilon(epsilon)?,
+            centres,
         };
 
         let normalized_innermost =

@@ -18,6 +18,7 @@ use super::plan::{
     self, Access, BackwardData, BackwardWeights, CheckedCall, Forward, Kernel, Pass, PassKind,
     Plan, PlanInfo, Planner, Primitive, Request, Staging,
 };
+use super::quantized::{QuantizedLayer, QuantizedPlan, Sums};
 use crate::error::{Result, ensure};
 use crate::memory::{MemoryDesc, View, ViewMut};
 use crate::runtime::log::Record;
@@ -120,6 +121,11 @@ impl<P: Pass> LinearBuilder<P> {
 
 impl LinearBuilder<Forward> {
     forward_methods!();
+
+    /// Plans it for weights of one byte. See [`QuantizedPlan`].
+    pub fn plan_quantized(self, sums: Sums) -> Result<QuantizedPlan> {
+        QuantizedPlan::new(QuantizedLayer::Linear(self.linear), sums, self.request)
+    }
 }
 
 impl LinearBuilder<BackwardWeights> {

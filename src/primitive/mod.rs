@@ -7,10 +7,13 @@
 mod activation;
 mod bits;
 mod common;
+#[cfg(feature = "autograd")]
+pub(crate) mod direct;
 pub(crate) mod plan;
 mod post_ops;
 
 // A module for each primitive.
+mod attention;
 mod binary;
 mod concat;
 mod conv;
@@ -20,19 +23,23 @@ mod linear;
 mod matmul;
 mod norm;
 mod pool;
+mod quantized;
+mod recurrent;
 mod reduce;
+pub(crate) mod remap;
 mod reorder;
 mod softmax;
 
 pub use activation::Activation;
-#[cfg(feature = "autograd")]
-pub(crate) use binary::add_in_place;
+pub use attention::{Attention, Causal};
 pub use binary::{Binary, BinaryOp};
 pub(crate) use bits::ByBits;
 pub use common::operation::{OpBuilder, OpPlan, Operation};
 pub use concat::{Concat, ConcatPlan};
 pub(crate) use conv::ConvShape;
 pub use conv::{Algorithm, Conv, ConvBuilder, ConvPlan, PreparedConv, set_direct_only};
+#[cfg(feature = "autograd")]
+pub(crate) use direct::add_in_place;
 pub use eltwise::{Eltwise, UnaryOp};
 pub use layer_norm::LayerNorm;
 pub use linear::{Linear, LinearBuilder, LinearPlan};
@@ -47,6 +54,9 @@ pub use plan::{
 pub use pool::Pool;
 pub use post_ops::PostOps;
 pub(crate) use post_ops::Step;
+pub use quantized::{Quantization, QuantizedPlan, QuantizedWeights, Sums};
+pub use recurrent::{Recurrent, RecurrentCell};
 pub use reduce::{Reduce, ReduceOp};
+pub use remap::{Interpolation, Pad, PadMode, Resample};
 pub use reorder::{Reorder, reorder};
 pub use softmax::Softmax;

@@ -15,7 +15,7 @@ use crate::error::{Result, ensure};
 use crate::memory::{AsWritten, DType, MemoryDesc, View, ViewMut};
 
 /// Batch or group normalization of a source `[N, C, …]`. It works in channels-last, in
-/// blocks of 8 or 16 channels, and on all but small images in channels-first.
+/// blocks of 8 or 16 channels, and on all but tiny images in channels-first.
 ///
 /// The statistics are a pass of their own, so that inference can bring running ones. They are f32:
 /// the mean and the biased variance, each `[C]`, or `[N, groups]`. The scale and the shift are
@@ -67,7 +67,8 @@ impl Norm {
         }
     }
 
-    /// Each of `groups` runs of channels in each image has statistics of its own.
+    /// Each of `groups` runs of channels in each image has statistics of its own. With a group for each
+    /// channel, it is instance normalization.
     pub fn group(src: &MemoryDesc, groups: usize) -> Norm {
         Norm { groups: Some(groups), ..Norm::batch(src) }
     }
@@ -146,11 +147,9 @@ impl Primitive for Norm {
     fn negotiate(&self, mut planner: Planner<'_>) -> Result<Plan> {
         let src = &*self.src;
         let mut kernel = self.kernel()?;
-        let pixels = kernel.pixels;
+        let suits_channels_first = kernel.suits_channels_first();
         let suited = |layout| match layout {
-            ChannelLayout::First if !ChannelNorm::suits_channels_first(pixels) => {
-                ChannelLayout::Last
-            }
+            ChannelLayout::First if !suits_channels_first => ChannelLayout::Last,
             layout => layout,
         };
         let affine = MemoryDesc::row_major([kernel.channels], DType::F32)?;

@@ -6,10 +6,10 @@ use anydnn_kernels::{ChannelLayout, LINE, ScratchSize};
 
 use super::common::operation::{OpPlan, operation};
 use super::common::signature::execute;
-use super::plan::{Backward, BlockPadding, Forward, PassKind, Plan, Planner, Primitive};
+use super::plan::{Backward, BlockPadding, Forward, PassKind, Plan, Planner, Primitive, Request};
 use super::{Reduce, ReduceOp};
 use crate::error::{Result, ensure, error};
-use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
+use crate::memory::{AsWritten, DType, MemoryDesc, View, ViewMut};
 
 /// The largest kernel, stride, dilation or adaptive size, and the most taps in a maximum's window. The
 /// kernel numbers those taps in f32, which counts exactly this far.
@@ -217,6 +217,10 @@ impl Primitive for Pool {
         "pooling"
     }
 
+    fn takes_quantized(&self, request: &Request) -> bool {
+        request.pass == PassKind::Forward
+    }
+
     fn negotiate(&self, mut planner: Planner<'_>) -> Result<Plan> {
         let src = &self.src;
         let mut kernel = self.kernel()?;
@@ -224,7 +228,17 @@ impl Primitive for Pool {
         dst_dims.extend(kernel.axes[5 - src.rank()..].iter().map(|pooled| pooled.axis.output));
 
         let is_global = self.kind == PoolKind::Adaptive && self.size.iter().all(|&size| size == 1);
-        if is_global && !src.is_blocked() && (kernel.channels < LINE || src.is_channels_first()) {
+        let has_bytes = |desc: &MemoryDesc| desc.dtype().byte_range().is_some();
+        if is_global
+            && !src.is_blocked()
+            && !has_bytes(src)
+            && planner
+                .request
+                .output_dtype
+                .or(planner.request.dst.dtype())
+                .is_none_or(DType::is_float)
+            && (kernel.channels < LINE || src.is_channels_first())
+        {
             // The vectors of a mean can run along the pixels.
             return Reduce::new(ReduceOp::Mean, src, Vec::from_iter(2..src.rank()))
                 .negotiate(planner);
@@ -243,8 +257,17 @@ impl Primitive for Pool {
 
         let cpu = planner.cpu();
         if planner.pass() == PassKind::Forward {
-            planner.input("src", src, &native_src)?;
-            planner.output("dst", &dst, &native_dst)?;
+            for (name, desc) in [("src", &**src), ("dst", &dst)] {
+                ensure!(
+                    desc.dtype().is_float() || has_bytes(desc),
+                    TypeMismatch,
+                    name,
+                    "a floating-point type, u8 or s8",
+                    "{desc}"
+                );
+            }
+            planner.input_of_any_type("src", src, &native_src)?;
+            planner.output_of_any_type("dst", &dst, &native_dst)?;
             // A dilated window may miss the input, and then its maximum is not that of zeros.
             let padding = BlockPadding::new(cpu, &native_dst)?;
             return Ok(planner.finish(

@@ -1,9 +1,10 @@
 //! Operations that are fused into a primitive's store.
 
+use std::cmp::Ordering;
 use std::fmt;
 
-use super::Activation;
 use super::bits::ByBits;
+use super::{Activation, BinaryOp, UnaryOp};
 use crate::memory::MemoryDesc;
 
 /// Up to 32 steps that a forward pass applies to each result, in order and in f32, after the bias
@@ -32,10 +33,59 @@ pub struct PostOps(pub(crate) Vec<Step>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Step {
-    Activation(ByBits<Activation>),
+    Unary(ByBits<UnaryOp>),
+    HardSwish([ByBits<f32>; 2]),
     Sum(ByBits<f32>),
-    Add(Box<MemoryDesc>),
-    Mul(Box<MemoryDesc>),
+    Binary(BinaryOp, Box<MemoryDesc>),
+    /// Whether a result that is less, equal and greater gives 1.
+    Compare([bool; 3], Box<MemoryDesc>),
+    /// The condition, and the other values.
+    Select(Box<[MemoryDesc; 2]>),
+}
+
+impl Step {
+    pub fn operands(&self) -> &[MemoryDesc] {
+        match self {
+            Step::Unary(_) | Step::HardSwish(_) | Step::Sum(_) => &[],
+            Step::Binary(_, operand) | Step::Compare(_, operand) => std::slice::from_ref(operand),
+            Step::Select(operands) => &operands[..],
+        }
+    }
+
+    /// oneDNN's name for it, followed by its parameters. What oneDNN lacks is named alike.
+    fn notation(&self, rank: usize) -> String {
+        let name = match *self {
+            Step::Unary(ByBits(UnaryOp::Activation(function))) => function.notation(),
+            Step::Unary(ByBits(UnaryOp::Affine(scale, shift))) => {
+                format!("eltwise_linear:{scale}:{shift}")
+            }
+            Step::Unary(ByBits(UnaryOp::Pow(exponent))) => format!("eltwise_pow:1:{exponent}"),
+            Step::Unary(ByBits(function)) => format!("eltwise_{function:?}").to_lowercase(),
+            Step::HardSwish([ByBits(alpha), ByBits(beta)]) => {
+                format!("eltwise_hardswish:{alpha}:{beta}")
+            }
+            Step::Sum(ByBits(scale)) => format!("sum:{scale}"),
+            Step::Binary(op, _) => format!("binary_{op:?}").to_lowercase(),
+            Step::Compare([less, equal, greater], _) => {
+                let names = ["never", "lt", "eq", "le", "gt", "ne", "ge", "always"];
+                format!(
+                    "binary_{}",
+                    names[usize::from(less) + 2 * usize::from(equal) + 4 * usize::from(greater)]
+                )
+            }
+            Step::Select(ref operands) => {
+                let [condition, other] =
+                    operands.each_ref().map(|desc| operand_notation(desc, rank).replace(':', "."));
+                return format!(
+                    "binary_select:{other}:{}",
+                    condition.split_once('.').unwrap_or_default().1
+                );
+            }
+        };
+        self.operands()
+            .iter()
+            .fold(name, |name, operand| format!("{name}:{}", operand_notation(operand, rank)))
+    }
 }
 
 /// oneDNN's `type:mask:tag` for the operand of a binary step. The mask has a bit for each axis of the
@@ -61,7 +111,17 @@ impl PostOps {
 
     /// Applies a function.
     pub fn activation(self, function: Activation) -> Self {
-        self.then(Step::Activation(ByBits(function)))
+        self.unary(function.into())
+    }
+
+    /// Applies any other function of one element.
+    pub fn unary(self, function: UnaryOp) -> Self {
+        self.then(Step::Unary(ByBits(function)))
+    }
+
+    /// Applies `x clip(alpha x + beta, 0, 1)`. [`Activation::HardSwish`] has the usual parameters.
+    pub fn hard_swish(self, alpha: f32, beta: f32) -> Self {
+        self.then(Step::HardSwish([alpha, beta].map(ByBits)))
     }
 
     /// Adds `scale` times what the destination held before. With a scale of 0 it is not read.
@@ -72,12 +132,30 @@ impl PostOps {
     /// Adds a tensor whose dims broadcast to the destination's. Pass it in
     /// [`Extras::operands`](super::Extras::operands).
     pub fn binary_add(self, operand: &MemoryDesc) -> Self {
-        self.then(Step::Add(Box::new(operand.clone())))
+        self.binary(BinaryOp::Add, operand)
     }
 
     /// Multiplies by a tensor, which is passed as for [`binary_add`](Self::binary_add).
     pub fn binary_mul(self, operand: &MemoryDesc) -> Self {
-        self.then(Step::Mul(Box::new(operand.clone())))
+        self.binary(BinaryOp::Mul, operand)
+    }
+
+    /// Applies `op` to the result and to a tensor, which is passed likewise. It may also have integers.
+    pub fn binary(self, op: BinaryOp, operand: &MemoryDesc) -> Self {
+        self.then(Step::Binary(op, Box::new(operand.clone())))
+    }
+
+    /// Gives 1 where the result compares to such a tensor in one of these `ways`, and else 0. If either is NaN, the result
+    /// counts as greater.
+    pub fn compare(self, ways: &[Ordering], operand: &MemoryDesc) -> Self {
+        let outcomes =
+            [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|way| ways.contains(&way));
+        self.then(Step::Compare(outcomes, Box::new(operand.clone())))
+    }
+
+    /// Keeps the result where `condition` is not zero, and else takes `other`. Pass them in that order.
+    pub fn select(self, condition: &MemoryDesc, other: &MemoryDesc) -> Self {
+        self.then(Step::Select(Box::new([condition.clone(), other.clone()])))
     }
 
     pub(super) fn reads_output(&self) -> bool {
@@ -85,7 +163,7 @@ impl PostOps {
     }
 
     pub(super) fn has_operands(&self) -> bool {
-        self.0.iter().any(|step| matches!(step, Step::Add(_) | Step::Mul(_)))
+        self.0.iter().any(|step| !step.operands().is_empty())
     }
 
     /// The attributes field of a line of the log, for a destination of `rank` axes.
@@ -98,13 +176,7 @@ impl PostOps {
     }
 
     fn notation(&self, rank: usize) -> String {
-        let steps = self.0.iter().map(|step| match step {
-            Step::Activation(ByBits(function)) => function.notation(),
-            Step::Sum(ByBits(scale)) => format!("sum:{scale}"),
-            Step::Add(desc) => format!("binary_add:{}", operand_notation(desc, rank)),
-            Step::Mul(desc) => format!("binary_mul:{}", operand_notation(desc, rank)),
-        });
-        Vec::from_iter(steps).join("+")
+        Vec::from_iter(self.0.iter().map(|step| step.notation(rank))).join("+")
     }
 }
 

@@ -23,6 +23,8 @@ pub enum ReduceOp {
     Max,
     /// The smallest, likewise.
     Min,
+    /// The sum of the squares.
+    SumOfSquares,
 }
 
 /// A reduction along some axes, which stay in the destination with size 1.
@@ -66,11 +68,12 @@ impl Reduce {
             .all(|(index, axis)| *axis < dims.len() && !axes[..index].contains(axis));
         ensure!(distinct, InvalidArgument, "axes", "distinct axes of {dims:?}", "{axes:?}");
         let count: usize = axes.iter().map(|&axis| dims[axis]).product();
-        let is_defined = count > 0 || matches!(op, ReduceOp::Sum | ReduceOp::Mean);
+        let is_defined = count > 0 || !matches!(op, ReduceOp::Max | ReduceOp::Min);
         ensure!(is_defined, ShapeMismatch, "src", "elements along axes {axes:?}", "{dims:?}");
         Ok(match op {
             ReduceOp::Sum => Fold::Sum(1.0),
             ReduceOp::Mean => Fold::Sum(count as f32),
+            ReduceOp::SumOfSquares => Fold::Squares,
             ReduceOp::Max => Fold::Max,
             ReduceOp::Min => Fold::Min,
         })
@@ -104,6 +107,17 @@ impl Primitive for Reduce {
         planner.input("src", src, &folding.src)?.optional_if(matches!(fold, Fold::Sum(_)));
         planner.input("diff_dst", &dst, &diff_dst)?;
         planner.diff_src(src, &folding.src)?;
+        if fold == Fold::Squares {
+            let product = map(Function::Mul, &[&folding.src, &diff_dst], &folding.src)?;
+            let double = map(Function::Affine(2.0, 0.0), &[&folding.src], &folding.src)?;
+            return Ok(planner.finish(
+                ScratchSize::default(),
+                move |[src, diff_dst], [mut diff_src], resources| {
+                    product.run(cpu, &[Some(src), Some(diff_dst)], diff_src.reborrow(), resources);
+                    double.run(cpu, &[None], diff_src, resources)
+                },
+            ));
+        }
         let Fold::Sum(divisor) = fold else {
             return finish_extreme_gradient(planner, &folding, &diff_dst);
         };

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anydnn_kernels::conv::Axis;
 
-use super::tensor::{add_scaled, check_len, dot, transposed, zeros};
+use super::tensor::{add_scaled, check_len, dot, on_all_threads, transposed, zeros};
 use crate::error::{Result, ensure};
 use crate::primitive::{Conv, ConvShape};
 
@@ -37,8 +37,15 @@ struct Meeting {
     dst: usize,
 }
 
+/// The meetings that one thread takes.
+enum Share {
+    SrcPixels(Range<usize>),
+    DstPixels(Range<usize>),
+    DstChannels(Range<usize>),
+}
+
 /// Calls `visit` for each tap, each pair of pixels that it joins, and each destination channel.
-fn for_each_meeting(shape: &ConvShape, mut visit: impl FnMut(Meeting)) {
+fn for_each_meeting(shape: &ConvShape, share: Share, mut visit: impl FnMut(Meeting)) {
     let axes = shape.geometry.axes;
     let src_size = axes.map(|axis| if shape.transposed { axis.output } else { axis.input });
     let dst_size = axes.map(|axis| if shape.transposed { axis.input } else { axis.output });
@@ -60,8 +67,13 @@ fn for_each_meeting(shape: &ConvShape, mut visit: impl FnMut(Meeting)) {
                 ((image * src_size[0] + d.src) * src_size[1] + h.src) * src_size[2] + w.src;
             let dst_pixel =
                 ((image * dst_size[0] + d.dst) * dst_size[1] + h.dst) * dst_size[2] + w.dst;
-            let mut channel = 0;
-            while channel < dst_channels {
+            let Range { start: mut channel, end } = match &share {
+                Share::SrcPixels(own) if !own.contains(&src_pixel) => continue,
+                Share::DstPixels(own) if !own.contains(&dst_pixel) => continue,
+                Share::DstChannels(own) => own.clone(),
+                _ => 0..dst_channels,
+            };
+            while channel < end {
                 let src = (src_pixel * groups + channel / dst_per_group) * src_per_group;
                 let weights = (channel * taps + tap) * src_per_group;
                 visit(Meeting {
@@ -130,7 +142,12 @@ pub fn conv_forward(
         check_len("bias", bias, &dims[1..2])?;
         dst.iter_mut().zip(bias.iter().cycle()).for_each(|(sum, &bias)| *sum = bias.into());
     }
-    for_each_meeting(&shape, |at| dst[at.dst] += dot(&src[at.src], &weights[at.weights]));
+    on_all_threads(&mut dst, dims[1], &|pixels, dst| {
+        let first = pixels.start * dims[1];
+        for_each_meeting(&shape, Share::DstPixels(pixels), |at| {
+            dst[at.dst - first] += dot(&src[at.src], &weights[at.weights])
+        })
+    });
     Planes::new(&dims, 1).channels_first(&dst)
 }
 
@@ -140,8 +157,16 @@ pub fn conv_backward_data(conv: &Conv, diff_dst: &[f32], weights: &[f32]) -> Res
     let diff_dst = channels_last("diff_dst", diff_dst, &shape.dst_dims(), 1)?;
     let weights = channels_last("weights", weights, &shape.weights_dims(true), 2)?;
     let mut diff_src = zeros(&shape.src_dims())?;
-    for_each_meeting(&shape, |at| {
-        add_scaled(&mut diff_src[at.src], diff_dst[at.dst], &weights[at.weights])
+    let channels = shape.src_dims()[1];
+    on_all_threads(&mut diff_src, channels, &|pixels, diff_src| {
+        let first = pixels.start * channels;
+        for_each_meeting(&shape, Share::SrcPixels(pixels), |at| {
+            add_scaled(
+                &mut diff_src[at.src.start - first..at.src.end - first],
+                diff_dst[at.dst],
+                &weights[at.weights],
+            )
+        })
     });
     Planes::new(&shape.src_dims(), 1).channels_first(&diff_src)
 }
@@ -152,8 +177,16 @@ pub fn conv_backward_weights(conv: &Conv, src: &[f32], diff_dst: &[f32]) -> Resu
     let src = channels_last("src", src, &shape.src_dims(), 1)?;
     let diff_dst = channels_last("diff_dst", diff_dst, &shape.dst_dims(), 1)?;
     let mut diff_weights = zeros(&shape.weights_dims(true))?;
-    for_each_meeting(&shape, |at| {
-        add_scaled(&mut diff_weights[at.weights], diff_dst[at.dst], &src[at.src])
+    let filter_len = diff_weights.len() / shape.dst_dims()[1];
+    on_all_threads(&mut diff_weights, filter_len, &|channels, filters| {
+        let first = channels.start * filter_len;
+        for_each_meeting(&shape, Share::DstChannels(channels), |at| {
+            add_scaled(
+                &mut filters[at.weights.start - first..at.weights.end - first],
+                diff_dst[at.dst],
+                &src[at.src],
+            )
+        })
     });
     Planes::new(&shape.weights_dims(true), 2).channels_first(&diff_weights)
 }

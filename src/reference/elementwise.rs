@@ -1,6 +1,6 @@
 //! Functions of each element, and of two tensors that broadcast.
 
-use super::post_ops::activation;
+use super::post_ops::{activation, erf};
 use super::tensor::broadcast_position;
 use crate::primitive::{BinaryOp, UnaryOp};
 
@@ -14,6 +14,17 @@ pub fn unary(op: UnaryOp, x: f64) -> f64 {
         UnaryOp::Log => x.ln(),
         UnaryOp::Sqrt => x.sqrt(),
         UnaryOp::Pow(exponent) => x.powf(exponent.into()),
+        UnaryOp::Rsqrt => x.sqrt().recip(),
+        UnaryOp::Log1p => x.ln_1p(),
+        UnaryOp::Expm1 => x.exp_m1(),
+        UnaryOp::Erf if x.is_nan() || x == 0.0 => x,
+        UnaryOp::Erf => erf(x),
+        UnaryOp::Sin => x.sin(),
+        UnaryOp::Cos => x.cos(),
+        UnaryOp::Round => x.round_ties_even(),
+        UnaryOp::Floor => x.floor(),
+        UnaryOp::Ceil => x.ceil(),
+        UnaryOp::Trunc => x.trunc(),
     }
 }
 
@@ -28,6 +39,12 @@ pub fn binary_with_slopes(op: BinaryOp, a: f64, b: f64) -> [f64; 3] {
         BinaryOp::Max | BinaryOp::Min if a.is_nan() || b.is_nan() => [f64::NAN, 1.0, 1.0],
         BinaryOp::Max => [a.max(b), above, 1.0 - above],
         BinaryOp::Min => [a.min(b), 1.0 - above, above],
+        BinaryOp::Prelu if a > 0.0 => [a, 1.0, 0.0],
+        BinaryOp::Prelu => [a * b, b, a],
+        BinaryOp::Gate => {
+            let gate = 1.0 / (1.0 + (-b).exp());
+            [a * gate, gate, a * gate * (1.0 - gate)]
+        }
     }
 }
 

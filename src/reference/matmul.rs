@@ -1,6 +1,6 @@
 //! Matrix products and linear layers.
 
-use super::tensor::{add_scaled, broadcast_position, check_len, zeros};
+use super::tensor::{add_scaled, broadcast_position, check_len, on_all_threads, zeros};
 use crate::Result;
 use crate::primitive::{Linear, ProductShape};
 
@@ -16,13 +16,15 @@ pub fn matmul(a: &[f32], a_dims: &[usize], b: &[f32], b_dims: &[usize]) -> Resul
     let m = size[0];
     let n = size[1];
     let k = a_dims[a_dims.len() - 1];
-    for (row, sums) in product.chunks_mut(n.max(1)).enumerate() {
-        let a = &a[(broadcast_position(row / m, batch, a_batch) * m + row % m) * k..][..k];
-        let b = &b[broadcast_position(row / m, batch, b_batch) * k * n..][..k * n];
-        for (&factor, b) in a.iter().zip(b.chunks(n)) {
-            add_scaled(sums, factor.into(), b);
+    on_all_threads(&mut product, n, &|rows, sums| {
+        for (row, sums) in rows.zip(sums.chunks_mut(n.max(1))) {
+            let a = &a[(broadcast_position(row / m, batch, a_batch) * m + row % m) * k..][..k];
+            let b = &b[broadcast_position(row / m, batch, b_batch) * k * n..][..k * n];
+            for (&factor, b) in a.iter().zip(b.chunks(n)) {
+                add_scaled(sums, factor.into(), b);
+            }
         }
-    }
+    });
     Ok(product)
 }
 

@@ -1,8 +1,9 @@
 //! Plain f64 loops that define what each primitive computes. They are slow, share no index
-//! arithmetic with the kernels, and run only when they are called here.
+//! arithmetic with the kernels, and run only when they are called here. Convolutions and products use all of the
+//! caller's threads.
 //!
 //! Tensors are slices in row-major order of their logical dims. Inputs are f32, which holds every
-//! bf16 value exactly.
+//! bf16 and f16 value, and every byte, exactly.
 //!
 //! ```
 //! use anydnn::{primitive::Conv, reference};

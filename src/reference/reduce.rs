@@ -30,6 +30,7 @@ pub fn reduce(
         let value = match op {
             ReduceOp::Sum => terms.clone().sum(),
             ReduceOp::Mean => terms.clone().sum::<f64>() / count,
+            ReduceOp::SumOfSquares => terms.clone().map(|term| term * term).sum(),
             ReduceOp::Max => terms.clone().fold(f64::NEG_INFINITY, f64::max),
             ReduceOp::Min => terms.clone().fold(f64::INFINITY, f64::min),
         };
@@ -38,6 +39,7 @@ pub fn reduce(
             let slope = match op {
                 ReduceOp::Sum => 1.0,
                 ReduceOp::Mean => 1.0 / count,
+                ReduceOp::SumOfSquares => 2.0 * f64::from(src[at]),
                 ReduceOp::Max | ReduceOp::Min => f64::from(f64::from(src[at]) == value) / ties,
             };
             diff_src[at] = slope * f64::from(gradient);

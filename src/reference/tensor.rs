@@ -1,5 +1,7 @@
 //! Tensors as slices in row-major order.
 
+use std::ops::Range;
+
 use crate::error::{Error, Result, ensure};
 
 pub(super) fn check_len<T>(name: &'static str, values: &[T], dims: &[usize]) -> Result<()> {
@@ -17,6 +19,24 @@ pub(super) fn zeros(dims: &[usize]) -> Result<Vec<f64>> {
         .map_err(|_| Error::out_of_memory("result", len.saturating_mul(size_of::<f64>())))?;
     values.resize(len, 0.0);
     Ok(values)
+}
+
+/// Cuts `values` into a run of whole rows for each thread, and calls `work` with the numbers and the elements of each.
+pub(super) fn on_all_threads(
+    values: &mut [f64],
+    row_len: usize,
+    work: &(dyn Fn(Range<usize>, &mut [f64]) + Sync),
+) {
+    let row_len = row_len.max(1);
+    #[cfg(feature = "rayon")]
+    {
+        use rayon::prelude::*;
+        let rows = (values.len() / row_len).div_ceil(rayon::current_num_threads()).max(1);
+        let runs = values.par_chunks_mut(rows * row_len).enumerate();
+        runs.for_each(|(index, run)| work(index * rows..index * rows + run.len() / row_len, run));
+    }
+    #[cfg(not(feature = "rayon"))]
+    work(0..values.len() / row_len, values);
 }
 
 /// The row-major position, in a tensor of dims `from`, of what is broadcast to position `at` of `to`.

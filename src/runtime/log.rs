@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::OnceLock;
-use std::time::Instant;
 
+use super::clock::Instant;
 #[cfg(feature = "autograd")]
 use super::context;
 use crate::Isa;

@@ -1,5 +1,6 @@
 //! What an execution needs besides its operands: threads, scratch, the log, and the thread's context.
 
+pub mod clock;
 #[cfg(feature = "autograd")]
 pub mod context;
 pub mod log;

@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use crate::runtime::clock::Instant;
 
 /// Memory that goes unused for a whole period is given back. Touching it anew costs about half a
 /// second for each gigabyte, so a shorter one would slow down training with long steps.

@@ -8,11 +8,21 @@ use proptest::test_runner::{Config, RngSeed};
 
 /// The instruction sets to test: those named in `ANYDNN_TEST_ISAS`, which must be there, or else
 /// all that can run.
-pub fn isas() -> Vec<Isa> {
+pub fn integer_isas() -> Vec<Isa> {
     let Ok(names) = std::env::var("ANYDNN_TEST_ISAS") else { return Isa::available().collect() };
     let isas: Vec<Isa> = names.split(',').map(|name| name.parse().unwrap()).collect();
     assert!(isas.iter().all(|isa| isa.is_available()), "this CPU cannot run all of {names}");
     isas
+}
+
+/// The same without those that differ from another only in how they multiply integers, unless
+/// there are no others.
+pub fn isas() -> Vec<Isa> {
+    let mut isas = integer_isas();
+    isas.retain(|isa| {
+        !matches!(isa, Isa::Avx2Vnni | Isa::Avx512Vnni | Isa::Avx512Amx | Isa::NeonDot)
+    });
+    if isas.is_empty() { integer_isas() } else { isas }
 }
 
 /// A seeded configuration. `ANYDNN_TEST_PERCENT` scales the cases, and `ANYDNN_TEST_SEED` picks others.
@@ -28,7 +38,7 @@ pub fn cases(count: u32) -> Config {
     }
 }
 
-/// Seeded values between -1 and 1 that bf16 holds exactly.
+/// Seeded values between -1 and 1 that bf16 and f16 hold exactly.
 pub fn values(len: usize, seed: u64) -> Vec<f32> {
     let mut state = seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let mut next = move || {
@@ -74,8 +84,11 @@ pub fn scratch(info: &PlanInfo) -> Fenced<u8> {
     Fenced::new(0xff, info.scratch_bytes(), guarded_side())
 }
 
-/// NaNs on the side of a tensor that has no guard page.
+/// The poisoned elements on the side of a tensor that has no guard page.
 const MARGIN: usize = 19;
+
+/// What stands for NaN among integers.
+const POISON: u8 = 85;
 
 /// A tensor between a guard page and a margin of NaN, which shows stray reads in results and stray
 /// writes in `values`. At the end of a page it is aligned only by chance.
@@ -93,7 +106,23 @@ impl Clone for Guarded {
 
 enum Elements {
     F32(Fenced<f32>),
-    Bf16(Fenced<u16>),
+    /// bf16 or f16.
+    Bits(Fenced<u16>),
+    U8(Fenced<u8>),
+    I8(Fenced<i8>),
+    I32(Fenced<i32>),
+}
+
+/// The number that these bits of an f16 stand for, by the standard's definition.
+pub fn f16_value(bits: u16) -> f64 {
+    let (exponent, fraction) = (i32::from(bits >> 10 & 31), f64::from(bits & 1023) / 1024.0);
+    let magnitude = match exponent {
+        0 => fraction / 16384.0,
+        31 if fraction == 0.0 => f64::INFINITY,
+        31 => f64::NAN,
+        _ => (1.0 + fraction) * f64::from(1 << exponent) / 32768.0,
+    };
+    if bits >> 15 == 1 { -magnitude } else { magnitude }
 }
 
 impl Guarded {
@@ -102,7 +131,10 @@ impl Guarded {
         let (len, side) = (desc.required_len() + MARGIN, guarded_side());
         let elements = match desc.dtype() {
             DType::F32 => Elements::F32(Fenced::new(f32::NAN, len, side)),
-            _ => Elements::Bf16(Fenced::new(0x7fc0, len, side)),
+            DType::U8 => Elements::U8(Fenced::new(POISON, len, side)),
+            DType::I8 => Elements::I8(Fenced::new(POISON as i8, len, side)),
+            DType::I32 => Elements::I32(Fenced::new(POISON.into(), len, side)),
+            _ => Elements::Bits(Fenced::new(0x7fc0, len, side)),
         };
         Guarded { desc: desc.clone(), start: if side == Side::End { MARGIN } else { 0 }, elements }
     }
@@ -121,37 +153,66 @@ impl Guarded {
 
     pub fn view(&self) -> View<'_> {
         let inside = self.start..self.start + self.desc.required_len();
+        let desc = &self.desc;
         match &self.elements {
-            Elements::F32(elements) => View::new(&self.desc, &elements[inside]).unwrap(),
-            Elements::Bf16(elements) => View::new(&self.desc, &elements[inside]).unwrap(),
+            Elements::F32(elements) => View::new(desc, &elements[inside]),
+            Elements::Bits(elements) => View::new(desc, &elements[inside]),
+            Elements::U8(elements) => View::of_integers(desc, &elements[inside]),
+            Elements::I8(elements) => View::of_integers(desc, &elements[inside]),
+            Elements::I32(elements) => View::of_integers(desc, &elements[inside]),
         }
+        .unwrap()
     }
 
     pub fn view_mut(&mut self) -> ViewMut<'_> {
         let inside = self.start..self.start + self.desc.required_len();
+        let desc = &self.desc;
         match &mut self.elements {
-            Elements::F32(elements) => ViewMut::new(&self.desc, &mut elements[inside]).unwrap(),
-            Elements::Bf16(elements) => ViewMut::new(&self.desc, &mut elements[inside]).unwrap(),
+            Elements::F32(elements) => ViewMut::new(desc, &mut elements[inside]),
+            Elements::Bits(elements) => ViewMut::new(desc, &mut elements[inside]),
+            Elements::U8(elements) => ViewMut::of_integers(desc, &mut elements[inside]),
+            Elements::I8(elements) => ViewMut::of_integers(desc, &mut elements[inside]),
+            Elements::I32(elements) => ViewMut::of_integers(desc, &mut elements[inside]),
         }
+        .unwrap()
     }
 
     /// All the memory, the margin included.
-    pub fn stored(&self) -> Vec<f32> {
+    pub fn stored(&self) -> Vec<f64> {
+        fn widened<T: Copy + Into<f64>>(elements: &[T]) -> Vec<f64> {
+            elements.iter().map(|&element| element.into()).collect()
+        }
         match &self.elements {
-            Elements::F32(elements) => elements.to_vec(),
-            Elements::Bf16(elements) => {
-                elements.iter().map(|&bits| f32::from_bits(u32::from(bits) << 16)).collect()
+            Elements::F32(elements) => widened(elements),
+            Elements::Bits(elements) if self.desc.dtype() == DType::F16 => {
+                elements.iter().map(|&bits| f16_value(bits)).collect()
             }
+            Elements::Bits(elements) => {
+                elements.iter().map(|&bits| f32::from_bits(u32::from(bits) << 16).into()).collect()
+            }
+            Elements::U8(elements) => widened(elements),
+            Elements::I8(elements) => widened(elements),
+            Elements::I32(elements) => widened(elements),
         }
     }
 
+    fn is_poison(&self, stored: &[f64]) -> bool {
+        let poison = if self.desc.dtype().is_float() { f64::NAN } else { POISON.into() };
+        stored.iter().all(|&value| value.is_nan() || value == poison)
+    }
+
     pub fn is_untouched(&self) -> bool {
-        self.stored().iter().all(|value| value.is_nan())
+        self.is_poison(&self.stored())
     }
 
     /// The elements in row-major order. Asserts that the padding is zero, and that all other memory
-    /// is still NaN.
+    /// is still poisoned.
     pub fn values(&self) -> Vec<f32> {
+        self.exact_values().into_iter().map(|value| value as f32).collect()
+    }
+
+    /// The same, with every digit of an s32.
+    pub fn exact_values(&self) -> Vec<f64> {
         let (mut stored, mut values) = (self.stored(), Vec::new());
         let mut places = vec![(self.start + self.desc.offset(), true)];
         for (axis, &padded) in self.desc.padded_dims().iter().enumerate() {
@@ -172,15 +233,11 @@ impl Guarded {
                 .collect();
         }
         for (offset, real) in places {
-            let value = std::mem::replace(&mut stored[offset], f32::NAN);
+            let value = std::mem::replace(&mut stored[offset], f64::NAN);
             assert!(real || value == 0.0, "the padding of {} holds {value}", self.desc);
             values.extend(real.then_some(value));
         }
-        assert!(
-            stored.iter().all(|value| value.is_nan()),
-            "memory outside {} was written",
-            self.desc
-        );
+        assert!(self.is_poison(&stored), "memory outside {} was written", self.desc);
         values
     }
 
@@ -189,14 +246,25 @@ impl Guarded {
     #[track_caller]
     pub fn assert_near(&self, expected: &[f64], tolerance: f64, context: &dyn std::fmt::Display) {
         let slack = tolerance * magnitude(expected);
-        let rounding = if self.desc.dtype() == DType::Bf16 { 1.0 / 256.0 } else { 0.0 };
-        let actual = self.values();
+        // The relative and the absolute error of the rounding, and where it saturates.
+        let (rounding, step, range) = match self.desc.dtype() {
+            DType::Bf16 => (1.0 / 256.0, 0.0, None),
+            DType::F16 => (1.0 / 2048.0, f16_value(1), None),
+            DType::U8 => (0.0, 0.5, Some((0.0, 255.0))),
+            DType::I8 => (0.0, 0.5, Some((-128.0, 127.0))),
+            DType::I32 => (0.0, 0.5, Some((i32::MIN.into(), i32::MAX.into()))),
+            _ => (0.0, 0.0, None),
+        };
+        let actual = self.exact_values();
         assert_eq!(actual.len(), expected.len());
         for (at, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
-            let epsilon = slack + rounding * (expected.abs() + slack);
+            let expected = range.map_or(expected, |(low, high)| expected.clamp(low, high));
+            let epsilon = slack + step + rounding * (expected.abs() + slack);
+            let overflows = self.desc.dtype() == DType::F16 && expected.abs() + slack >= 65520.0;
             assert!(
-                approx::abs_diff_eq!(f64::from(actual), expected, epsilon = epsilon)
-                    || f64::from(actual) == expected
+                approx::abs_diff_eq!(actual, expected, epsilon = epsilon)
+                    || actual == expected
+                    || overflows && actual == f64::INFINITY.copysign(expected)
                     || actual.is_nan() && expected.is_nan(),
                 "{context}: element {at} of {} is {actual}, not {expected}",
                 self.desc

@@ -36,7 +36,7 @@ fn axis(size: usize, kernel: usize) -> impl Strategy<Value = Axis> {
     (1..=size, 1..=kernel, step(), step(), [0..4usize, 0..4usize], 0..5usize)
 }
 
-fn axes() -> impl Strategy<Value = Vec<Axis>> {
+pub fn axes() -> impl Strategy<Value = Vec<Axis>> {
     prop_oneof![
         axis(90, 3).prop_map(|w| vec![w]),
         axis(40, 18).prop_map(|w| vec![w]),
@@ -48,7 +48,7 @@ fn axes() -> impl Strategy<Value = Vec<Axis>> {
 }
 
 /// Problems whose groups, and source and destination channels in a group, come from `channels`.
-fn problem(
+pub fn problem(
     channels: impl Strategy<Value = [usize; 3]>,
     axes: impl Strategy<Value = Vec<Axis>>,
 ) -> impl Strategy<Value = Conv> {
@@ -92,7 +92,7 @@ fn f32_setup() -> impl Strategy<Value = Setup> {
 }
 
 /// Images that keep or halve their size, or that keep it under a dilated or a deeper window.
-fn planes_of_3x3() -> impl Strategy<Value = Vec<Axis>> {
+pub fn planes_of_3x3() -> impl Strategy<Value = Vec<Axis>> {
     let side =
         |size: usize, stride| (1..=size, Just(3), Just(stride), Just(1), Just([1, 1]), 0..2usize);
     prop_oneof![
@@ -152,13 +152,13 @@ fn winograd_axes() -> impl Strategy<Value = Vec<Axis>> {
     ]
 }
 
-fn dense_channels() -> impl Strategy<Value = [usize; 3]> {
+pub fn dense_channels() -> impl Strategy<Value = [usize; 3]> {
     let channels = || prop_oneof![1..=5usize, 6..=36usize, select(&[16, 32, 49, 64, 70, 130][..])];
     (select(&[1, 1, 1, 2, 3][..]), channels(), channels()).prop_map(<[usize; 3]>::from)
 }
 
 /// Keeps the reference quick.
-fn is_small(conv: &Conv) -> bool {
+pub fn is_small(conv: &Conv) -> bool {
     let plan = conv.forward().plan().unwrap();
     plan.weights_desc().element_count() * plan.dst_desc().element_count()
         / plan.dst_desc().dims()[1]

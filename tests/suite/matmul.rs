@@ -45,7 +45,7 @@ pub fn linear_passes(
 }
 
 /// `[m, n, k]` for every route, around every tile's edge.
-fn size() -> impl Strategy<Value = [usize; 3]> {
+pub fn size() -> impl Strategy<Value = [usize; 3]> {
     prop_oneof![
         4 => [0..28usize, 0..90usize, 0..40usize],
         1 => [1..2usize, 60..300usize, 1..70usize],
@@ -95,11 +95,11 @@ fn setup() -> impl Strategy<Value = (Setup, [usize; 3])> {
 }
 
 /// Choices past those of [`layout`] are *any*.
-fn request(dims: &[usize], choice: usize, dtype: DType) -> Layout {
+pub fn request(dims: &[usize], choice: usize, dtype: DType) -> Layout {
     if choice < 6 { layout(dims, choice, dtype).into() } else { Layout::ANY }
 }
 
-const BATCHES: &[[&[usize]; 2]] =
+pub const BATCHES: &[[&[usize]; 2]] =
     &[[&[], &[]], [&[], &[]], [&[2], &[2]], [&[3], &[]], [&[2, 1], &[3]], [&[1], &[0]]];
 
 proptest! {
@@ -256,6 +256,16 @@ fn large_products_are_cut_into_blocks() {
                 Setup { layouts: ["abx", weights, "abx"].map(Layout::from), ..Setup::of(dtype) };
             isas().into_iter().for_each(|isa| product(&a, &b, &setup, None, isa).check());
         }
+    }
+}
+
+#[test]
+fn a_few_dozen_rows_stream_packed_weights() {
+    for (rows, dtype) in [(9, DType::F32), (16, DType::F32), (47, DType::F32), (29, DType::Bf16)] {
+        let setup = Setup { layouts: ["abx", "any", "abx"].map(Layout::from), ..Setup::of(dtype) };
+        isas()
+            .into_iter()
+            .for_each(|isa| product(&[rows, 700], &[700, 203], &setup, None, isa).check());
     }
 }
 

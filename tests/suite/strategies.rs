@@ -1,11 +1,11 @@
 //! Random types, layouts and post-ops.
 
 use anydnn::memory::{DType, MemoryDesc};
-use anydnn::primitive::{Activation, PostOps};
+use anydnn::primitive::{Activation, BinaryOp, PostOps, UnaryOp};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-pub const ACTIVATIONS: [Activation; 9] = [
+pub const ACTIVATIONS: [Activation; 13] = [
     Activation::Relu,
     Activation::LeakyRelu(0.25),
     Activation::Clip(-0.5, 0.75),
@@ -15,10 +15,25 @@ pub const ACTIVATIONS: [Activation; 9] = [
     Activation::HardSwish,
     Activation::Sigmoid,
     Activation::Tanh,
+    Activation::Elu(0.5),
+    Activation::Softplus(2.0),
+    Activation::Mish,
+    Activation::HardSigmoid,
 ];
 
+/// The other functions that have no parameters.
+pub const FUNCTIONS: [UnaryOp; 14] = {
+    use UnaryOp::*;
+    [Abs, Exp, Log, Sqrt, Rsqrt, Log1p, Expm1, Erf, Sin, Cos, Round, Floor, Ceil, Trunc]
+};
+
+pub const BINARY_OPS: [BinaryOp; 8] = {
+    use BinaryOp::*;
+    [Add, Sub, Mul, Div, Max, Min, Prelu, Gate]
+};
+
 pub fn dtype() -> impl Strategy<Value = DType> {
-    select(&[DType::F32, DType::Bf16][..])
+    select(&[DType::F32, DType::F32, DType::Bf16, DType::F16][..])
 }
 
 /// Any order of `rank` axes, with up to three inner blocks.

@@ -1,8 +1,11 @@
 //! Runs contenders in turns, and prints how they compare.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anydnn::Isa;
 use anydnn::memory::{Buffer, DType};
+use anydnn::primitive::Algorithm;
 use anydnn_cli::case::{Case, Driver};
 use anydnn_cli::job::{Data, Job};
 use anydnn_cli::timing::{Samples, median};
@@ -78,46 +81,101 @@ impl Contender for Ours {
     }
 }
 
-/// For f32 the other libraries. They have no bf16 on most processors, so there it is our own f32.
-fn peers(case: &Case, ours: &Ours) -> Result<(Vec<Box<dyn Contender>>, f32)> {
-    if case.dtypes != [DType::F32; 3] {
-        return Ok((
-            vec![Box::new(Ours::new(&Case { dtypes: [DType::F32; 3], ..case.clone() })?)],
-            2e-2,
-        ));
-    }
-    let inputs = ours.data.inputs.iter().map(|input| input.view().to_values());
-    let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
-    let mut peers: Vec<Box<dyn Contender>> =
-        vec![Box::new(onednn::Primitive::new(case, &ours.job, &inputs)?)];
-    if case.driver == Driver::Matmul
-        && case.tags.iter().all(|tag| tag.as_deref() == Some("abx"))
-        && case.bias_dtype.is_none()
-    {
-        let dims = anydnn_cli::problem::matmul_dims(&case.descriptor)?;
-        let batch = |tensor: usize| &dims[tensor][..dims[tensor].len() - 2];
-        peers.extend(if batch(0) == batch(1) {
-            blas::contenders(&dims, &inputs)?
-        } else {
-            Vec::new()
-        });
-    }
-    Ok((peers, 2e-4))
+/// A contender to compare with.
+struct Peer {
+    contender: Box<dyn Contender>,
+    /// Its name in the summary, unless it counts only towards the fastest library.
+    title: Option<&'static str>,
+    /// How far its results may be from ours, as a share of the largest, if it has the same data.
+    tolerance: Option<f32>,
 }
 
-fn check_agreement(ours: &dyn Contender, peer: &dyn Contender, tolerance: f32) -> Result<()> {
-    for (ours, theirs) in ours.results()?.iter().zip(peer.results()?) {
-        let limit =
-            tolerance * theirs.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
-        let agree = ours.len() == theirs.len()
-            && ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() <= limit);
-        ensure!(agree, "our result differs from that of {}", peer.name());
+/// The other libraries, for f32 and for int8. They have no narrow floats on most processors, so those, and int8 too, are
+/// compared with our own f32.
+fn peers(case: &Case, ours: &Ours) -> Result<Vec<Peer>> {
+    let is_float = case.dtypes[1].is_float();
+    let mut peers = Vec::new();
+    let mut add = |contender, title, tolerance| peers.push(Peer { contender, title, tolerance });
+    if case.dtypes == [DType::F32; 3] || !case.dtypes[0].is_float() {
+        let inputs = ours.data.inputs.iter().map(|input| input.view().to_values());
+        let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+        let onednn = Box::new(onednn::Primitive::new(case, &ours.job, &inputs)?);
+        add(onednn as Box<dyn Contender>, Some("oneDNN"), Some(2e-4));
+        if case.driver == Driver::Matmul
+            && case.tags.iter().all(|tag| tag.as_deref() == Some("abx"))
+            && case.bias_dtype.is_none()
+            && is_float
+        {
+            let dims = anydnn_cli::problem::matmul_dims(&case.descriptor)?;
+            let batch = |tensor: usize| &dims[tensor][..dims[tensor].len() - 2];
+            if batch(0) == batch(1) {
+                blas::contenders(&dims, &inputs)?
+                    .into_iter()
+                    .for_each(|blas| add(blas, None, Some(2e-4)));
+            }
+        }
     }
-    Ok(())
+    if case.dtypes != [DType::F32; 3] {
+        let mut wide = Case { dtypes: [DType::F32; 3], ..case.clone() };
+        if !is_float {
+            wide = Case {
+                algorithm: Algorithm::Direct,
+                scales: String::new(),
+                zero_points: String::new(),
+                ..wide
+            };
+        }
+        add(Box::new(Ours::new(&wide)?), Some("our f32"), is_float.then_some(2e-2));
+    }
+    if case.dtypes.contains(&DType::F16) {
+        let dtypes = case.dtypes.map(|dtype| if dtype == DType::F16 { DType::Bf16 } else { dtype });
+        add(Box::new(Ours::new(&Case { dtypes, ..case.clone() })?), Some("our bf16"), Some(2e-2));
+    }
+    Ok(peers)
+}
+
+/// The share of the results that are further from the peer's than `tolerance` of the largest, and than `step`.
+fn disagreement(
+    ours: &dyn Contender,
+    peer: &dyn Contender,
+    tolerance: f32,
+    step: f32,
+) -> Result<f64> {
+    let mut worst = 0.0f64;
+    for (ours, theirs) in ours.results()?.iter().zip(peer.results()?) {
+        ensure!(ours.len() == theirs.len(), "{} has another number of results", peer.name());
+        let largest = theirs.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
+        let limit = step.max(tolerance * largest);
+        let agreeing = ours.iter().zip(&theirs).filter(|(a, b)| (*a - *b).abs() <= limit).count();
+        worst = worst.max(1.0 - agreeing as f64 / ours.len() as f64);
+    }
+    Ok(worst)
+}
+
+/// Runs everyone once, and fails unless they agree. Without VNNI oneDNN's sums of bytes saturate, so there this gives the
+/// share of its results that are wrong.
+fn check_agreement(case: &Case, ours: &mut Ours, peers: &mut [Peer]) -> Result<f64> {
+    let may_saturate =
+        !case.dtypes[0].is_float() && matches!(Isa::current()?, Isa::Avx2 | Isa::Avx512);
+    let step = if case.dtypes[2].is_float() { 0.0 } else { 1.0 };
+    let mut saturated = 0.0;
+    ours.run();
+    for Peer { contender, tolerance, .. } in peers {
+        contender.run();
+        if let Some(tolerance) = *tolerance {
+            saturated = disagreement(ours, contender.as_ref(), tolerance, step)?;
+            ensure!(
+                saturated == 0.0 || may_saturate,
+                "{case}: our result differs from that of {}",
+                contender.name()
+            );
+        }
+    }
+    Ok(saturated)
 }
 
 /// Our milliseconds, and the ratio to each peer.
-fn compare(ours: &mut Ours, peers: &mut [Box<dyn Contender>], turn: Duration) -> (f64, Vec<f64>) {
+fn compare(ours: &mut Ours, peers: &mut [Peer], turn: Duration) -> (f64, Vec<f64>) {
     // Each ratio is between turns of the same round, so that slow drift cancels.
     let mut our_times = Vec::new();
     let mut ratios = vec![Vec::new(); peers.len()];
@@ -125,28 +183,26 @@ fn compare(ours: &mut Ours, peers: &mut [Box<dyn Contender>], turn: Duration) ->
         let our_time = ours.take_turn(turn).median();
         our_times.push(our_time);
         for (peer, ratios) in peers.iter_mut().zip(&mut ratios) {
-            ratios.push(peer.take_turn(turn).median() / our_time);
+            ratios.push(peer.contender.take_turn(turn).median() / our_time);
         }
     }
     (median(our_times), ratios.into_iter().map(median).collect())
 }
 
-/// Prints a row, and returns the ratios to the first peer and to the fastest, if it has any.
-fn run_case(case: &Case, roofline: Roofline) -> Result<Option<[f64; 2]>> {
+/// Prints a row, and returns the ratios that the summary wants, with their titles.
+fn run_case(case: &Case, roofline: Roofline) -> Result<Vec<(&'static str, f64)>> {
     let mut ours = Ours::new(case)?;
-    let (mut peers, tolerance) = peers(case, &ours)?;
+    let mut peers = peers(case, &ours)?;
     // That takes minutes, and a ratio to it would say nothing.
-    if peers[0].name().contains("ref:") {
-        let (name, pass) = (case.name(), case.direction.name());
-        println!("{name:28} {pass:7} not timed: the peer has only {}", peers[0].name());
-        return Ok(None);
+    if peers[0].contender.name().contains("ref") {
+        let (name, pass, peer) =
+            (case.name(), case.direction.name(), peers.remove(0).contender.name());
+        println!("{name:28} {pass:7} not timed beside {peer}");
+        if peers.is_empty() {
+            return Ok(Vec::new());
+        }
     }
-    ours.run();
-    for peer in &mut peers {
-        peer.run();
-        check_agreement(&ours, peer.as_ref(), tolerance)
-            .map_err(|error| error.context(case.to_string()))?;
-    }
+    let saturated = check_agreement(case, &mut ours, &mut peers)?;
     let (mut ms, mut ratios) = compare(&mut ours, &mut peers, TURN);
     if ratios[0] < 0.95 {
         (ms, ratios) = compare(&mut ours, &mut peers, LONG_TURN);
@@ -161,10 +217,19 @@ fn run_case(case: &Case, roofline: Roofline) -> Result<Option<[f64; 2]>> {
         ours.job.info.kernel(),
         100.0 * roofline.share(flops, bytes)
     );
-    peers.iter().zip(&ratios).for_each(|(peer, ratio)| print!("  {ratio:5.2} {}", peer.name()));
+    for (peer, ratio) in peers.iter().zip(&ratios) {
+        print!("  {ratio:5.2} {}", peer.contender.name());
+    }
+    if saturated > 0.0 {
+        print!("  oneDNN saturates in {:.0}%", 100.0 * saturated);
+    }
     // A network has many layers of one name.
     println!("  {}", case.descriptor.split('n').next().unwrap_or_default());
-    Ok(Some([ratios[0], ratios.iter().copied().fold(f64::INFINITY, f64::min)]))
+    let titled = peers.iter().zip(&ratios).filter_map(|(peer, &ratio)| Some((peer.title?, ratio)));
+    let fastest = ratios.iter().copied().fold(f64::INFINITY, f64::min);
+    Ok(titled
+        .chain((case.dtypes == [DType::F32; 3]).then_some(("the fastest peer", fastest)))
+        .collect())
 }
 
 pub fn run_suite(title: &str, cases: &[Case], roofline: Roofline) -> Result<()> {
@@ -175,18 +240,16 @@ pub fn run_suite(title: &str, cases: &[Case], roofline: Roofline) -> Result<()> 
         "\n{title:36} {:17} {:>9} {:>7} {:>6} {:>5}  ratios",
         "kernel", "ms", "GFLOP/s", "GB/s", "roof"
     );
-    let rows = cases.iter().filter_map(|case| run_case(case, roofline).transpose());
-    let ratios = rows.collect::<Result<Vec<_>>>()?;
-    if ratios.is_empty() {
-        return Ok(());
+    let mut by_peer = BTreeMap::<_, Vec<f64>>::new();
+    for case in cases {
+        for (peer, ratio) in run_case(case, roofline)? {
+            by_peer.entry(peer).or_default().push(ratio);
+        }
     }
-    let several_peers = ratios.iter().any(|[first, fastest]| first != fastest);
-    for (index, peer) in ["the first peer", "the fastest peer"]
-        .iter()
-        .enumerate()
-        .take(1 + usize::from(several_peers))
-    {
-        let ratios: Vec<f64> = ratios.iter().map(|ratios| ratios[index]).collect();
+    if by_peer.get("the fastest peer") == by_peer.get("oneDNN") {
+        by_peer.remove("the fastest peer");
+    }
+    for (peer, ratios) in by_peer {
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
         let worst = ratios.iter().copied().fold(f64::INFINITY, f64::min);
         println!(

@@ -51,10 +51,19 @@ macro_rules! fma_loop {
 fma_loop!(fma_avx2, "avx2,fma", _mm256_set1_ps, _mm256_fmadd_ps);
 fma_loop!(fma_avx512, "avx512f", _mm512_set1_ps, _mm512_fmadd_ps);
 
+/// The f32 values in a vector of the current instruction set, if that is AVX2 or AVX-512.
+pub fn lanes() -> Option<usize> {
+    match Isa::current() {
+        Ok(Isa::Avx2 | Isa::Avx2Vnni) => Some(8),
+        Ok(Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 | Isa::Avx512Amx) => Some(16),
+        _ => None,
+    }
+}
+
 fn fma_peak() -> f64 {
-    let (lanes, run): (usize, unsafe fn()) = match Isa::current() {
-        Ok(Isa::Avx2) => (8, fma_avx2),
-        Ok(Isa::Avx512 | Isa::Avx512Bf16) => (16, fma_avx512),
+    let (lanes, run): (usize, unsafe fn()) = match lanes() {
+        Some(8) => (8, fma_avx2),
+        Some(16) => (16, fma_avx512),
         _ => return f64::NAN,
     };
     let mut samples = Samples::default();

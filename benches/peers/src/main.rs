@@ -45,7 +45,7 @@ fn main() -> Result<()> {
             child.args(&words).envs(variables.map(|name| (name, count)));
             // Whatever the environment or its table of CPUs says, OpenBLAS gets its best kernels.
             child.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
-            if matches!(anydnn::Isa::current()?, anydnn::Isa::Avx512 | anydnn::Isa::Avx512Bf16) {
+            if machine::lanes() == Some(16) {
                 child.env("OPENBLAS_CORETYPE", "SkylakeX");
             }
             ensure!(child.status()?.success(), "the run on {count} thread(s) failed");

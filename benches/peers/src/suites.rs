@@ -38,11 +38,22 @@ pub const SUITES: &[(&str, &str)] = &[
     ("deconv-16c", "--deconv PASSES --stag=aBx16b --dtag=aBx16b @deconv"),
     ("zoo-conv", "--conv PASSES LAST @zoo-conv"),
     ("zoo-matmul", "--matmul --stag=abx --wtag=abx --dtag=abx @zoo-matmul"),
+    ("zoo-conv-int8", "--conv INT8 LAST @zoo-conv"),
+    ("zoo-matmul-int8", "--matmul INT8 --stag=abx --dtag=abx @zoo-matmul"),
+    ("deconv-int8", "--deconv INT8 LAST @deconv"),
+    ("conv-f16", "--conv PASSES --dt=f16 LAST @conv @depthwise"),
+    ("matmul-f16", "--matmul --dt=f16 --stag=abx --wtag=abx --dtag=abx @matmul"),
+    ("decode-16", "--matmul --dt=f32:bf16:f32,f32:f16:f32 --wtag=any,ba @decode"),
+    (
+        "decode-int8",
+        "--matmul --dt=f32:s8:f32 --attr-scales=wei:per_oc,wei:per_ocic:f32:32x1 @decode",
+    ),
 ];
 
 fn expand(word: &str) -> Vec<String> {
     match word {
         "PASSES" => vec!["--dir=FWD_B,BWD_D,BWD_WB".into()],
+        "INT8" => vec!["--dt=u8:s8:u8".into(), "--attr-scales=wei:per_oc".into()],
         "LAST" => vec!["--stag=axb".into(), "--dtag=axb".into()],
         "HEADLINE" => vec![format!("{}n\"headline\"", anydnn_cli::run::HEADLINE)],
         _ => vec![match word.strip_prefix('@') {

@@ -2,61 +2,76 @@
 
 use std::cmp::Reverse;
 
-use anydnn::memory::{Layout, MemoryDesc};
-use anyhow::{Context, Result, ensure};
+use anydnn::memory::{Buffer, MemoryDesc};
+use anydnn::primitive::reorder;
+use anyhow::{Context, Result};
 
+use super::{Input, Job, layer};
 use crate::case::Case;
 use crate::problem;
 
-/// The problem with its channels and spatial axes merged into one axis of input features.
-pub(super) struct Flattened {
-    pub batch: usize,
-    pub inputs: usize,
-    pub outputs: usize,
-    /// Those of the source, the weights and the destination.
-    pub layouts: [Layout; 3],
+pub(super) fn inner_product(case: &Case) -> Result<Job> {
+    let dims = problem::inner_product_dims(&case.descriptor, case.batch)?;
+    let features = dims[0][1..].iter().try_fold(1usize, |product, &size| product.checked_mul(size));
+    let features = features.context("there are too many input features")?;
+    let matrices = [vec![dims[0][0], features], vec![dims[1][0], features], dims[2].clone()];
+    let given = [case.fixed_desc(0, &dims[0])?, case.fixed_desc(1, &dims[1])?];
+    let dst = case.fixed_desc(2, &dims[2])?;
+
+    // The order of the features does not matter to their sum, if both factors have the same.
+    let has_one_order =
+        !matches!(&given, [Some(src), Some(weights)] if feature_axes(src) != feature_axes(weights));
+    let merged =
+        given.each_ref().map(|desc| desc.as_ref().map(|desc| merged(desc, features)).transpose());
+    if let ([Ok(src), Ok(weights)], true) = (merged, has_one_order) {
+        return layer::linear(case, matrices, [src, weights, dst]);
+    }
+    let plain = |tensor: usize| {
+        given[tensor]
+            .as_ref()
+            .map(|desc| MemoryDesc::row_major(&matrices[tensor], desc.dtype()))
+            .transpose()
+    };
+    let mut job = layer::linear(case, matrices.clone(), [plain(0)?, plain(1)?, dst])?;
+    for (tensor, name) in ["src", "weights"].into_iter().enumerate() {
+        if let Some(desc) = &given[tensor] {
+            job.tags[tensor] = Some(desc.tag());
+            job = reordering(job, name, desc)?;
+        }
+    }
+    Ok(job)
 }
 
-impl Flattened {
-    pub fn new(case: &Case) -> Result<Flattened> {
-        let dims = problem::inner_product_dims(&case.descriptor, case.batch)?;
-        let inputs = dims[0][1..]
-            .iter()
-            .try_fold(1usize, |product, &size| product.checked_mul(size))
-            .context("there are too many input features")?;
-        let src = case.fixed_desc(0, &dims[0])?;
-        let weights = case.fixed_desc(1, &dims[1])?;
-        let dst = case.fixed_desc(2, &dims[2])?;
+/// The same memory as a matrix, if its channels and spatial axes are one run.
+fn merged(desc: &MemoryDesc, features: usize) -> anydnn::Result<MemoryDesc> {
+    let mut axes = [vec![0], feature_axes(desc)].concat();
+    axes.extend((1..desc.rank()).filter(|&axis| desc.dims()[axis] <= 1));
+    desc.permute(axes)?.reshape([desc.dims()[0], features])
+}
 
-        // The order of the features does not matter to their sum, if both factors have the same.
-        if let (Some(src), Some(weights)) = (&src, &weights) {
-            ensure!(
-                feature_axes(src) == feature_axes(weights),
-                "src {} and weights {} must have their channels and spatial axes in one order",
-                src.tag(),
-                weights.tag()
-            );
-        }
-        let matrix = |name: &str, desc: Option<MemoryDesc>| -> Result<Layout> {
-            let Some(desc) = desc else { return Ok(Layout::ANY) };
-            let mut axes = [vec![0], feature_axes(&desc)].concat();
-            axes.extend((1..desc.rank()).filter(|&axis| desc.dims()[axis] <= 1));
-            let merged = desc.permute(axes)?.reshape([desc.dims()[0], inputs]);
-            merged.map(Layout::from).with_context(|| {
-                format!("the channels and spatial axes of {name} {} are not one run", desc.tag())
-            })
-        };
-        Ok(Flattened {
-            batch: dims[2][0],
-            inputs,
-            outputs: dims[2][1],
-            layouts: [
-                matrix("src", src)?,
-                matrix("weights", weights)?,
-                dst.map_or(Layout::ANY, Layout::from),
-            ],
-        })
+/// `job`, with its row-major tensor of this `name`, or the gradient of that, in the layout `given`. Each execution
+/// reorders it.
+fn reordering(mut job: Job, name: &str, given: &MemoryDesc) -> Result<Job> {
+    let plain = MemoryDesc::row_major(given.dims(), given.dtype())?;
+    let inner = job.execute;
+    if let Some(index) = job.inputs.iter().position(|slot| slot.name == name) {
+        let matrix = std::mem::replace(&mut job.inputs[index].desc, given.clone());
+        job.execute = Box::new(move |inputs, outputs| {
+            let mut inputs = inputs.to_vec();
+            inputs[index] = Input::of(&matrix, inputs[index].view().reorder_to(&plain)?);
+            inner(&inputs, outputs)
+        });
+    } else {
+        let matrix = std::mem::replace(&mut job.outputs[0].desc, given.clone());
+        job.execute = Box::new(move |inputs, outputs| {
+            let mut own = std::mem::replace(&mut outputs[0], Buffer::zeros(&matrix)?);
+            let done = inner(inputs, outputs)
+                .and_then(|()| reorder(outputs[0].view().with_desc(&plain)?, own.view_mut()));
+            outputs[0] = own;
+            done
+        });
     }
+    Ok(job)
 }
 
 /// The axes after the first that have several elements, the outermost first.

@@ -5,8 +5,10 @@ use anydnn::primitive::PlanInfo;
 
 use super::{Input, Slot};
 
-type Execute = Box<dyn Fn(&[Input], &mut [Buffer]) -> anydnn::Result<()> + Send + Sync>;
-type Reference = Box<dyn Fn(&[Vec<f32>], &[f32]) -> anydnn::Result<Vec<Vec<f64>>> + Send + Sync>;
+pub(super) type Execute = Box<dyn Fn(&[Input], &mut [Buffer]) -> anydnn::Result<()> + Send + Sync>;
+type Reference = Box<dyn Fn(&mut [Vec<f32>]) -> anydnn::Result<Vec<Vec<f64>>> + Send + Sync>;
+pub(super) type Finish =
+    Box<dyn Fn(&mut [f64], &[Vec<f32>], &[f32]) -> anydnn::Result<()> + Send + Sync>;
 
 /// A plan, with all that is needed to run and check it.
 pub struct Job {
@@ -24,11 +26,22 @@ pub struct Job {
     pub products: f64,
     /// Executes the plan on the inputs and outputs.
     pub execute: Execute,
-    /// The right outputs, from the row-major inputs and what the first output held.
+    /// The right sums, from the row-major inputs. It turns quantized factors into what they stand for.
     pub reference: Reference,
+    /// Turns those into the right output, given the inputs and what the output held.
+    pub finish: Option<Finish>,
+    /// Whether nothing but the store may round.
+    pub is_exact: bool,
+    /// A job that takes the output as its source.
+    pub next: Option<Box<Job>>,
 }
 
 impl Job {
+    /// The job that gives the results.
+    pub fn last(&self) -> &Job {
+        self.next.as_ref().map_or(self, |next| next.last())
+    }
+
     /// The bytes that one execution must read and write.
     pub fn bytes(&self) -> usize {
         let bytes = |Slot { desc, .. }: &Slot| {

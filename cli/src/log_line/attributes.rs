@@ -2,23 +2,29 @@
 
 use anyhow::{Result, bail};
 
-/// The post-ops in benchdnn's notation. Fails on any other attribute that we would not meet.
-pub fn post_ops(field: &str) -> Result<String> {
-    let mut post_ops = String::new();
+use crate::case::Case;
+
+/// Sets the post-ops, the scales and the zero points. Fails on any other attribute that we would not meet.
+pub fn read(case: &mut Case, field: &str) -> Result<()> {
     for attribute in split(field) {
         let (name, value) = attribute.split_once(':').unwrap_or((attribute, ""));
         match (name, value) {
-            ("attr-post-ops", steps) => post_ops = steps.into(),
-            ("post_ops", steps) => post_ops = steps.trim_matches([';', '\'']).replace(';', "+"),
+            ("attr-post-ops", steps) => case.post_ops = steps.into(),
+            // A log has masks and no values, so those are made up.
+            ("attr-scales", entries) => case.scales = entries.into(),
+            ("attr-zero-points", entries) => case.zero_points = entries.into(),
+            ("post_ops", steps) => {
+                case.post_ops = steps.trim_matches([';', '\'']).replace(';', "+")
+            }
             // Who owns the scratch changes no result, and ours are always repeatable.
             ("attr-scratchpad" | "scratchpad_mode" | "attr-deterministic", _) => {}
             // These allow less precision than f32 without asking for it.
             ("attr-fpmath" | "attr-fpmath_mode", _) => {}
-            ("attr-acc-mode" | "attr-acc", "strict" | "f32" | "relaxed" | "any") => {}
+            ("attr-acc-mode" | "attr-acc", "strict" | "f32" | "s32" | "relaxed" | "any") => {}
             _ => bail!("the attribute {attribute:?} is not supported"),
         }
     }
-    Ok(post_ops)
+    Ok(())
 }
 
 /// Spaces separate attributes. In old logs semicolons do, unless they are in quotes:

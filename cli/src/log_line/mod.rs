@@ -60,7 +60,7 @@ pub fn parse(line: &str) -> Result<Option<Case>> {
     let mut case = Case { driver: driver(kind)?, descriptor: problem.into(), ..Case::default() };
     tensors::read(&mut case, tensors, is_ours)?;
     case.direction = direction(&case, pass)?;
-    case.post_ops = attributes::post_ops(attributes)?;
+    attributes::read(&mut case, attributes)?;
     if version(line).is_none() {
         case.post_ops = post_ops::with_hard_swish_parameters(&case.post_ops);
     }

@@ -109,8 +109,9 @@ impl<'a> Tensor<'a> {
             [strides, flags @ ..] if !strides.starts_with('f') => (*strides, flags),
             flags => ("", flags),
         };
+        // Weights that oneDNN laid out may have sums for its own kernels after them.
         ensure!(
-            matches!(flags, [] | ["f0"]),
+            matches!(flags, [] | ["f0"]) || name == "wei" && properties.contains('a'),
             "the extra flags {:?} are not supported",
             flags.join(":")
         );

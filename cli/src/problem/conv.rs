@@ -1,5 +1,7 @@
 //! Convolution and deconvolution descriptors, with benchdnn's rules for what is left out.
 
+use std::fmt;
+
 use anydnn::primitive::Conv;
 use anyhow::{Context, Result, ensure};
 
@@ -117,6 +119,43 @@ impl ConvProblem {
                 self.each(|axis| axis.left),
                 self.each(|axis| axis.right.max(0) as usize),
             )
+    }
+}
+
+/// In benchdnn's order, in which axes that are all alike are given once, and defaults not at all.
+impl fmt::Display for ConvProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown =
+            if self.axes.iter().all(|axis| *axis == self.axes[0]) { 1 } else { self.axes.len() };
+        let key = |key: char, default: Option<usize>, value: fn(&ConvAxis) -> usize| -> String {
+            let axes = self.axes.iter().zip("dhw"[3 - self.axes.len()..].chars()).take(shown);
+            let is_given = self.axes.iter().any(|axis| Some(value(axis)) != default);
+            axes.filter(|_| is_given)
+                .map(|(axis, name)| format!("{key}{name}{}", value(axis)))
+                .collect()
+        };
+        self.groups.map_or(Ok(()), |groups| write!(f, "g{groups}"))?;
+        write!(
+            f,
+            "mb{}ic{}{}",
+            self.batch,
+            self.input_channels,
+            key('i', None, |axis| axis.input)
+        )?;
+        write!(
+            f,
+            "oc{}{}{}",
+            self.output_channels,
+            key('o', None, |axis| axis.output),
+            key('k', None, |axis| axis.kernel)
+        )?;
+        write!(
+            f,
+            "{}{}{}",
+            key('s', Some(1), |axis| axis.stride),
+            key('p', None, |axis| axis.left),
+            key('d', Some(0), |axis| axis.gaps)
+        )
     }
 }
 

@@ -8,7 +8,7 @@ pub(super) fn without_name(descriptor: &str) -> &str {
 }
 
 /// The values of `keys` in a descriptor such as `mb2ic8_oc8`. A later value replaces an earlier one.
-pub(super) fn values<const N: usize>(
+pub(crate) fn values<const N: usize>(
     descriptor: &str,
     keys: [&str; N],
 ) -> Result<[Option<i64>; N]> {

@@ -6,7 +6,8 @@ mod grammar;
 use anydnn::primitive::Matmul;
 use anyhow::{Context, Result, ensure};
 pub use conv::{ConvAxis, ConvProblem};
-use grammar::{spatial_axes, values, without_name};
+pub(crate) use grammar::values;
+use grammar::{spatial_axes, without_name};
 
 /// The dims in a descriptor such as `2x3x4`.
 pub fn dims(descriptor: &str) -> Result<Vec<usize>> {

@@ -80,6 +80,79 @@ fn flags_reach_the_library() {
 }
 
 #[test]
+fn post_ops_have_onednns_meaning() {
+    let inputs: [Named<'_>; 5] = [
+        ("src", &[1, 1], &[1.0]),
+        ("weights", &[1, 2], &[-2.0, 4.0]),
+        ("dst", &[1, 2], &[10.0, 20.0]),
+        ("operand0", &[1, 2], &[0.0, 4.0]),
+        ("operand1", &[1, 2], &[7.0, 8.0]),
+    ];
+    for (step, expected) in [
+        ("sum:2:3", [12.0, 38.0]),
+        ("relu:0:0:2", [0.0, 8.0]),
+        ("linear:3:1", [-5.0, 13.0]),
+        ("square+pow:3:0.5", [6.0, 12.0]),
+        ("hardsigmoid:0.125:0.5", [0.25, 1.0]),
+        ("hardswish:0.125:0.5", [-0.5, 4.0]),
+        ("eltwise_swish", [-1.0, 2.0]),
+        ("sub:f32:per_oc", [-2.0, 0.0]),
+        ("max:s8:per_oc", [0.0, 4.0]),
+        ("ge:f32:per_oc", [0.0, 1.0]),
+        ("prelu:per_oc", [0.0, 4.0]),
+        ("select:f32.per_oc", [7.0, 4.0]),
+    ] {
+        let flag = format!("--attr-post-ops={step}");
+        assert_eq!(computed(&["--matmul", &flag, "1x1:1x2"], &inputs, "dst"), expected, "{step}");
+    }
+}
+
+#[test]
+fn scales_and_zero_points_have_onednns_meaning() {
+    let inputs: [Named<'_>; 4] = [
+        ("src", &[1, 2], &[5.0, 7.0]),
+        ("weights", &[2, 2], &[1.0, 2.0, 3.0, -4.0]),
+        ("weights_scales", &[1, 2], &[1.0, 0.5]),
+        ("bias", &[2], &[1.0, 1.0]),
+    ];
+    for (flags, expected) in [
+        ("--dt=u8:s8:f32", [26.0, -18.0]),
+        ("--dt=u8:s8:f32 --attr-zero-points=src:common:5+wei:common:1", [4.0, -10.0]),
+        (
+            "--dt=s8:s8:f32 --attr-scales=src:common:2+wei:per_oc+dst:common:4 --bia-dt=f32",
+            [13.25, -4.25],
+        ),
+        (
+            "--dt=f32 --attr-scales=src:common:2+wei:per_oc+dst:common:4 --bia-dt=f32",
+            [13.25, -4.25],
+        ),
+        ("--dt=f32:s8:f32 --attr-scales=wei:per_oc --attr-fpmath=strict:true", [26.0, -9.0]),
+    ] {
+        let line = format!("--matmul {flags} 1x2:2x2");
+        assert_eq!(computed(&words(&line), &inputs, "dst"), expected, "{line}");
+    }
+}
+
+#[test]
+fn quantized_and_spatial_forms_pass_their_checks() {
+    let int8 = "--dt=u8:s8:u8,s8:s8:s32,u8:s8:bf16 --attr-scales=,wei:per_oc+dst:common:0.5 \
+        --attr-zero-points=,src:per_dim_1+dst:common:3 --attr-post-ops=,sum:0.5+relu";
+    for line in [
+        format!("--conv {int8} g2ic6oc20ih5kh3ph1 g9ic9oc9iw7kw3"),
+        format!("--deconv {int8} ic5oc3iw4kw3sw2"),
+        format!("--ip {int8} ic5ih2oc3"),
+        format!("--matmul {int8} 3x9:9x5"),
+        "--matmul --dt=f32:u8:f32,bf16:s8:f32 --attr-scales=wei:per_ocic:f16:4x1 3x8:8x5".into(),
+        "--conv --dt=f32,u8:s8:u8 --attr-post-ops=relu+dw:k3s2p1:f32+tanh ic4oc8ih6kh1".into(),
+        "--reorder --sdt=f32,s8 --ddt=u8,f16,s32 --attr-scales=src:per_dim_1+dst:common:0.1 3x4x5"
+            .into(),
+        "--ip --dir=FWD_B,BWD_D,BWD_WB --stag=nhwc,aBx8b --wtag=oihw,any ic16ih2oc2".into(),
+    ] {
+        assert!(json(&words(&line)).iter().all(|result| result["status"] == "passed"), "{line}");
+    }
+}
+
+#[test]
 fn a_bare_swish_is_printed_with_the_parameters_that_it_ran_with() {
     let result = &json(&["--matmul", "--attr-post-ops=swish+hardswish", "1x1:1x1"])[0];
     assert_eq!(
@@ -104,21 +177,14 @@ fn a_flag_that_cannot_be_obeyed_is_refused_by_name() {
         ("--matmul --stag=ab --strides=2x1:: 2x2:2x2", 1, "both --stag and --strides"),
         ("--reorder --stag=aB8b --strides=64x9: 2x16", 1, "blocked tag aB8b"),
         ("--ip ic2id2ih2oc2", 1, "a depth needs"),
-        ("--ip --stag=nhwc --wtag=oihw ic2ih2oc2", 1, "src acdb and weights abcd"),
-        ("--ip --stag=aBx8b ic16ih2oc2", 1, "src aBcd8b"),
         (&format!("--matmul {0}1:{0}1", "1x".repeat(70)), 1, "12"),
     ] {
         assert_refused(&words(line), status, clue);
     }
     for (step, clue) in [
-        ("sum:1:2", "zero point"),
         ("sum:1:0:bf16", "a type other than"),
-        ("relu:0:0:2", "a scale"),
-        ("swish:2", "alpha of 1"),
-        ("eltwise_swish", "alpha of 1"),
-        ("hardswish:0.167:0.5", "only hardswish:0.166667:0.5"),
-        ("gelu", "\"gelu\": it is not supported"),
-        ("max:f32", "\"max:f32\": it is not supported"),
+        ("gelu", "\"gelu\": there is no such post-op"),
+        ("max:f8_e4m3", "f8_e4m3 is not supported"),
         ("add:f32:per_ocic", "per_ocic"),
     ] {
         assert_refused(&["--matmul", &format!("--attr-post-ops={step}"), "1x1:1x1"], 1, clue);

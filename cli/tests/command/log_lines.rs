@@ -65,6 +65,11 @@ fn lines_become_the_arguments_of_their_problem() {
             &format!("{matmul} --attr-post-ops={steps}"),
         ),
         (CONV.into(), conv),
+        (edited(CONV, "Acdb16a::f0", "Acdb16a::f8:zpm1"), conv),
+        (
+            with_attributes(CONV, "attr-scales:wei:1:f32"),
+            &format!("{conv} --attr-scales=wei:1:f32"),
+        ),
         (edited(CONV, "ap:blocked:Acdb16a", ":wino:"), conv),
         (edited(CONV, "direct", "winograd"), &format!("{conv} --alg=winograd")),
         (edited(CONV, "onednn", "anydnn"), &format!("{conv} --alg=direct")),
@@ -112,10 +117,10 @@ fn a_field_that_cannot_be_obeyed_is_refused_by_name() {
         (edited(MATMUL, "undef", "backward_data"), "propagation kind \"backward_data\""),
         (edited(CONV, "_direct", "_fft"), "algorithm \"convolution_fft\""),
         (edited(MATMUL, ",,,", ",,groups:4,"), "auxiliary field \"groups:4\""),
-        (edited(CONV, "src:f32", "src:u8"), "\"u8\""),
+        (edited(CONV, "src:f32", "src:u7"), "\"u7\""),
         (edited(CONV, "src:f32:", "src:f32:o"), "padded offsets"),
         (edited(CONV, "src:f32:", "src:f32:p"), "padding without blocks"),
-        (edited(CONV, "Acdb16a::f0", "Acdb16a::f8:zpm1"), "extra flags \"f8:zpm1\""),
+        (edited(REORDER, "x8:f0", "x8:f8:zpm1"), "extra flags \"f8:zpm1\""),
         (edited(OLD, "acdb:f0", "acdb:f1"), "extra flags \"f1\""),
         (edited(MATMUL, "blocked:ba", "sparse:csr"), "format kind \"sparse\""),
         (edited(REORDER, "blocked:abcd", "wino:"), "format kind \"wino\""),
@@ -129,7 +134,6 @@ fn a_field_that_cannot_be_obeyed_is_refused_by_name() {
         assert_refused(&[&line], 2, clue);
     }
     for (attributes, refused) in [
-        ("attr-scratchpad:user attr-scales:wei:2:f32", "attr-scales:wei:2:f32"),
         ("attr-acc-mode:f16", "attr-acc-mode:f16"),
         ("attr-rounding-mode:dst:stochastic", "attr-rounding-mode:dst:stochastic"),
         ("attr-dropout", "attr-dropout"),

@@ -1,5 +1,6 @@
 //! The command, as scripts use it.
 
+mod batches;
 mod flags;
 mod log_lines;
 
@@ -101,7 +102,7 @@ fn the_headline_has_twelve_forms() {
 
 #[test]
 fn every_driver_passes_its_check() {
-    let both = "--dt=f32,bf16";
+    let both = "--dt=f32,bf16,f16";
     let passes = "--dir=FWD_B,FWD_D,FWD_I,BWD_D,BWD_W,BWD_WB";
     for (arguments, count) in [
         (
@@ -113,9 +114,9 @@ fn every_driver_passes_its_check() {
                 "--stag=aBx16b",
                 "g2mb2ic10oc36ih7kh3ph1",
             ][..],
-            24,
+            36,
         ),
-        (&["--deconv", both, passes, "--dtag=abx", "--mb=1", "ic3oc5iw7ow14kw3sw2pw1"], 12),
+        (&["--deconv", both, passes, "--dtag=abx", "--mb=1", "ic3oc5iw7ow14kw3sw2pw1"], 18),
         (
             &[
                 "--matmul",
@@ -124,7 +125,7 @@ fn every_driver_passes_its_check() {
                 "--attr-post-ops=sum:0.5+gelu_erf+add:f32:per_oc",
                 "2x5x7:1x7x19",
             ],
-            2,
+            3,
         ),
         (&["--ip", passes, "mb3ic4ih2oc5"], 6),
         (&["--reorder", "--stag=abcd", "--dtag=aBcd16b,acdb", "--ddt=bf16", "2x19x3x5"], 2),

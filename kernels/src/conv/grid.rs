@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::ranges::{block, even_block};
 
 /// A box of pixels.
-pub(super) struct PixelBox {
+pub(crate) struct PixelBox {
     pub images: Range<usize>,
     /// Along depth, height and width.
     pub axes: [Range<usize>; 3],
@@ -13,7 +13,7 @@ pub(super) struct PixelBox {
 
 /// Boxes that tile a batch without overlap. Sizes are along images, depth, height and width.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Grid {
+pub(crate) struct Grid {
     size: [usize; 4],
     box_size: [usize; 4],
 }
@@ -38,6 +38,11 @@ impl Grid {
             }
         }
         Grid { size, box_size }
+    }
+
+    /// The size of the largest box.
+    pub fn box_size(&self) -> [usize; 4] {
+        self.box_size
     }
 
     pub fn len(&self) -> usize {

@@ -18,9 +18,12 @@ mod winograd;
 
 pub use crate::format::Axis;
 use Algorithm::{Direct, Winograd};
+pub(crate) use geometry::Shapes;
 pub use geometry::{Direction, Geometry};
 pub use gradient::{BiasSource, GradientCall, GradientKernel};
+pub(crate) use grid::{Grid, PixelBox};
 pub use phase::{OutputRun, Phase, Progression};
+pub(crate) use phase::{choose_phases, phase_choices};
 pub use problem::{Algorithm, DataCall, DataKernel, Offer, Problem, WeightsLayout};
 
 /// A family of kernels.

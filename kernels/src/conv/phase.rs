@@ -191,7 +191,7 @@ impl Phase {
 
 /// One phase for each axis. With all `phases` of each, `index` counts through every such choice, and
 /// what is left of it is returned too.
-pub(super) fn choose_phases(phases: &[Vec<Phase>; 3], mut index: usize) -> ([&Phase; 3], usize) {
+pub(crate) fn choose_phases(phases: &[Vec<Phase>; 3], mut index: usize) -> ([&Phase; 3], usize) {
     let choice = phases.each_ref().map(|phases| {
         let phase = &phases[index % phases.len()];
         index /= phases.len();
@@ -201,6 +201,6 @@ pub(super) fn choose_phases(phases: &[Vec<Phase>; 3], mut index: usize) -> ([&Ph
 }
 
 /// The number of ways to choose one of `phases` for each axis.
-pub(super) fn phase_choices(phases: &[Vec<Phase>; 3]) -> usize {
+pub(crate) fn phase_choices(phases: &[Vec<Phase>; 3]) -> usize {
     phases.iter().map(Vec::len).product()
 }

@@ -9,6 +9,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
     let _ = address;
 }
 
@@ -21,7 +26,31 @@ pub(crate) fn prefetch_far<T>(address: *const T) {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T1>(address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
     let _ = address;
+}
+
+/// Prefetches for a loop that reads far more than the caches hold, and has just moved on to `address` by `step` bytes, at
+/// most 256. It takes four pages in turn, as memory serves several streams half again as fast as one.
+#[inline(always)]
+pub(crate) fn prefetch_stream<T>(address: *const T, step: usize) {
+    const PAGE: usize = 4096;
+    const PAGES: usize = 4;
+    let at = address.addr();
+    if at % (PAGES * 64) < step {
+        let line = (at % (PAGES * PAGE) / PAGES) & !63;
+        let first = address
+            .cast::<u8>()
+            .with_addr(at & !(PAGES * PAGE - 1))
+            .wrapping_add(PAGES * PAGE + line);
+        for page in 0..PAGES {
+            prefetch_far(first.wrapping_add(page * PAGE));
+        }
+    }
 }
 
 /// Stops the compiler from moving loads across this point. It emits no instruction, and keeps a
@@ -50,7 +79,7 @@ impl Drop for Fence {
 /// keeps one pointer in a register, and not one for each row on the stack.
 #[inline(always)]
 pub(crate) fn opaque<T>(pointer: *const T) -> *const T {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     {
         let mut address = pointer.addr();
         // SAFETY: there is no instruction.
@@ -59,6 +88,6 @@ pub(crate) fn opaque<T>(pointer: *const T) -> *const T {
         }
         pointer.with_addr(address)
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     pointer
 }

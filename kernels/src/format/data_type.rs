@@ -1,10 +1,10 @@
 //! Slices whose element type is known only at run time, so that drivers need no generics.
 
-use super::bf16;
+use super::{bf16, f16};
 
 /// Defines [`DataType`], [`Slice`] and [`SliceMut`] from one list.
 macro_rules! data_types {
-    ($($(#[$doc:meta])* $name:ident($bits:ty, $to_f32:path),)*) => {
+    ($($(#[$doc:meta])* $name:ident($bits:ty, $to_f32:expr),)*) => {
         /// How elements are stored.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum DataType {
@@ -24,9 +24,6 @@ macro_rules! data_types {
         }
 
         impl DataType {
-            /// Every type, in the order of its number.
-            pub const ALL: &[DataType] = &[$(DataType::$name),*];
-
             /// The size of one element.
             #[inline]
             pub const fn bytes(self) -> usize {
@@ -50,7 +47,7 @@ macro_rules! data_types {
             /// The value at `index`.
             #[inline]
             pub fn get(self, index: usize) -> f32 {
-                match self { $(Slice::$name(data) => $to_f32(data[index]),)* }
+                match self { $(Slice::$name(data) => ($to_f32)(data[index]),)* }
             }
 
             /// All but the first `count` elements; empty if there are no more.
@@ -137,15 +134,76 @@ macro_rules! data_types {
     };
 }
 
-// Any bits must be a value of each Rust type here, and none may be aligned to more than an f32.
+// Any bits must be a value of each Rust type here.
 data_types! {
     /// IEEE single precision.
     F32(f32, std::convert::identity),
     /// bfloat16, as its bits.
     Bf16(u16, bf16::widen),
+    /// IEEE half precision, as its bits.
+    F16(u16, f16::widen),
+    /// Unsigned bytes.
+    U8(u8, f32::from),
+    /// Signed bytes.
+    I8(i8, f32::from),
+    /// 32-bit integers.
+    I32(i32, |value| value as f32),
+    /// 64-bit integers.
+    I64(i64, |value| value as f32),
+    /// Truth values: any byte but 0 is true.
+    Bool(u8, |byte| f32::from(byte != 0)),
+}
+
+impl DataType {
+    /// The types that arithmetic kernels take, in the order of their numbers. Others are only copied.
+    pub const FLOATS: &[DataType] = &[DataType::F32, DataType::Bf16, DataType::F16];
+
+    /// The types of quantized tensors, whose numbers follow. A float becomes one of them by rounding to nearest
+    /// even and saturating, and NaN becomes the smallest value.
+    pub const QUANTIZED: &[DataType] = &[DataType::U8, DataType::I8, DataType::I32];
+
+    /// Whether it is one of [`QUANTIZED`](Self::QUANTIZED).
+    #[inline]
+    pub const fn is_quantized(self) -> bool {
+        matches!(self, DataType::U8 | DataType::I8 | DataType::I32)
+    }
+
+    /// Whether it is one of [`FLOATS`](Self::FLOATS).
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        (self as usize) < DataType::FLOATS.len()
+    }
 }
 
 impl<'a> Slice<'a> {
+    /// The bytes of `values`.
+    pub fn of_bools(values: &'a [bool]) -> Slice<'a> {
+        // SAFETY: a `bool` is one byte, and these are only read.
+        Slice::Bool(unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), values.len()) })
+    }
+
+    /// The elements, which the caller knows to be i64.
+    #[inline]
+    pub fn i64s(self) -> &'a [i64] {
+        let Slice::I64(data) = self else { panic!("the elements are not i64") };
+        data
+    }
+
+    /// The elements, which the caller knows to be booleans.
+    #[inline]
+    pub fn bools(self) -> &'a [u8] {
+        let Slice::Bool(data) = self else { panic!("the elements are not booleans") };
+        data
+    }
+
+    /// The bits of elements that the caller knows to be u8 or i8.
+    #[inline]
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        assert!(matches!(self, Slice::U8(_) | Slice::I8(_)), "the elements are not bytes");
+        // SAFETY: both types are plain bytes.
+        unsafe { std::slice::from_raw_parts(self.address(0), self.len()) }
+    }
+
     /// Whether there are no elements.
     #[inline]
     pub fn is_empty(self) -> bool {
@@ -191,11 +249,19 @@ impl<'a> SliceMut<'a> {
         data
     }
 
+    /// The elements, which the caller knows to be i64.
+    #[inline]
+    pub fn i64s(self) -> &'a mut [i64] {
+        let SliceMut::I64(data) = self else { panic!("the elements are not i64") };
+        data
+    }
+
     /// The memory of `values`, as elements of `dtype`.
     #[inline]
     pub(crate) fn reinterpret(values: &'a mut [f32], dtype: DataType) -> SliceMut<'a> {
         let len = size_of_val(values) / dtype.bytes();
-        // SAFETY: the same bytes, which are aligned for every type and valid in each.
+        assert!(values.as_ptr().addr() & (dtype.bytes() - 1) == 0);
+        // SAFETY: the same bytes, which are aligned for the type and valid in it.
         unsafe { SliceMut::from_raw_parts(dtype, values.as_mut_ptr().cast(), len) }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::bf16::{self, Bf16};
 use super::data_type::{DataType, Slice, SliceMut};
+use super::f16::{self, F16};
 
 /// What is loaded into an f32 lane, and stored from one.
 pub(crate) trait Scalar: Copy + Send + Sync + 'static {
@@ -10,7 +11,10 @@ pub(crate) trait Scalar: Copy + Send + Sync + 'static {
 }
 
 /// Any scalar but f32 itself.
-pub(crate) trait Narrow: Scalar {}
+pub(crate) trait Narrow: Scalar {
+    /// Whether converting one takes only a few plain operations.
+    const IS_SIMPLE: bool = true;
+}
 
 /// The scalar of a [`DataType`].
 ///
@@ -72,6 +76,53 @@ impl Narrow for Bf16 {}
 unsafe impl Element for Bf16 {
     const DTYPE: DataType = DataType::Bf16;
 }
+
+impl Scalar for F16 {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        f16::widen(self.0)
+    }
+
+    #[inline(always)]
+    fn from_f32(value: f32) -> F16 {
+        F16(f16::round(value))
+    }
+}
+
+impl Narrow for F16 {
+    const IS_SIMPLE: bool = false;
+}
+
+// SAFETY: a transparent wrapper of `u16`.
+unsafe impl Element for F16 {
+    const DTYPE: DataType = DataType::F16;
+}
+
+macro_rules! quantized {
+    ($($type:ident: $dtype:ident),*) => {$(
+        impl Scalar for $type {
+            #[inline(always)]
+            fn to_f32(self) -> f32 {
+                self as f32
+            }
+
+            #[inline(always)]
+            fn from_f32(value: f32) -> $type {
+                value.max($type::MIN as f32).round_ties_even() as $type
+            }
+        }
+
+        impl Narrow for $type {
+            const IS_SIMPLE: bool = false;
+        }
+
+        // SAFETY: it is the element type itself.
+        unsafe impl Element for $type {
+            const DTYPE: DataType = DataType::$dtype;
+        }
+    )*};
+}
+quantized!(u8: U8, i8: I8, i32: I32);
 
 /// Any 16-bit element that is only moved. It travels in the top half of a lane, and keeps its bits.
 #[derive(Clone, Copy)]

@@ -55,9 +55,14 @@ impl Image {
     pub fn new(batch: usize, size: [usize; 3], channels: usize, layout: ChannelLayout) -> Image {
         let blocks = ColumnBlocks::ADJACENT;
         let last = Image { batch, size, channels, pitch: channels, blocks, block_count: 1 };
-        let Some(pitch) = layout.block() else { return last };
-        let blocks = ColumnBlocks::new(pitch, last.pixels_per_image() * pitch);
-        Image { pitch, blocks, block_count: channels.div_ceil(pitch), ..last }
+        layout.block().map_or(last, |pitch| last.in_blocks(pitch))
+    }
+
+    /// The same sizes, with the channels in blocks of `pitch`, which is a power of two.
+    #[inline(always)]
+    pub fn in_blocks(self, pitch: usize) -> Image {
+        let blocks = ColumnBlocks::new(pitch, self.pixels_per_image() * pitch);
+        Image { pitch, blocks, block_count: self.channels.div_ceil(pitch), ..self }
     }
 
     /// The same pixels, channels-last.

@@ -4,6 +4,7 @@ pub mod bf16;
 mod columns;
 mod data_type;
 mod element;
+pub mod f16;
 mod image;
 mod matrix;
 mod operand;

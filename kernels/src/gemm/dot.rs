@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::operands::{AStrip, Segments};
 use crate::cpu::tuning::{DOT_HALF_VECTOR_MIN_K, DOT_MAX_COLUMNS, DOT_PREFETCH_ROWS};
-use crate::micro::gemm::{Addend, DotKernel, DotOperands, DotTotals, STRIP, Segment, Target};
+use crate::micro::TypedKernels;
+use crate::micro::gemm::{Addend, DotOperands, DotTotals, STRIP, Segment, Target};
 use crate::ranges::{blocks, reach};
-use crate::{Cpu, Slice};
+use crate::{Cpu, DataType, Slice};
 
 /// The most columns for which dot products of length `k` beat tiles.
 #[inline]
@@ -14,9 +15,9 @@ pub(crate) fn max_dot_columns(cpu: Cpu, k: usize) -> usize {
     if k >= DOT_HALF_VECTOR_MIN_K { DOT_MAX_COLUMNS.max(cpu.lanes() / 2) } else { DOT_MAX_COLUMNS }
 }
 
-/// Columns of B that are ready to multiply strips. Both operands have one type.
+/// Columns of B that are ready to multiply strips, which have the same type or f32.
 pub(crate) struct DotProduct<'a> {
-    kernel: &'static DotKernel,
+    kernels: &'static TypedKernels,
     b: Slice<'a>,
     /// The distance between the columns.
     b_pitch: usize,
@@ -36,7 +37,7 @@ impl<'a> DotProduct<'a> {
         let segments = Segments::new(list, 1, 1);
         assert!(list.is_empty() || reach(columns, b_pitch, segments.b_last) < b.len());
         DotProduct {
-            kernel: &cpu.typed(b.dtype()).dot,
+            kernels: cpu.typed(b.dtype()),
             b,
             b_pitch,
             columns,
@@ -53,11 +54,17 @@ impl<'a> DotProduct<'a> {
     /// # Safety
     /// `target` must be valid, and the caller's, for the strip's rows and the columns.
     pub unsafe fn multiply(&self, a: AStrip<'_>, target: &Target<'_>) {
-        assert!(a.data.dtype() == self.b.dtype());
+        let kernel = match &self.kernels.widening_dot {
+            Some(kernel) if a.data.dtype() == DataType::F32 => kernel,
+            _ => {
+                assert!(a.data.dtype() == self.b.dtype());
+                &self.kernels.dot
+            }
+        };
         let mut totals = DotTotals::default();
         let first_strip = a.checked(&self.segments);
         for strip in blocks(0..a.table.len(), STRIP) {
-            for columns in blocks(0..self.columns, self.kernel.max_nr) {
+            for columns in blocks(0..self.columns, kernel.max_nr) {
                 let mut operands = DotOperands {
                     a: first_strip.below(strip.start),
                     first_row: 0,
@@ -71,7 +78,7 @@ impl<'a> DotProduct<'a> {
                     ahead_pitch: self.b_pitch.wrapping_mul(self.b.dtype().bytes()),
                 };
                 while operands.first_row < strip.len() {
-                    let tile = self.kernel.tile(strip.len() - operands.first_row, columns.len());
+                    let tile = kernel.tile(strip.len() - operands.first_row, columns.len());
                     if self.columns <= DOT_MAX_COLUMNS.max(a.table.len()) {
                         let [first] = operands.a.get(operands.first_row);
                         operands.ahead_pitch = operands.a.distance(1);

@@ -15,5 +15,6 @@ pub(crate) use dot::{DotProduct, max_dot_columns};
 pub use matmul::{BatchAxis, Matmul, MatmulShape};
 pub(crate) use operands::{AStrip, BPanels, Segments};
 pub(crate) use output::{KBlock, Output, StripRows};
+pub(crate) use pack::pack_panels;
 pub use pack::{BLayout, k_group};
 pub(crate) use product::{CStrip, Groups, Prefetch, Product};

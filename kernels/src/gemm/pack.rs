@@ -34,6 +34,18 @@ pub enum BLayout {
     },
 }
 
+/// Packs a matrix of `rows` by `columns`, of which there is at least one, into zero-padded f32 panels.
+pub(crate) fn pack_panels(
+    cpu: Cpu,
+    data: Slice<'_>,
+    strides: Strides,
+    [rows, columns]: [usize; 2],
+    to: &mut [f32],
+) {
+    BBlock { data, layout: BLayout::Strided(strides), rows: 0..rows, columns: 0..columns }
+        .widen(cpu, to);
+}
+
 /// Some rows and columns of B.
 pub(super) struct BBlock<'a> {
     pub data: Slice<'a>,

@@ -11,9 +11,10 @@ use crate::cpu::tuning;
 use crate::format::ColumnStrides;
 use crate::micro::gemm::{
     Addressing, GemmKernel, PrefetchPace, Repeats, RowTable, STRIP, Target, TileRow, Traffic,
+    strips,
 };
 use crate::ranges::reach;
-use crate::{Cpu, LINE};
+use crate::{Cpu, LINE, Slice};
 
 /// What a strip prefetches while it is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,10 @@ pub(crate) enum Prefetch {
     },
     /// B itself, this many bytes ahead, because it comes from memory.
     B(usize),
+    /// A block of as many panels, all side by side, of which each row of tiles fetches one of these `shares`.
+    NextPanels {
+        shares: usize,
+    },
     /// Another block of the same panels, in shares for each of the `rows` that this one multiplies.
     NextBlock {
         rows: usize,
@@ -161,7 +166,7 @@ impl<'a> Product<'a> {
             assert!(segments.list.iter().all(|segment| segment.len.is_multiple_of(b.k_group)));
         }
         let addressing = match (segments.a_step, segments.b_step, prefetch) {
-            (_, _, Prefetch::B(_)) => Addressing::Strided,
+            (_, _, Prefetch::B(_) | Prefetch::NextPanels { .. }) => Addressing::Strided,
             (1, LINE, Prefetch::Nothing) => Addressing::Unit,
             (1, LINE, _) => Addressing::UnitPrefetching,
             (_, LINE, _) => Addressing::AdjacentRows,
@@ -190,6 +195,9 @@ impl<'a> Product<'a> {
                 let panels = (bands[0].vectors * kernel.lanes).div_ceil(LINE);
                 let share = segments.k() * LINE * size * bands[0].mr / rows;
                 (panels * b.panel_stride * size, over_all_steps(share))
+            }
+            Prefetch::NextPanels { shares } => {
+                (0, (LINE * b.k_group * b.data.dtype().bytes()).div_ceil(shares))
             }
             Prefetch::B(_) => {
                 let size = b.data.dtype().bytes();
@@ -239,6 +247,18 @@ impl<'a> Product<'a> {
     /// Stores the product in `c`, or adds it.
     #[inline]
     pub fn multiply_into(&self, a: AStrip<'_>, c: CStrip<'_>, accumulate: bool) {
+        self.multiply_fetching(a, std::ptr::null(), c, accumulate)
+    }
+
+    /// The same, prefetching from `ahead` on.
+    #[inline]
+    pub fn multiply_fetching(
+        &self,
+        a: AStrip<'_>,
+        ahead: *const u8,
+        c: CStrip<'_>,
+        accumulate: bool,
+    ) {
         let CStrip { data, pitch, panel_stride, group_stride } = c;
         let rows = a.table.len();
         let panels = self.columns.div_ceil(LINE);
@@ -250,7 +270,24 @@ impl<'a> Product<'a> {
         let target = Target::plain(data.as_mut_ptr(), table, pitch, panel_stride, accumulate);
         let repeats = Repeats { c: group_stride, addend: group_stride, ..self.group_repeats(a) };
         // SAFETY: `data` is borrowed exclusively, and holds all the rows and columns of each group.
-        unsafe { self.run_tiles(a, std::ptr::null(), &target, repeats) }
+        unsafe { self.run_tiles(a, ahead, &target, repeats) }
+    }
+
+    /// The same for any number of `rows` of A, which are `pitch` apart.
+    pub fn multiply_rows(
+        &self,
+        a: &[f32],
+        rows: usize,
+        pitch: usize,
+        c: CStrip<'_>,
+        accumulate: bool,
+    ) {
+        for strip in strips(0..rows, self.long_strip_rows()) {
+            let table = &RowTable::counting_long(strip.len());
+            let a = AStrip { data: Slice::F32(a).skip(strip.start * pitch), table, pitch };
+            let c = CStrip { data: &mut c.data[strip.start * c.pitch..], ..c };
+            self.multiply_into(a, c, accumulate);
+        }
     }
 
     /// How A and B move from one group to the next.
@@ -298,6 +335,9 @@ impl<'a> Product<'a> {
             Prefetch::LinePairs { pitch } => {
                 pace.per_row = pitch;
                 pace.tiles = 1;
+            }
+            Prefetch::NextPanels { .. } => {
+                pace.per_row = pace.per_step * (self.segments.k() >> self.b.k_group.ilog2())
             }
             Prefetch::NextBlock { .. } => pace.per_row = pace.per_step * self.segments.k(),
             Prefetch::B(distance) => {
@@ -406,7 +446,10 @@ impl<'a> Product<'a> {
                 // Standing in for another tile, it would also prefetch whole panels beyond what was asked.
                 if tile.addressing == Addressing::Strided
                     && band.vectors * self.kernel.lanes > LINE
-                    && !matches!(self.prefetch, Prefetch::B(_) | Prefetch::NextBlock { .. })
+                    && !matches!(
+                        self.prefetch,
+                        Prefetch::B(_) | Prefetch::NextBlock { .. } | Prefetch::NextPanels { .. }
+                    )
                 {
                     row.prefetch.tiles = 0;
                 }

@@ -4,6 +4,8 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use std::fmt;
@@ -13,17 +15,28 @@ use std::sync::OnceLock;
 use crate::cpu::tuning::Tuning;
 use crate::cpu::{Features, Processor};
 use crate::format::{DataType, WeightFormat};
+use crate::micro::copy::Converters;
 use crate::micro::gemm::GemmKernel;
 use crate::micro::{F32Passes, Microkernels, TypedKernels, TypedPasses};
 
 /// Every table, the best first. The last requires nothing.
 const TABLES: &[&Microkernels] = &[
     #[cfg(target_arch = "x86_64")]
+    &avx512::TABLE_WITH_AMX,
+    #[cfg(target_arch = "x86_64")]
     &avx512::TABLE_WITH_BF16,
+    #[cfg(target_arch = "x86_64")]
+    &avx512::TABLE_WITH_VNNI,
     #[cfg(target_arch = "x86_64")]
     &avx512::TABLE,
     #[cfg(target_arch = "x86_64")]
+    &avx2::TABLE_WITH_VNNI,
+    #[cfg(target_arch = "x86_64")]
     &avx2::TABLE,
+    #[cfg(target_arch = "aarch64")]
+    &neon::TABLE_WITH_DOT,
+    #[cfg(target_arch = "aarch64")]
+    &neon::TABLE,
     &portable::TABLE,
 ];
 
@@ -88,6 +101,15 @@ impl Cpu {
     #[inline]
     pub(crate) fn f32_passes(self) -> &'static F32Passes {
         &self.0.kernels.passes
+    }
+
+    /// The copies between f32 and a float or a quantized type.
+    #[inline]
+    pub(crate) fn converters(self, dtype: DataType) -> &'static Converters {
+        match dtype.is_float() {
+            true => &self.typed(dtype).converters,
+            false => &self.0.kernels.quantized.converters[dtype as usize - DataType::FLOATS.len()],
+        }
     }
 
     /// The GEMM kernel for `format`, which must be ungrouped or have come from

@@ -22,6 +22,14 @@ pub enum Activation {
     Sigmoid,
     /// The hyperbolic tangent.
     Tanh,
+    /// `x` above zero, else `e^x - 1` times this.
+    Elu(f32),
+    /// `ln(1 + e^(βx)) / β`, for this β.
+    Softplus(f32),
+    /// `x tanh(softplus(x))`.
+    Mish,
+    /// `clip(x / 6 + 1/2, 0, 1)`.
+    HardSigmoid,
 }
 
 // `0.5 (1 + tanh(u))` is `sigmoid(2u)`; these are the coefficients of `x` and `x³` in `2u`.
@@ -114,8 +122,7 @@ pub(super) fn silu_gradient<S: Simd>(simd: S, x: S::V, dy: S::V) -> S::V {
 
 #[inline(always)]
 pub(super) fn hard_swish<S: Simd>(simd: S, x: S::V) -> S::V {
-    let gate = x.mul_add(simd.splat(1.0 / 6.0), simd.splat(0.5));
-    x * gate.at_least(simd.zero()).at_most(simd.splat(1.0))
+    x * hard_sigmoid(simd, x)
 }
 
 #[inline(always)]
@@ -136,4 +143,57 @@ pub(super) fn sigmoid_gradient<S: Simd>(simd: S, x: S::V, dy: S::V) -> S::V {
 pub(super) fn tanh_gradient<S: Simd>(simd: S, x: S::V, dy: S::V) -> S::V {
     let y = math::tanh(simd, x);
     dy * (simd.splat(1.0) - y * y)
+}
+
+#[inline(always)]
+pub(super) fn hard_sigmoid<S: Simd>(simd: S, x: S::V) -> S::V {
+    let ramp = x.mul_add(simd.splat(1.0 / 6.0), simd.splat(0.5));
+    ramp.at_least(simd.zero()).at_most(simd.splat(1.0))
+}
+
+#[inline(always)]
+pub(super) fn hard_sigmoid_gradient<S: Simd>(simd: S, x: S::V, dy: S::V) -> S::V {
+    math::abs(simd, x).if_less(simd.splat(3.0), dy * simd.splat(1.0 / 6.0), simd.zero())
+}
+
+#[inline(always)]
+pub(super) fn elu<S: Simd>(simd: S, alpha: f32, x: S::V) -> S::V {
+    simd.zero().if_less(x, x, math::exp_m1(simd, x) * simd.splat(alpha))
+}
+
+#[inline(always)]
+pub(super) fn elu_gradient<S: Simd>(simd: S, alpha: f32, x: S::V, dy: S::V) -> S::V {
+    simd.zero().if_less(x, dy, dy * simd.splat(alpha) * math::scaled_exp::<S, 0>(simd, x))
+}
+
+#[inline(always)]
+pub(super) fn softplus<S: Simd>(simd: S, beta: f32, x: S::V) -> S::V {
+    let zero = simd.zero();
+    let scaled = x * simd.splat(beta);
+    let excess = math::ln_1p(simd, math::scaled_exp::<S, 0>(simd, zero - math::abs(simd, scaled)));
+    excess.mul_add(simd.splat(beta.recip()), scaled.if_less(zero, zero, x))
+}
+
+/// `tanh(softplus(x))`, and its slope.
+#[inline(always)]
+fn mish_gate<S: Simd>(simd: S, x: S::V) -> (S::V, S::V) {
+    let two = simd.splat(2.0);
+    // The gate is 1 long before its powers overflow.
+    let limit = simd.splat(20.0);
+    let power = math::scaled_exp::<S, 0>(simd, x.at_most(limit));
+    let numerator = power * (power + two);
+    let share = two / (numerator + two);
+    let slope = power.mul_add(power, power) * share * share;
+    (numerator * share * simd.splat(0.5), limit.if_less(x, simd.zero(), slope))
+}
+
+#[inline(always)]
+pub(super) fn mish<S: Simd>(simd: S, x: S::V) -> S::V {
+    x * mish_gate(simd, x).0
+}
+
+#[inline(always)]
+pub(super) fn mish_gradient<S: Simd>(simd: S, x: S::V, dy: S::V) -> S::V {
+    let (gate, slope) = mish_gate(simd, x);
+    dy * x.mul_add(slope, gate)
 }

@@ -5,7 +5,7 @@ use crate::cpu::hints::prefetch;
 use crate::cpu::tuning;
 use crate::format::{LINE, Scalar};
 use crate::ranges::reach;
-use crate::simd::{Access, Backend, Movable, Transpose, entry};
+use crate::simd::{Access, Backend, Movable, Simd, Transpose, entry};
 
 /// One loop of a copy: how often it runs, and how far each turn moves on either side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,13 +33,16 @@ pub(crate) struct LoopNest {
     pub layers: Loop,
     pub rows: Loop,
     pub columns: Loop,
+    /// The elements after each row of the destination that become zero. If there are any, the columns are
+    /// adjacent there, and fill a line or half a line with them.
+    pub zeros: usize,
 }
 
 impl LoopNest {
     /// One layer.
     #[inline]
     pub fn matrix(rows: Loop, columns: Loop) -> LoopNest {
-        LoopNest { layers: Loop::ONCE, rows, columns }
+        LoopNest { layers: Loop::ONCE, rows, columns, zeros: 0 }
     }
 
     /// The copy that undoes a transposition.
@@ -50,11 +53,13 @@ impl LoopNest {
                 layers: back(self.layers),
                 rows: back(self.rows),
                 columns: back(self.columns),
+                zeros: 0,
             },
             _ => LoopNest {
                 layers: back(self.layers),
                 rows: back(self.columns),
                 columns: back(self.rows),
+                zeros: 0,
             },
         }
     }
@@ -78,7 +83,7 @@ impl LoopNest {
 
     #[inline]
     pub fn destination_reach(&self) -> usize {
-        self.reach_by(|turns| turns.to)
+        self.reach_by(|turns| turns.to).saturating_add(self.zeros)
     }
 }
 
@@ -99,6 +104,14 @@ pub(crate) struct Converters {
 impl Converters {
     pub const fn new<S: Transpose, T: Movable<S>>() -> Converters {
         Converters { to_f32: kernel::<S, T, f32>(), from_f32: kernel::<S, f32, T>() }
+    }
+
+    /// Far less code, which is fast only if the columns are adjacent on both sides.
+    pub const fn of_rows<S: Simd, T: Access<S>>() -> Converters {
+        Converters {
+            to_f32: entry!(unsafe S, convert_rows::<S, T, f32>, nest, from, to),
+            from_f32: entry!(unsafe S, convert_rows::<S, f32, T>, nest, from, to),
+        }
     }
 }
 
@@ -124,20 +137,86 @@ unsafe fn copy<S: Transpose, F: Movable<S>, T: Movable<S>>(
     to: *mut u8,
 ) {
     let nest = *nest;
-    let LoopNest { layers, rows, columns } = nest;
+    let LoopNest { layers, rows, columns, .. } = nest;
     for layer in 0..layers.count {
         // SAFETY: each layer is part of the nest.
         unsafe {
             let from = from.cast::<F>().add(layer * layers.from);
             let to = to.cast::<T>().add(layer * layers.to);
             match (columns.to, columns.from, rows.from) {
+                _ if nest.zeros > 0 => copy_padded(simd, nest, from, to),
                 (1, 1, _) => copy_rows(simd, nest, from, to),
                 (1, 0, _) => fill_rows(simd, nest, from, to),
+                (1, 2, step) if step != 1 || rows.count == 1 => copy_every_other(nest, from, to),
+                _ if rows.count == 1 => copy_singly(&nest, from, to),
                 (1, _, 1) if interleave::suits(&nest, S::LANES) => {
                     interleave::copy(simd, nest, from, to)
                 }
                 (1, _, 1) => transpose(simd, nest, from, to),
                 _ => copy_singly(&nest, from, to),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn convert_rows<S: Simd, F: Access<S>, T: Access<S>>(
+    simd: S,
+    nest: &LoopNest,
+    from: *const u8,
+    to: *mut u8,
+) {
+    let LoopNest { layers, mut rows, mut columns, zeros } = *nest;
+    // The short rows on one side of a transposition, such as pixels of three colours, are one long row.
+    if (columns.from, columns.to, zeros) == (1, 1, 0) && [rows.from, rows.to] == [columns.count; 2]
+    {
+        (columns.count, rows.count) = (columns.count * rows.count, 1);
+    }
+    for layer in 0..layers.count {
+        for row in 0..rows.count {
+            // SAFETY: each row is part of the nest, and its zeros follow its adjacent columns.
+            unsafe {
+                let from = from.cast::<F>().add(layer * layers.from + row * rows.from);
+                let to = to.cast::<T>().add(layer * layers.to + row * rows.to);
+                if zeros > 0 {
+                    to.add(columns.count).write_bytes(0, zeros);
+                }
+                if (columns.from, columns.to) != (1, 1) {
+                    copy_singly(&LoopNest::matrix(Loop::ONCE, columns), from, to);
+                    continue;
+                }
+                let mut at = 0;
+                while at + 4 * S::LANES <= columns.count {
+                    let mut four = [simd.zero(); 4];
+                    for v in 0..4 {
+                        four[v] = F::load(simd, from.add(at + v * S::LANES));
+                    }
+                    T::store_four(simd, to.add(at), four);
+                    at += 4 * S::LANES;
+                }
+                while at < columns.count {
+                    let rest = columns.count - at;
+                    T::store_up_to(simd, to.add(at), rest, F::load_up_to(simd, from.add(at), rest));
+                    at += S::LANES;
+                }
+            }
+        }
+    }
+}
+
+/// The [`CopyFn`] for bytes whose columns are adjacent on both sides.
+pub(crate) unsafe fn move_byte_rows(nest: &LoopNest, from: *const u8, to: *mut u8) {
+    let LoopNest { layers, rows, columns, zeros } = *nest;
+    for layer in 0..layers.count {
+        for row in 0..rows.count {
+            // SAFETY: each row is part of the nest, and its zeros follow it.
+            unsafe {
+                let to = to.add(layer * layers.to + row * rows.to);
+                to.copy_from_nonoverlapping(
+                    from.add(layer * layers.from + row * rows.from),
+                    columns.count,
+                );
+                to.add(columns.count).write_bytes(0, zeros);
             }
         }
     }
@@ -192,6 +271,53 @@ unsafe fn copy_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
     }
 }
 
+/// Writes whole blocks. Partial loads leave zeros in the other lanes, and so do the absent rows of a square.
+#[inline(always)]
+unsafe fn copy_padded<S: Transpose, F: Movable<S>, T: Movable<S>>(
+    simd: S,
+    nest: LoopNest,
+    from: *const F,
+    to: *mut T,
+) {
+    let LoopNest { rows, columns, zeros, .. } = nest;
+    let line = simd.line();
+    let block = columns.count + zeros;
+    let mut done = 0;
+    // SAFETY: loads stay in the columns of the nest's rows, and stores in their blocks.
+    unsafe {
+        if columns.from == 1 {
+            for row in 0..rows.count {
+                let value = F::load_partial(line, from.add(row * rows.from), columns.count);
+                T::store_up_to(line, to.add(row * rows.to), block, value);
+            }
+            return;
+        }
+        while rows.from == 1 && done + S::LANES <= rows.count {
+            for left in (0..block).step_by(S::LANES) {
+                let mut square = [simd.zero(); LINE];
+                for index in 0..S::LANES {
+                    if left + index < columns.count {
+                        square[index] =
+                            F::load(simd, from.add(done + (left + index) * columns.from));
+                    }
+                }
+                if left < columns.count {
+                    simd.transpose(&mut square);
+                }
+                for row in 0..S::LANES {
+                    T::store_up_to(simd, to.add((done + row) * rows.to + left), block, square[row]);
+                }
+            }
+            done += S::LANES;
+        }
+        for row in done..rows.count {
+            let to = to.add(row * rows.to);
+            T::store_up_to(line, to, block, line.zero());
+            copy_singly(&LoopNest::matrix(Loop::ONCE, columns), from.add(row * rows.from), to);
+        }
+    }
+}
+
 #[inline(always)]
 unsafe fn fill_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
     simd: S,
@@ -222,6 +348,24 @@ unsafe fn fill_rows<S: Backend, F: Movable<S>, T: Movable<S>>(
     }
 }
 
+/// The compiler vectorizes this.
+#[inline(always)]
+unsafe fn copy_every_other<F: Scalar, T: Scalar>(
+    LoopNest { rows, columns, .. }: LoopNest,
+    from: *const F,
+    to: *mut T,
+) {
+    for row in 0..rows.count {
+        for column in 0..columns.count {
+            // SAFETY: an element of the nest.
+            unsafe {
+                let value = from.add(row * rows.from + 2 * column).read().to_f32();
+                to.add(row * rows.to + column).write(T::from_f32(value));
+            }
+        }
+    }
+}
+
 /// It needs no vectors, so all instruction sets share it.
 #[inline(never)]
 unsafe fn copy_singly<F: Scalar, T: Scalar>(
@@ -248,7 +392,7 @@ unsafe fn transpose<S: Transpose, F: Access<S>, T: Access<S>>(
     from: *const F,
     to: *mut T,
 ) {
-    let LoopNest { layers, rows, columns } = nest;
+    let LoopNest { layers, rows, columns, .. } = nest;
     let height = rows.count.min(S::LANES);
     let width = columns.count.min(S::LANES);
     // The hardware cannot foresee strided lines, so those of a later layer or band are fetched.

@@ -2,9 +2,10 @@
 //!
 //! The polynomials are least-squares fits at Chebyshev nodes, highest power first.
 
-use std::f32::consts::{LN_2, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_PI, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
-use crate::simd::{Simd, Vector};
+use crate::format::LINE;
+use crate::simd::{Access, Simd, Vector};
 
 /// Adding this to a small number rounds it to an integer, which the sum has in its low bits.
 const ROUNDER: f32 = 12_582_912.0;
@@ -22,6 +23,12 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: S::V, coefficients: [f32; N])
 pub(crate) fn abs<S: Simd>(simd: S, x: S::V) -> S::V {
     // A tie keeps the first, so both zeros give +0.
     (simd.zero() - x).at_least(x)
+}
+
+/// `x`, or zero if its magnitude is below `minimum`.
+#[inline(always)]
+pub(crate) fn flushed<S: Simd>(simd: S, x: S::V, minimum: f32) -> S::V {
+    abs(simd, x).if_less(simd.splat(minimum), simd.zero(), x)
 }
 
 /// The nearest integer.
@@ -79,10 +86,29 @@ pub(crate) fn scaled_exp<S: Simd, const POWER: i32>(simd: S, x: S::V) -> S::V {
         * biased.low_bits_to_exponent()
 }
 
+/// `e^x` for `x` up to 88, or zero below -87. It takes still fewer operations, for an error of `|x|` units in the
+/// last place. That suits the weights of a mean, of which the largest is 1.
+#[inline(always)]
+pub(crate) fn rough_exp<S: Simd>(simd: S, x: S::V) -> S::V {
+    let x = (x * simd.splat(LOG2_E)).at_least(simd.splat(-126.0));
+    let bias = simd.splat(ROUNDER + 126.0);
+    let biased = x + bias;
+    let twice_power = [0.002_652_945_2, 0.019_343_026, 0.111_014_67, 0.480_444_85, 1.386_294, 2.0];
+    polynomial(simd, x - (biased - bias), twice_power) * biased.low_bits_to_exponent()
+}
+
 /// The larger of the two, or NaN if either is.
 #[inline(always)]
 pub(crate) fn max<V: Vector>(a: V, b: V) -> V {
     a.at_least(b).or_nan_of(b)
+}
+
+/// The largest lane that is not NaN.
+#[inline(always)]
+pub(crate) fn largest_lane<S: Simd>(simd: S, values: S::V) -> f32 {
+    let mut lanes = [f32::NEG_INFINITY; LINE];
+    f32::write(simd, &mut lanes, values);
+    lanes.into_iter().fold(f32::NEG_INFINITY, f32::max)
 }
 
 /// The smaller of the two, or NaN if either is.
@@ -156,6 +182,70 @@ pub(crate) fn normal_cdf<S: Simd>(simd: S, x: S::V) -> (S::V, S::V) {
     ];
     let tail = polynomial(simd, t, tail_over_bell) * t * bell;
     (x.if_less(simd.zero(), tail, one - tail), bell)
+}
+
+/// The error function.
+#[inline(always)]
+pub(crate) fn erf<S: Simd>(simd: S, x: S::V) -> S::V {
+    let one = simd.splat(1.0);
+    let square = x * x;
+    let (cdf, _) = normal_cdf(simd, x * simd.splat(SQRT_2));
+    // Near zero `2 cdf - 1` cancels.
+    let series = [
+        7.847_259e-5,
+        -0.000_800_818_9,
+        0.005_188_099,
+        -0.026_853_692,
+        0.112_835_824,
+        -0.376_126_26,
+        FRAC_2_SQRT_PI,
+    ];
+    square.if_less(one, polynomial(simd, square, series) * x, (cdf + cdf) - one)
+}
+
+/// `ln(1 + x)`.
+#[inline(always)]
+pub(crate) fn ln_1p<S: Simd>(simd: S, x: S::V) -> S::V {
+    let one = simd.splat(1.0);
+    let sum = x + one;
+    // What rounding took from the sum, times the logarithm's slope. It is NaN where the result is not finite.
+    let correction = (x - (sum - one)) / sum;
+    let result = ln(simd, sum) + correction.if_equal(correction, correction, simd.zero());
+    sum.if_equal(one, x, result)
+}
+
+/// `e^x - 1`.
+#[inline(always)]
+pub(crate) fn exp_m1<S: Simd>(simd: S, x: S::V) -> S::V {
+    let series =
+        [0.000_198_583_79, 0.001_398_192_7, 0.008_333_506, 0.041_665_796, 0.166_666_66, 0.5, 1.0];
+    let far = scaled_exp::<S, 0>(simd, x) - simd.splat(1.0);
+    abs(simd, x).if_less(simd.splat(0.5), polynomial(simd, x, series) * x, far)
+}
+
+/// [`sine`] is accurate for arguments below this.
+pub(crate) const MAX_ANGLE: f32 = 25_000.0;
+
+/// The sine, or the cosine if `IS_COSINE`.
+#[inline(always)]
+pub(crate) fn sine<S: Simd, const IS_COSINE: bool>(simd: S, x: S::V) -> S::V {
+    // π / 2 in parts. All but the last have 10 bits, so their products with `quarters` are exact.
+    const QUARTER_TURN: [f32; 4] =
+        [1.570_312_5, 0.000_483_989_72, -1.629_814_5e-7, 6.077_100_6e-11];
+    let shift = simd.splat(if IS_COSINE { 0.5 } else { 0.0 });
+    let halves = round(simd, x.mul_add(simd.splat(FRAC_1_PI), shift));
+    let quarters = (halves - shift) * simd.splat(2.0);
+    let mut rest = x;
+    for part in QUARTER_TURN {
+        rest = quarters.mul_add(simd.splat(-part), rest);
+    }
+    let square = rest * rest;
+    let series =
+        [-2.407_065_1e-8, 2.753_601_4e-6, -0.000_198_410_8, 0.008_333_333, -0.166_666_67, 1.0];
+    let value = polynomial(simd, square, series) * rest;
+    let half = halves * simd.splat(0.5);
+    let result = half.if_equal(round(simd, half), value, simd.zero() - value);
+    if IS_COSINE { result } else { x.if_equal(simd.zero(), x, result) }
 }
 
 /// A sum of vectors that goes in runs, so that millions of terms lose little to rounding.

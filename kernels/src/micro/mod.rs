@@ -7,10 +7,14 @@
 #![allow(clippy::needless_range_loop)]
 
 pub(crate) mod activation;
+pub(crate) mod attention;
+mod cast;
 pub(crate) mod copy;
 pub mod depthwise;
 pub(crate) mod epilogue;
+pub(crate) mod extreme;
 pub mod gemm;
+pub mod integer;
 mod interleave;
 pub(crate) mod map;
 mod math;
@@ -18,7 +22,11 @@ pub(crate) mod multiply;
 pub(crate) mod norm;
 pub(crate) mod optimizer;
 pub(crate) mod pool;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
+pub(crate) mod remap;
+pub(crate) mod reverse;
+pub(crate) mod rotary;
 pub(crate) mod softmax;
 mod table;
 pub(crate) mod windows;

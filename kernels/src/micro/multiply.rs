@@ -24,6 +24,9 @@ pub(crate) trait Multiply<S: Simd> {
     /// How operands are grouped so, unless a group is one element.
     const INTERLEAVE: Option<Interleave>;
 
+    /// Whether A is f32 and the instruction set [multiplies by lane](Simd::MULTIPLIES_BY_LANE).
+    const BY_LANE: bool = false;
+
     /// One group of A, in every lane.
     unsafe fn broadcast(simd: S, a: *const Self::A) -> S::V;
     /// A group of B in each lane.
@@ -41,6 +44,7 @@ impl<S: Simd, T: Element + Access<S>> Multiply<S> for Widening<T> {
     type B = T;
     const K_GROUP: usize = 1;
     const INTERLEAVE: Option<Interleave> = None;
+    const BY_LANE: bool = S::MULTIPLIES_BY_LANE;
 
     #[inline(always)]
     unsafe fn broadcast(simd: S, a: *const f32) -> S::V {

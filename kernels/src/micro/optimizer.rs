@@ -4,7 +4,7 @@
 //! at a subnormal number, and each product with one costs an Intel core over a hundred cycles. So they
 //! become zero before they get there.
 
-use super::math;
+use super::math::flushed;
 use crate::simd::{Access, Simd, Vector, entry};
 
 /// The smallest mean gradient, velocity or decaying weight that is kept. Its product with a learning
@@ -14,12 +14,6 @@ const MIN_KEPT: f32 = 1e-30;
 /// The smallest mean square that is kept. Only a beta multiplies it, and its root is what counts, so it
 /// goes as low as it can.
 const MIN_KEPT_SQUARE: f32 = 2.0 * f32::MIN_POSITIVE;
-
-/// `x`, or zero if its magnitude is below `minimum`.
-#[inline(always)]
-fn flushed<S: Simd>(simd: S, x: S::V, minimum: f32) -> S::V {
-    math::abs(simd, x).if_less(simd.splat(minimum), simd.zero(), x)
-}
 
 /// A step of stochastic gradient descent.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +28,7 @@ pub struct Sgd {
     pub nesterov: bool,
 }
 
-/// A step of Adam with decoupled weight decay.
+/// A step of Adam.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamW {
     /// The learning rate.
@@ -45,6 +39,8 @@ pub struct AdamW {
     pub epsilon: f64,
     /// The share of the weights that a step at rate 1 removes.
     pub weight_decay: f64,
+    /// The multiple of the weights that is added to the gradient.
+    pub l2_penalty: f32,
     /// The number of this step, from 1.
     pub step: f64,
 }
@@ -98,7 +94,7 @@ fn adamw<S: Simd>(
 ) {
     let [beta1, beta2] = adam.betas;
     let kept = (1.0 - adam.rate * adam.weight_decay) as f32;
-    let min_weight = if kept < 1.0 { MIN_KEPT } else { 0.0 };
+    let min_weight = if kept < 1.0 || adam.l2_penalty != 0.0 { MIN_KEPT } else { 0.0 };
     let step_size = simd.splat((-adam.rate / (1.0 - beta1.powf(adam.step))) as f32);
     let root_scale = simd.splat((1.0 - beta2.powf(adam.step)).sqrt().recip() as f32);
     let epsilon = simd.splat(adam.epsilon as f32);
@@ -117,8 +113,11 @@ fn adamw<S: Simd>(
             let weights = weights.as_mut_ptr().add(at);
             let means = means.as_mut_ptr().add(at);
             let squares = squares.as_mut_ptr().add(at);
-            let gradient = f32::load_up_to(simd, gradient.as_ptr().add(at), lanes);
+            let mut gradient = f32::load_up_to(simd, gradient.as_ptr().add(at), lanes);
             let weight = f32::load_up_to(simd, weights, lanes) * simd.splat(kept);
+            if adam.l2_penalty != 0.0 {
+                gradient = weight.mul_add(simd.splat(adam.l2_penalty), gradient);
+            }
             let mean = f32::load_up_to(simd, means, lanes);
             let square = f32::load_up_to(simd, squares, lanes) * square_kept;
 

@@ -11,6 +11,8 @@ use crate::simd::{Access, Backend, Simd, Stored, Vector, entry};
 pub enum Fold {
     /// Their sum, divided by this.
     Sum(f32),
+    /// The sum of their squares.
+    Squares,
     /// The largest, or NaN if any is.
     Max,
     /// The smallest, or NaN if any is.
@@ -22,7 +24,7 @@ impl Fold {
     #[inline(always)]
     pub(crate) fn identity(self) -> f32 {
         match self {
-            Fold::Sum(_) => 0.0,
+            Fold::Sum(_) | Fold::Squares => 0.0,
             Fold::Max => f32::NEG_INFINITY,
             Fold::Min => f32::INFINITY,
         }
@@ -31,17 +33,29 @@ impl Fold {
     #[inline(always)]
     pub(crate) fn join_scalars(self, a: f32, b: f32) -> f32 {
         match self {
-            Fold::Sum(_) => a + b,
+            Fold::Sum(_) | Fold::Squares => a + b,
             Fold::Max if b > a || b.is_nan() => b,
             Fold::Min if b < a || b.is_nan() => b,
             _ => a,
         }
     }
 
+    /// What folds its own results.
+    #[inline(always)]
+    pub(crate) fn of_results(self) -> Fold {
+        if self == Fold::Squares { Fold::Sum(1.0) } else { self }
+    }
+
+    /// The result for one value.
+    #[inline(always)]
+    fn term<V: Vector>(self, value: V) -> V {
+        if self == Fold::Squares { value * value } else { value }
+    }
+
     #[inline(always)]
     fn join<V: Vector>(self, a: V, b: V) -> V {
         match self {
-            Fold::Sum(_) => a + b,
+            Fold::Sum(_) | Fold::Squares => a + b,
             Fold::Max => math::max(a, b),
             Fold::Min => math::min(a, b),
         }
@@ -72,6 +86,7 @@ macro_rules! with_constant {
     ($fold:ident => $body:expr) => {
         match $fold {
             Fold::Sum(_) => with_constant!($fold = Fold::Sum(1.0) => $body),
+            Fold::Squares => with_constant!($fold = Fold::Squares => $body),
             Fold::Max => with_constant!($fold = Fold::Max => $body),
             Fold::Min => with_constant!($fold = Fold::Min => $body),
         }
@@ -97,11 +112,12 @@ unsafe fn fold_vectors<S: Simd, T: Access<S>>(
     unsafe {
         if lanes >= S::LANES {
             for row in 0..rows {
-                value = fold.join(value, T::load(simd, from.add(row * pitch)));
+                value = fold.join(value, fold.term(T::load(simd, from.add(row * pitch))));
             }
         } else {
             for row in 0..rows {
-                value = fold.join(value, T::load_partial(simd, from.add(row * pitch), lanes));
+                value = fold
+                    .join(value, fold.term(T::load_partial(simd, from.add(row * pitch), lanes)));
             }
         }
     }
@@ -123,13 +139,13 @@ unsafe fn fold_abreast<S: Simd, T: Access<S>>(
     let mut values = [simd.zero(); ABREAST];
     for i in 0..ABREAST {
         // SAFETY: the caller's promise.
-        values[i] = unsafe { T::load(simd, from.add(i * S::LANES)) };
+        values[i] = fold.term(unsafe { T::load(simd, from.add(i * S::LANES)) });
     }
     for row in 1..rows {
         for i in 0..ABREAST {
             // SAFETY: the caller's promise.
             let next = unsafe { T::load(simd, from.add(row * pitch + i * S::LANES)) };
-            values[i] = fold.join(values[i], next);
+            values[i] = fold.join(values[i], fold.term(next));
         }
     }
     values
@@ -209,9 +225,9 @@ fn fold_slice<S: Backend, T: Stored<S>>(simd: S, fold: Fold, values: &[T]) -> f3
         value = fold.join(value, fold.join(fold.join(a, b), fold.join(c, d)));
     }
     for rest in rest.chunks(S::LANES) {
-        value = fold.join(value, T::read_or(simd, rest, identity));
+        value = fold.join(value, fold.term(T::read_or(simd, rest, identity)));
     }
-    if let Fold::Sum(_) = fold {
+    if let Fold::Sum(_) | Fold::Squares = fold {
         return value.sum();
     }
     // Each step joins the lanes that differ in one bit.

@@ -5,7 +5,7 @@
 
 use super::math::{self, LongSum};
 use crate::format::{DataType, LINE, Slice, SliceMut};
-use crate::simd::{Access, Backend, Simd, Stored, Vector, entry};
+use crate::simd::{Backend, Simd, Stored, Vector, entry};
 
 /// Softmax along the middle axis of dense tensors of one type.
 #[derive(Clone, Copy, Debug)]
@@ -77,9 +77,7 @@ fn forward<S: Backend, T: Stored<S>>(
         for src in src.chunks(S::LANES) {
             maxima = maxima.at_least(T::read_or(simd, src, lowest));
         }
-        let mut lanes = [f32::NEG_INFINITY; LINE];
-        f32::write(simd, &mut lanes, maxima);
-        let maximum = simd.splat(lanes.into_iter().fold(f32::NEG_INFINITY, f32::max));
+        let maximum = simd.splat(math::largest_lane(simd, maxima));
 
         let mut sum = LongSum::new(simd);
         for (src, dst) in src.chunks(S::LANES).zip(dst.chunks_mut(S::LANES)) {

@@ -1,9 +1,13 @@
 //! The table that an instruction set fills in, and that drivers call through.
 
-use super::copy::{Converters, Mover};
+use super::copy::{Converters, CopyFn, Mover};
 use super::depthwise::{CorrelationTile, SlidingTile, flat, gather, rolling};
 use super::gemm::{DotKernel, GemmKernel, lanes, pack};
-use super::{epilogue, map, norm, optimizer, pool, reduce, softmax, windows, winograd};
+use super::integer::{IntegerKernel, QuantizedPasses};
+use super::{
+    attention, cast, epilogue, extreme, map, norm, optimizer, pool, recurrent, reduce, remap,
+    reverse, rotary, softmax, windows, winograd,
+};
 use crate::cpu::tuning::Tuning;
 use crate::cpu::{Features, Processor};
 use crate::format::DataType;
@@ -14,10 +18,13 @@ pub struct Microkernels {
     /// What the processor must have.
     pub requires: Features,
     pub(crate) tuning: fn(&Processor) -> Tuning,
-    /// The kernels that read each type, in the order of [`DataType::ALL`].
-    pub types: [TypedKernels; DataType::ALL.len()],
+    /// The kernels that read each type, in the order of [`DataType::FLOATS`].
+    pub types: [TypedKernels; DataType::FLOATS.len()],
     /// The tiles of the packed depthwise passes, with 1, 2, 3 and more accumulators.
     pub correlation: &'static [CorrelationTile],
+    /// The tiles that multiply bytes.
+    pub integer: IntegerKernel,
+    pub(crate) quantized: QuantizedPasses,
     /// Copies that keep the bits, one for each size of element.
     pub(crate) movers: &'static [Mover],
     pub(crate) passes: F32Passes,
@@ -29,6 +36,8 @@ pub struct TypedKernels {
     pub gemm: &'static [GemmKernel],
     /// For products with few columns.
     pub dot: DotKernel,
+    /// The same for an A of f32, unless that is this type.
+    pub widening_dot: Option<DotKernel>,
     /// The sliding depthwise tiles of the forward and backward-data passes.
     pub sliding: &'static [SlidingTile],
     /// Those of the weight gradient.
@@ -48,6 +57,14 @@ pub(crate) struct F32Passes {
     pub partial_rolling_depthwise: rolling::RollingKernels,
     pub winograd: winograd::FromPoints,
     pub optimizer: optimizer::Kernels,
+    pub attention: attention::panel::Kernels,
+    pub recurrent: recurrent::Kernels,
+    pub remap_lanes: remap::SumTermsFn,
+    pub reverse: reverse::ReverseFn,
+    pub rotate: rotary::RotateFn,
+    pub find_largest: extreme::LargestFn,
+    /// Finds the copy from one type to another, if either is i64 or bool and there is a direct one.
+    pub cast: fn(DataType, DataType) -> Option<CopyFn>,
 }
 
 impl F32Passes {
@@ -61,6 +78,13 @@ impl F32Passes {
             partial_rolling_depthwise: rolling::RollingKernels::new::<S, true>(),
             winograd: winograd::FromPoints::new::<S>(),
             optimizer: optimizer::Kernels::new::<S>(),
+            attention: attention::panel::Kernels::new::<S>(),
+            recurrent: recurrent::Kernels::new::<S>(),
+            remap_lanes: remap::terms_kernel::<S>(),
+            reverse: reverse::kernel::<S>(),
+            rotate: rotary::kernel::<S>(),
+            find_largest: extreme::kernel::<S>(),
+            cast: cast::kernel::<S>,
         }
     }
 }
@@ -79,6 +103,8 @@ pub(crate) struct TypedPasses {
     pub layer_norm: norm::layer::Kernels,
     pub pool: pool::Kernels,
     pub softmax: softmax::Kernels,
+    pub attend_row: attention::row::AttendFn,
+    pub remap_spans: remap::SumSpansFn,
 }
 
 impl TypedPasses {
@@ -96,6 +122,8 @@ impl TypedPasses {
             layer_norm: norm::layer::Kernels::new::<S, T>(),
             pool: pool::Kernels::new::<S, T>(),
             softmax: softmax::Kernels::new::<S, T>(),
+            attend_row: attention::row::kernel::<S, T>(),
+            remap_spans: remap::spans_kernel::<S, T>(),
         }
     }
 }

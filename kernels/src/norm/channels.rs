@@ -17,6 +17,7 @@ use crate::format::{ColumnBlocks, Image};
 use crate::micro::norm::Affine;
 use crate::micro::norm::channels::{ChannelSums, Coefficients};
 use crate::ranges::{overlap, part, shifted};
+use crate::reduce::Fold;
 use crate::{ChannelLayout, Cpu, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
 /// The most rows that are summed in f32, which bounds the rounding error.
@@ -73,6 +74,9 @@ pub struct BackwardInputs<'a> {
 
 /// The [`Coefficients`] of every set, one set after another, each with its padding.
 struct CoefficientTable<'a> {
+    /// The channels of a block.
+    pitch: usize,
+    run: Option<usize>,
     centre: &'a mut [f32],
     scale: &'a mut [f32],
     shift: &'a mut [f32],
@@ -139,14 +143,27 @@ impl AllSums<'_> {
 }
 
 impl ChannelNorm {
-    /// Whether channels-first images of this many `pixels` are best normalized where they lie.
-    pub fn suits_channels_first(pixels: usize) -> bool {
-        pixels >= tuning::NORM_MIN_PLANE
+    /// Whether channels-first tensors are best normalized where they lie.
+    pub fn suits_channels_first(&self) -> bool {
+        self.pixels >= tuning::NORM_MIN_PLANE
+            && self.pixels * self.planes_in_block() >= tuning::NORM_MIN_BLOCK_ELEMENTS
+    }
+
+    /// Small planes go several at a time, as a block of channels that has each one's pixels adjacent.
+    fn planes_in_block(&self) -> usize {
+        let fitting = (tuning::NORM_BLOCK_ELEMENTS / self.pixels.max(1)).max(1);
+        1 << fitting.ilog2().min(self.channels.trailing_zeros())
+    }
+
+    /// The values of a channel in such a block, if the tensors have those.
+    fn run(&self) -> Option<usize> {
+        (self.layout == ChannelLayout::First && self.planes_in_block() > 1).then_some(self.pixels)
     }
 
     fn image(&self) -> Image {
         let batch = (self.sets * self.rows).checked_div(self.pixels).unwrap_or(0);
-        Image::new(batch, [1, 1, self.pixels], self.channels, self.layout)
+        let image = Image::new(batch, [1, 1, self.pixels], self.channels, self.layout);
+        if self.run().is_some() { image.in_blocks(self.planes_in_block()) } else { image }
     }
 
     fn padded_channels(&self) -> usize {
@@ -160,11 +177,20 @@ impl ChannelNorm {
     /// The parts of a set that are summed apart.
     fn splits(&self) -> usize {
         let Image { pitch, block_count, .. } = self.image();
+        let abreast = if self.run().is_some() { LINE } else { rows_abreast(pitch) };
         (self.rows * pitch / tuning::NORM_TASK_ELEMENTS)
             .min(self.rows / tuning::NORM_SPLIT_ROWS)
             .min(tuning::WANTED_TASKS / (self.sets * block_count).max(1))
-            .max(self.rows.div_ceil(MAX_SPLIT_ROWS * rows_abreast(pitch)))
+            .max(self.rows.div_ceil(MAX_SPLIT_ROWS * abreast))
+            .min(self.rows / self.run().unwrap_or(1))
             .max(1)
+    }
+
+    /// The rows of one of a set's `splits`. Blocks of planes are not cut.
+    fn split_rows(&self, splits: usize, split: usize) -> Range<usize> {
+        let unit = self.run().unwrap_or(1);
+        let units = part(self.rows / unit, splits, split);
+        units.start * unit..units.end * unit
     }
 
     /// The scratch that each pass needs.
@@ -183,6 +209,8 @@ impl ChannelNorm {
     ) -> CoefficientTable<'a> {
         let len = self.sets * self.padded_channels();
         let table = CoefficientTable {
+            pitch: self.image().pitch,
+            run: self.run(),
             centre: scratch.take(len),
             scale: scratch.take(len),
             shift: scratch.take(len),
@@ -222,10 +250,11 @@ impl ChannelNorm {
         set: usize,
         block: usize,
     ) -> Coefficients<'a> {
-        let len = self.layout.block().unwrap_or(self.channels);
+        let len = table.pitch;
         let first = set * self.padded_channels() + block * len;
         let own = |values: &'a [f32]| &values[first..][..len];
         Coefficients {
+            run: table.run,
             centre: own(table.centre),
             scale: own(table.scale),
             shift: own(table.shift),
@@ -249,7 +278,7 @@ impl ChannelNorm {
             let (centres, sums) = own.split_at_mut(pitch);
             let (terms, products) = sums.split_at_mut(pitch);
             let set = task / block_count / splits;
-            let rows = part(self.rows, splits, task / block_count % splits);
+            let rows = self.split_rows(splits, task / block_count % splits);
             let split = Split {
                 image,
                 rows: shifted(&rows, set * self.rows),
@@ -278,7 +307,8 @@ impl ChannelNorm {
         let plane_rows = if block_count == 1 { self.rows } else { self.pixels };
         let plane_len = plane_rows * pitch;
         // Whole rows, and whole lines too, so that chunks stay aligned.
-        let task_len = tuning::NORM_TASK_ELEMENTS.next_multiple_of(LINE * pitch.max(1));
+        let unit = table.run.unwrap_or(LINE) * pitch.max(1);
+        let task_len = tuning::NORM_TASK_ELEMENTS.next_multiple_of(unit);
         let output = output.head(self.len());
         resources.for_each_chunk(output, task_len, self.len() / 2, 0, &|task, mut chunk, _| {
             let own = task * task_len..task * task_len + chunk.len();
@@ -307,12 +337,24 @@ impl ChannelNorm {
         variance: &mut [f32],
         resources: &mut Resources<'_>,
     ) {
-        let all = self.sum_splits(&mut resources.reborrow(), &|split, centres, sums| {
-            moments(cpu, src, split, centres, sums)
+        if self.layout == ChannelLayout::First && self.group > 1 && self.rows == self.pixels {
+            // A group's planes are adjacent, and so count as one.
+            let pixels = self.pixels * self.group;
+            let channels = self.channels / self.group;
+            let joined = ChannelNorm { rows: pixels, pixels, channels, group: 1, ..*self };
+            if joined.splits() <= self.splits() * self.group {
+                return joined.statistics(cpu, src, mean, variance, resources);
+            }
+        }
+        let run = self.run();
+        let all = self.sum_splits(&mut resources.reborrow(), &|split, centres, sums| match run {
+            Some(run) => moments_of_planes(cpu, src, split, run, centres, sums),
+            None => moments(cpu, src, split, centres, sums),
         });
         let splits = all.splits;
-        let short_split = (self.rows / splits) as f64;
-        let long_splits = self.rows % splits;
+        let long_split = self.split_rows(splits, 0).len() as f64;
+        let short_split = self.split_rows(splits, splits - 1).len() as f64;
+        let long_splits = self.rows / run.unwrap_or(1) % splits;
         let count = (self.rows * self.group).max(1) as f64;
         let groups = self.channels / self.group;
         let results = mean.iter_mut().zip(variance).take(self.sets * groups);
@@ -325,7 +367,7 @@ impl ChannelNorm {
             let mut squares = 0.0;
             for channel in first_channel..first_channel + self.group {
                 for (split, found) in all.of(set, channel).enumerate() {
-                    let rows = if split < long_splits { short_split + 1.0 } else { short_split };
+                    let rows = if split < long_splits { long_split } else { short_split };
                     let gap = found.centre - origin;
                     sum = sum + found.terms + rows * gap;
                     squares = squares + found.products + gap * (2.0 * found.terms + rows * gap);
@@ -480,9 +522,33 @@ fn moments(
                 &coefficients,
                 run,
                 &mut ChannelSums { terms, products },
-                |wide, part, sums| kernel(wide.centre, src.skip(part.start).head(part.len()), sums),
+                |wide, part, sums| kernel(wide, src.skip(part.start).head(part.len()), sums),
             );
         }
         done = end;
+    }
+}
+
+/// The same for a block of planes of `run` values. The centres are the means of its first image.
+fn moments_of_planes(
+    cpu: Cpu,
+    src: Slice<'_>,
+    split: &Split<'_>,
+    run: usize,
+    centres: &mut [f32],
+    sums: ChannelSums<'_>,
+) {
+    let passes = cpu.typed_passes(src.dtype());
+    let Some(first_image) = split.runs(0..split.rows.len()).next() else { return };
+    (passes.fold_matrices)(Fold::Sum(1.0), src.skip(first_image.start), run, 1, centres);
+    centres.iter_mut().for_each(|centre| *centre /= run as f32);
+    let coefficients = Coefficients { centre: centres, run: Some(run), ..Coefficients::default() };
+    for images in split.runs(0..split.rows.len()) {
+        let sums = ChannelSums { terms: sums.terms, products: sums.products };
+        (passes.channel_norm.moments)(
+            &coefficients,
+            src.skip(images.start).head(images.len()),
+            sums,
+        );
     }
 }

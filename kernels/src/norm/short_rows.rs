@@ -1,4 +1,4 @@
-//! Rows of fewer channels than a line go through the microkernels several side by side, as one wide
+//! Rows of up to half a line go through the microkernels several side by side, as one wide
 //! row whose coefficients repeat.
 
 use std::ops::Range;
@@ -6,12 +6,12 @@ use std::ops::Range;
 use crate::LINE;
 use crate::micro::norm::channels::{ChannelSums, Coefficients};
 
-/// The longest wide row: the least common multiple of a line and of one channel less.
-const MAX_LEN: usize = (LINE - 1) * LINE;
+/// The longest wide row: the least common multiple of a line and of seven channels.
+const MAX_LEN: usize = (LINE / 2 - 1) * LINE;
 
-/// How many rows of `channels` make a wide row of whole lines. Rows of a line or more stay alone.
+/// How many rows of `channels` make a wide row of whole lines. Longer rows stay alone.
 pub(super) fn rows_abreast(channels: usize) -> usize {
-    if channels < LINE { LINE >> channels.trailing_zeros() } else { 1 }
+    if channels <= LINE / 2 { LINE >> channels.trailing_zeros() } else { 1 }
 }
 
 /// Calls `visit` with parts of `elements`, which are whole rows, and with the coefficients for each.
@@ -56,7 +56,7 @@ pub(super) fn sum_in_wide_rows(
 /// The length of a wide row, unless rows stay alone.
 fn wide_len(narrow: &Coefficients<'_>) -> Option<usize> {
     let channels = narrow.centre.len();
-    (channels < LINE).then(|| rows_abreast(channels) * channels)
+    (channels <= LINE / 2 && narrow.run.is_none()).then(|| rows_abreast(channels) * channels)
 }
 
 /// Goes through `elements` in wide rows of `len`, whose coefficients it makes in `room`.
@@ -67,12 +67,18 @@ fn repeat<const ROOM: usize>(
     room: &mut [[f32; ROOM]; 5],
     visit: &mut impl FnMut(&Coefficients<'_>, Range<usize>),
 ) {
-    let Coefficients { centre, scale, shift, slope, offset, activation } = *narrow;
+    let Coefficients { centre, scale, shift, slope, offset, .. } = *narrow;
     for (wide, narrow) in room.iter_mut().zip([centre, scale, shift, slope, offset]) {
         match *narrow {
+            [] => {}
             [only] => wide.fill(only),
             _ => {
-                wide[..len].iter_mut().zip(narrow.iter().cycle()).for_each(|(to, from)| *to = *from)
+                wide[..narrow.len()].copy_from_slice(narrow);
+                let mut filled = narrow.len();
+                while filled < len {
+                    wide.copy_within(..filled, filled);
+                    filled *= 2;
+                }
             }
         }
     }
@@ -82,7 +88,7 @@ fn repeat<const ROOM: usize>(
         if !part.is_empty() {
             let len = len.min(part.len());
             let [centre, scale, shift, slope, offset] = room.each_ref().map(|all| &all[..len]);
-            visit(&Coefficients { centre, scale, shift, slope, offset, activation }, part);
+            visit(&Coefficients { centre, scale, shift, slope, offset, ..*narrow }, part);
         }
     }
 }

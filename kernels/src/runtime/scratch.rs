@@ -15,7 +15,15 @@ unsafe impl Plain for u8 {}
 // SAFETY: a primitive number.
 unsafe impl Plain for f32 {}
 // SAFETY: a primitive number.
+unsafe impl Plain for i32 {}
+// SAFETY: a primitive number.
 unsafe impl Plain for usize {}
+// SAFETY: a primitive number.
+unsafe impl Plain for i64 {}
+// SAFETY: a primitive number.
+unsafe impl Plain for u64 {}
+// SAFETY: a primitive number.
+unsafe impl Plain for u128 {}
 // SAFETY: two integers.
 unsafe impl Plain for OutputRow {}
 
@@ -41,7 +49,11 @@ impl<'a> Scratch<'a> {
     #[inline]
     pub fn take_elements(&mut self, dtype: DataType, len: usize) -> SliceMut<'a> {
         let lanes = len.saturating_mul(dtype.bytes()).div_ceil(size_of::<f32>());
-        SliceMut::reinterpret(self.take(lanes), dtype).head(len)
+        // An empty slice is aligned only for its own type.
+        match dtype {
+            DataType::I64 => SliceMut::I64(self.take(len)),
+            _ => SliceMut::reinterpret(self.take(lanes), dtype).head(len),
+        }
     }
 
     /// The bytes that are left.

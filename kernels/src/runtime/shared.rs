@@ -61,6 +61,17 @@ impl<'a> SharedOutput<'a> {
         unsafe { SliceMut::from_raw_parts(self.dtype, self.checked_address(range), len) }
     }
 
+    /// The elements in `range`, to read.
+    ///
+    /// # Safety
+    /// Nothing may write them while the result lives.
+    #[inline(always)]
+    pub unsafe fn read<T: Element>(&self, range: Range<usize>) -> &[T] {
+        let len = range.len();
+        // SAFETY: `pointer` checks the type and the bounds, and the caller rules out writes.
+        unsafe { std::slice::from_raw_parts(self.pointer(range), len) }
+    }
+
     /// Like [`part`](Self::part), for an output whose type is known.
     ///
     /// # Safety

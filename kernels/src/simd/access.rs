@@ -1,8 +1,7 @@
 //! Converters: all that microkernels know of a storage type is how to load and store it as f32.
 
 use super::token::{Backend, Simd};
-use super::vector::Vector;
-use crate::format::{Element, LINE, Scalar};
+use crate::format::{Element, Scalar};
 
 /// A type that the instruction set `S` can load and store. The `unsafe` methods need what
 /// [`Simd`]'s do.
@@ -14,13 +13,22 @@ pub(crate) trait Access<S: Simd>: Scalar {
     unsafe fn store_partial(simd: S, to: *mut Self, count: usize, value: S::V);
 
     /// Stores two vectors in a row, which some instruction sets round more cheaply together.
-    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     unsafe fn store_two(simd: S, to: *mut Self, low: S::V, high: S::V) {
         // SAFETY: the caller grants room for both.
         unsafe {
             Self::store(simd, to, low);
             Self::store(simd, to.add(S::LANES), high);
+        }
+    }
+
+    /// Likewise four, which as bytes fill a register.
+    #[inline(always)]
+    unsafe fn store_four(simd: S, to: *mut Self, [a, b, c, d]: [S::V; 4]) {
+        // SAFETY: the caller grants room for all.
+        unsafe {
+            Self::store_two(simd, to, a, b);
+            Self::store_two(simd, to.add(2 * S::LANES), c, d);
         }
     }
 
@@ -58,17 +66,7 @@ pub(crate) trait Access<S: Simd>: Scalar {
     /// Like [`read`](Self::read), with `padding` past the end.
     #[inline(always)]
     fn read_or(simd: S, from: &[Self], padding: S::V) -> S::V {
-        const LANE_NUMBERS: [f32; LINE] =
-            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-        if from.len() >= S::LANES {
-            return Self::read(simd, from);
-        }
-        let count = simd.splat(from.len() as f32);
-        <f32 as Access<S>>::read(simd, &LANE_NUMBERS).if_less(
-            count,
-            Self::read(simd, from),
-            padding,
-        )
+        simd.first_lanes(from.len(), Self::read(simd, from), padding)
     }
 
     /// Writes as many lanes as fit at the start of `to`.

@@ -2,7 +2,7 @@
 //! long chains of dependent operations go side by side.
 
 use crate::format::Narrow;
-use crate::simd::{Access, Simd, Vector};
+use crate::simd::{Access, Rounding, Simd, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Doubled<S>(pub S);
@@ -33,7 +33,12 @@ arithmetic!(Add add, Sub sub, Mul mul, Div div);
 impl<V: Vector> Vector for Pair<V> {
     on_both!(mul_add(factor, addend), at_least(floor), at_most(ceiling), or_nan_of(other));
     on_both!(if_less(other, then, otherwise), if_equal(other, then, otherwise));
-    on_both!(sqrt(), low_bits_to_exponent(), settled());
+    on_both!(sqrt(), low_bits_to_exponent(), integers_to_floats(), settled());
+
+    #[inline(always)]
+    fn rounded(self, rounding: Rounding) -> Self {
+        Pair(self.0.rounded(rounding), self.1.rounded(rounding))
+    }
 
     #[inline(always)]
     fn split_exponent(self) -> (Self, Self) {

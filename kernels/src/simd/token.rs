@@ -13,6 +13,8 @@ pub(crate) trait Simd: Copy + 'static {
     const LANES: usize;
     /// How many vectors fit the registers, as far as that is known.
     const REGISTERS: usize;
+    /// Whether an FMA can take one lane of a register as a factor for all, so that one load serves four steps.
+    const MULTIPLIES_BY_LANE: bool = false;
 
     /// # Safety
     /// This processor must have the instruction set.
@@ -27,6 +29,19 @@ pub(crate) trait Simd: Copy + 'static {
     unsafe fn load_f32_partial(self, from: *const f32, count: usize) -> Self::V;
     unsafe fn store_f32(self, to: *mut f32, value: Self::V);
     unsafe fn store_f32_partial(self, to: *mut f32, count: usize, value: Self::V);
+
+    /// Four values, in the form that [`splat_lane`](Self::splat_lane) takes. Only an instruction set that
+    /// [multiplies by lane](Self::MULTIPLIES_BY_LANE) has these two.
+    #[inline(always)]
+    unsafe fn load_quad(self, _from: *const f32) -> Self::V {
+        unreachable!("it does not multiply by lane")
+    }
+
+    /// One of those four, in every lane.
+    #[inline(always)]
+    fn splat_lane(self, _quad: Self::V, _lane: usize) -> Self::V {
+        unreachable!("it does not multiply by lane")
+    }
 
     /// Stores the first `count` lanes, fewer than all, of each of several vectors.
     #[inline(always)]
@@ -53,6 +68,20 @@ pub(crate) trait Simd: Copy + 'static {
     #[inline(always)]
     fn zero(self) -> Self::V {
         self.splat(0.0)
+    }
+
+    /// `value` in the first `count` lanes, and `padding` in any others.
+    #[inline(always)]
+    fn first_lanes(self, count: usize, value: Self::V, padding: Self::V) -> Self::V {
+        const NUMBERS: [f32; LINE] =
+            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+        if count >= Self::LANES {
+            return value;
+        }
+        assert!(Self::LANES <= LINE);
+        // SAFETY: the array has that many.
+        let numbers = unsafe { self.load_f32(NUMBERS.as_ptr()) };
+        numbers.if_less(self.splat(count as f32), value, padding)
     }
 }
 

@@ -17,10 +17,13 @@ pub(crate) trait Vector:
     /// `then` where `self == other`, else `otherwise`.
     fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self;
     fn sqrt(self) -> Self;
+    fn rounded(self, rounding: Rounding) -> Self;
     /// For a positive normal number, its mantissa, from 1 to 2, and its exponent.
     fn split_exponent(self) -> (Self, Self);
     /// The bits shifted left by 23, which moves the lowest ones into the exponent.
     fn low_bits_to_exponent(self) -> Self;
+    /// The values of lanes whose bits are 32-bit integers.
+    fn integers_to_floats(self) -> Self;
     /// The sum of the lanes, in a fixed order.
     fn sum(self) -> f32;
 
@@ -37,4 +40,17 @@ pub(crate) trait Vector:
     fn settled(self) -> Self {
         self
     }
+}
+
+/// A way to round to an integer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    /// To the nearest, and to the even one of two.
+    Nearest,
+    /// Towards minus infinity.
+    Down,
+    /// Towards infinity.
+    Up,
+    /// Towards zero.
+    Inwards,
 }

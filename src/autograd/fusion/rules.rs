@@ -58,7 +58,8 @@ impl FusionRule<Normalized> for Norm {
         saved: &Normalized,
         step: &BackwardStep<'_>,
     ) -> Result<Option<Gradients>> {
-        let Some(deferred) = step.gradient().recipe::<DeferredGradient>() else { return Ok(None) };
+        let deferred = step.gradient().recipe::<DeferredGradient>().filter(|_| !is_recording());
+        let Some(deferred) = deferred else { return Ok(None) };
         let DeferredGradient { function, input, gradient } = &*deferred;
         // An addition passes its gradient on unchanged, so this may be from another norm's activation.
         if input.storage().id != saved.result_id || *input.desc() != saved.norm.result_desc {

@@ -2,57 +2,71 @@
 
 use super::checks::check_same_type;
 use super::factors::Factors;
+use super::integers;
+use super::operand::promoted;
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::mode::is_recording;
 use crate::autograd::op::{FusionRule, Inputs, Op};
 use crate::memory::DType;
 use crate::primitive::{Binary, BinaryOp};
 
 impl Tensor {
-    /// The sum. As for each function of two tensors, they have one type, and their dims broadcast.
+    /// The sum. As for each function of two tensors, their dims broadcast. Floats must have one type,
+    /// which integers and booleans beside them take.
     pub fn add(&self, other: &Tensor) -> Result<Tensor> {
-        apply(Add, &[self, other])
+        apply_promoted(Add, self, other)
     }
 
     /// The difference.
     pub fn sub(&self, other: &Tensor) -> Result<Tensor> {
-        apply(Sub, &[self, other])
+        apply_promoted(Sub, self, other)
     }
 
     /// The product of each pair of elements.
     pub fn mul(&self, other: &Tensor) -> Result<Tensor> {
-        apply(Mul, &[self, other])
+        apply_promoted(Mul, self, other)
     }
 
-    /// The quotient.
+    /// The quotient. That of integers is f32.
     pub fn div(&self, other: &Tensor) -> Result<Tensor> {
-        apply(Div, &[self, other])
+        let [dividend, divisor] = promoted(self, other)?;
+        apply(Div, &[&dividend.floating()?, &divisor.floating()?])
     }
 
     /// `self / divisor`. A product with the reciprocal would round twice.
     pub(super) fn over_number(&self, divisor: f32) -> Result<Tensor> {
-        apply(DivByNumber { divisor }, &[self])
+        apply(DivByNumber { divisor }, &[&self.floating()?])
     }
 
     /// `number / self`.
     pub(super) fn under_number(&self, number: f32) -> Result<Tensor> {
-        Tensor::full([], number)?.div(&self.to_dtype(DType::F32)?)?.to_dtype(self.dtype())
+        Tensor::full([], number)?
+            .div(&self.to_dtype(DType::F32)?)?
+            .to_dtype(self.floating()?.dtype())
     }
 
     /// The larger of each pair of elements.
     pub fn maximum(&self, other: &Tensor) -> Result<Tensor> {
-        apply(Extremum::Maximum, &[self, other])
+        apply_promoted(Extremum::Maximum, self, other)
     }
 
     /// The smaller of each pair of elements.
     pub fn minimum(&self, other: &Tensor) -> Result<Tensor> {
-        apply(Extremum::Minimum, &[self, other])
+        apply_promoted(Extremum::Minimum, self, other)
     }
+}
+
+fn apply_promoted(op: impl Op, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
+    apply(op, &promoted(lhs, rhs)?.each_ref())
 }
 
 /// `function` of each pair of elements, in the type of `lhs`.
 pub(super) fn combine(function: BinaryOp, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
+    if !lhs.dtype().is_float() {
+        return integers::combine(function, lhs, rhs);
+    }
     let plan = Binary::new(function, lhs.desc(), rhs.desc()).forward().plan()?;
     Tensor::written(plan.dst_desc(), |dst| plan.execute(lhs.view()?, rhs.view()?, dst))
 }
@@ -236,20 +250,36 @@ impl Op for Extremum {
         Ok((results(self.function(), inputs)?, [inputs[0].detach(), inputs[1].detach()]))
     }
 
-    fn backward(&self, [lhs, rhs]: &Self::Saved, step: &BackwardStep<'_>) -> Result<Gradients> {
+    fn backward(&self, inputs: &Self::Saved, step: &BackwardStep<'_>) -> Result<Gradients> {
         let gradient = step.gradient();
-        let problem = Binary::new(self.function(), lhs.desc(), rhs.desc());
-        let plan = problem.backward().dst(gradient.desc()).plan()?;
         step.for_each_input(&|input| {
-            if input == 0 {
-                Tensor::written(plan.diff_src_desc(), |diff| {
-                    plan.execute(lhs.view()?, rhs.view()?, gradient.view()?, Some(diff), None)
-                })
-            } else {
-                Tensor::written(plan.diff_rhs_desc(), |diff| {
-                    plan.execute(lhs.view()?, rhs.view()?, gradient.view()?, None, Some(diff))
-                })
+            if !is_recording() {
+                return side_gradient(self.function(), inputs, input, gradient);
             }
+            // The share of the gradient that each element takes is a constant.
+            let [lhs, rhs] = inputs.each_ref().map(|side| side.expand(gradient.dims()));
+            let shares =
+                side_gradient(self.function(), &[lhs?, rhs?], input, &gradient.ones_like()?)?;
+            gradient.mul(&shares)?.sum_to(step.input_dims(input))
         })
     }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+/// The gradient of one of the two `inputs` of `function`, with no history.
+pub(super) fn side_gradient(
+    function: BinaryOp,
+    [lhs, rhs]: &[Tensor; 2],
+    input: usize,
+    gradient: &Tensor,
+) -> Result<Tensor> {
+    let plan =
+        Binary::new(function, lhs.desc(), rhs.desc()).backward().dst(gradient.desc()).plan()?;
+    Tensor::written(if input == 0 { plan.diff_src_desc() } else { plan.diff_rhs_desc() }, |diff| {
+        let (diff_lhs, diff_rhs) = if input == 0 { (Some(diff), None) } else { (None, Some(diff)) };
+        plan.execute(lhs.view()?, rhs.view()?, gradient.view()?, diff_lhs, diff_rhs)
+    })
 }

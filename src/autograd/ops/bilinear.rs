@@ -43,10 +43,11 @@ pub(super) fn check_weights_type(input: &Tensor, weights: &Tensor) -> Result<()>
     let input = input.desc();
     let given = weights.desc();
     ensure!(
-        [input.dtype(), DType::F32].contains(&given.dtype()),
+        [input.dtype(), DType::F32].contains(&given.dtype())
+            || input.dtype() == DType::F32 && given.dtype().is_float(),
         TypeMismatch,
         "weight",
-        "f32, or the type of the input {input}",
+        "f32, the type of the input {input}, or any float if that is f32",
         "{given}"
     );
     Ok(())

@@ -9,9 +9,3 @@ pub(super) fn check_same_type(a: &Tensor, b: &Tensor) -> Result<()> {
     ensure!(a.dtype() == b.dtype(), TypeMismatch, "operands", "one type", "{a} and {b}");
     Ok(())
 }
-
-pub(super) fn check_axis(tensor: &Tensor, axis: usize) -> Result<()> {
-    let dims = tensor.dims();
-    ensure!(axis < dims.len(), InvalidArgument, "axis", "one of {dims:?}", "{axis}");
-    Ok(())
-}

@@ -14,7 +14,7 @@ use crate::primitive;
 
 impl Tensor {
     /// The convolution of an input `[N, in, spatial…]` with a weight `[out, in / groups, kernel…]`, in 1
-    /// to 3 dimensions. The weight and the bias may be f32 when the input is bf16. [`ConvOptions`] has
+    /// to 3 dimensions. The weight and the bias may be f32 when the input is narrower. [`ConvOptions`] has
     /// an example.
     pub fn conv(
         &self,
@@ -44,6 +44,17 @@ impl Tensor {
         options: &ConvOptions,
         expects_norm: bool,
     ) -> Result<Tensor> {
+        if options.has_special_padding() {
+            ensure!(
+                !transposed,
+                Unsupported,
+                "padding",
+                "zeros, for a transposed convolution",
+                "a mode or `same`"
+            );
+            let (padded, options) = options.with_plain_padding(self, weight.dims())?;
+            return padded.convolve(false, weight, bias, &options, expects_norm);
+        }
         let op = Convolution { transposed, options: options.clone(), expects_norm };
         match bias {
             Some(bias) => apply(op, &[self, weight, bias]),
@@ -66,8 +77,13 @@ impl Convolution {
         self.options.groups.unwrap_or(1)
     }
 
+    /// The input channels that an output channel reads, for the caller's weights.
+    pub fn inputs_per_group(&self, weight: &[usize]) -> usize {
+        if self.transposed { weight[0] / self.groups() } else { weight[1] }
+    }
+
     /// The primitive's problem. It checks only what the primitive cannot.
-    fn problem(&self, input: &[usize], weight: &[usize]) -> Result<primitive::Conv> {
+    pub(super) fn problem(&self, input: &[usize], weight: &[usize]) -> Result<primitive::Conv> {
         ensure!(
             (3..=5).contains(&input.len()) && input.len() == weight.len(),
             ShapeMismatch,

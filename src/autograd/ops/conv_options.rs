@@ -1,6 +1,8 @@
 //! The attributes that a caller gives a convolution.
 
-use crate::primitive::{Algorithm, Conv};
+use crate::Result;
+use crate::autograd::graph::Tensor;
+use crate::primitive::{Algorithm, Conv, PadMode};
 
 /// The options of [`Tensor::conv`] and [`Tensor::conv_transpose`]. Each list has a value for each
 /// spatial axis, and the defaults are those of a [`Conv`].
@@ -23,6 +25,8 @@ use crate::primitive::{Algorithm, Conv};
 pub struct ConvOptions {
     pub(crate) stride: Option<Vec<usize>>,
     pub(crate) padding: Option<Padding>,
+    pub(crate) is_same: bool,
+    pub(crate) padding_mode: Option<PadMode>,
     pub(crate) dilation: Option<Vec<usize>>,
     pub(crate) output_padding: Option<Vec<usize>>,
     pub(crate) groups: Option<usize>,
@@ -54,7 +58,65 @@ impl ConvOptions {
     /// Different amounts before and after.
     pub fn padding_per_side(self, before: impl AsRef<[usize]>, after: impl AsRef<[usize]>) -> Self {
         let padding = Padding { before: before.as_ref().into(), after: after.as_ref().into() };
-        ConvOptions { padding: Some(padding), ..self }
+        ConvOptions { padding: Some(padding), is_same: false, ..self }
+    }
+
+    /// The padding that keeps the input's size: PyTorch's `same`. If it is odd, more goes after. With a stride
+    /// it is TensorFlow's, which makes the size the input's over the stride, rounded up.
+    pub fn same_padding(self) -> Self {
+        ConvOptions { padding: None, is_same: true, ..self }
+    }
+
+    /// What the padding holds, in place of zeros. A transposed convolution takes neither this nor
+    /// [`same_padding`](Self::same_padding).
+    pub fn padding_mode(self, mode: PadMode) -> Self {
+        ConvOptions { padding_mode: (mode != PadMode::Constant(0.0)).then_some(mode), ..self }
+    }
+
+    /// Whether the padding is more than a number of zeros on each side.
+    pub(crate) fn has_special_padding(&self) -> bool {
+        self.is_same || self.padding_mode.is_some()
+    }
+
+    /// An input and options that give the same result with plain padding.
+    pub(super) fn with_plain_padding(
+        &self,
+        input: &Tensor,
+        weight: &[usize],
+    ) -> Result<(Tensor, ConvOptions)> {
+        let mut plain = ConvOptions { is_same: false, padding_mode: None, ..self.clone() };
+        let sizes = input.dims().get(2..).unwrap_or_default();
+        if self.is_same {
+            let option = |values: &Option<Vec<usize>>, axis: usize| {
+                values.as_ref().and_then(|values| values.get(axis)).map_or(1, |&value| value.max(1))
+            };
+            let totals = sizes.iter().zip(weight.iter().skip(2)).enumerate().map(
+                |(axis, (&size, &kernel))| {
+                    let last_window = size.saturating_sub(1) % option(&self.stride, axis);
+                    kernel
+                        .saturating_sub(1)
+                        .saturating_mul(option(&self.dilation, axis))
+                        .saturating_sub(last_window)
+                },
+            );
+            let (before, after) = totals.map(|total| (total / 2, total - total / 2)).unzip();
+            plain.padding = Some(Padding { before, after });
+        }
+        // A mistake in the number of axes is left for the convolution to report.
+        let fits = |padding: &mut Padding| {
+            self.padding_mode.is_some()
+                && [padding.before.len(), padding.after.len()] == [sizes.len(); 2]
+        };
+        match (self.padding_mode, plain.padding.take_if(fits)) {
+            (Some(mode), Some(Padding { before, after })) => {
+                let amounts =
+                    before.iter().zip(&after).rev().flat_map(|(&before, &after)| [before, after]);
+                let amounts =
+                    Vec::from_iter(amounts.map(|amount| amount.try_into().unwrap_or(isize::MAX)));
+                Ok((input.pad(amounts, mode)?, plain))
+            }
+            _ => Ok((input.clone(), plain)),
+        }
     }
 
     /// The distance between taps; 1 is dense.

@@ -11,7 +11,7 @@ use crate::memory::{DType, Layout};
 use crate::primitive;
 
 impl Tensor {
-    /// The elements in another type. Rounding to bf16 is to nearest even.
+    /// The elements in another type. Rounding to a narrower float is to nearest even, and to integers towards zero.
     pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
         if self.dtype() == dtype { Ok(self.clone()) } else { apply(ToDType { dtype }, &[self]) }
     }
@@ -26,7 +26,9 @@ impl Tensor {
         tensors: impl IntoIterator<Item = &'a Tensor>,
         axis: usize,
     ) -> Result<Tensor> {
-        apply(Concat { axis }, &Vec::from_iter(tensors))
+        let tensors = Vec::from_iter(tensors);
+        let axis = tensors.first().map_or(Ok(axis), |first| first.checked_axis(axis, "concat"))?;
+        apply(Concat { axis }, &tensors)
     }
 }
 
@@ -40,6 +42,10 @@ impl Op for ToDType {
 
     fn name(&self) -> &'static str {
         "to_dtype"
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
@@ -68,6 +74,10 @@ impl Op for ToLayout {
         "to_layout"
     }
 
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
         let input = inputs[0];
         let desc = self.layout.fixed("layout", input.dims(), input.dtype())?;
@@ -94,6 +104,10 @@ impl Op for Concat {
 
     fn name(&self) -> &'static str {
         "concat"
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {

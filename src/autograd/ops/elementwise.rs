@@ -1,5 +1,6 @@
-//! Functions of each element.
+//! The operations behind the functions of each element.
 
+use super::slopes::curved_gradient;
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
@@ -7,68 +8,6 @@ use crate::autograd::mode::is_recording;
 use crate::autograd::op::{FusionRule, Inputs, Op};
 use crate::memory::{DType, ViewMut};
 use crate::primitive::{Activation, Eltwise, UnaryOp};
-
-impl Tensor {
-    /// Applies an activation function.
-    pub fn activation(&self, function: Activation) -> Result<Tensor> {
-        apply(Activate { function }, &[self])
-    }
-
-    /// `max(x, 0)`.
-    pub fn relu(&self) -> Result<Tensor> {
-        self.activation(Activation::Relu)
-    }
-
-    /// GELU, without the tanh approximation.
-    pub fn gelu(&self) -> Result<Tensor> {
-        self.activation(Activation::GeluErf)
-    }
-
-    /// `1 / (1 + e^-x)`.
-    pub fn sigmoid(&self) -> Result<Tensor> {
-        self.activation(Activation::Sigmoid)
-    }
-
-    /// The hyperbolic tangent.
-    pub fn tanh(&self) -> Result<Tensor> {
-        self.activation(Activation::Tanh)
-    }
-
-    /// `x scale + shift`.
-    pub fn affine(&self, scale: f32, shift: f32) -> Result<Tensor> {
-        apply(Affine { scale, shift }, &[self])
-    }
-
-    /// `-x`.
-    pub fn neg(&self) -> Result<Tensor> {
-        self.affine(-1.0, -0.0)
-    }
-
-    /// `|x|`.
-    pub fn abs(&self) -> Result<Tensor> {
-        apply(Unary::Abs, &[self])
-    }
-
-    /// `e^x`.
-    pub fn exp(&self) -> Result<Tensor> {
-        apply(Unary::Exp, &[self])
-    }
-
-    /// The natural logarithm.
-    pub fn log(&self) -> Result<Tensor> {
-        apply(Unary::Log, &[self])
-    }
-
-    /// The square root.
-    pub fn sqrt(&self) -> Result<Tensor> {
-        apply(Unary::Sqrt, &[self])
-    }
-
-    /// `x` to the power `exponent`, with the special values of [`f32::powf`].
-    pub fn powf(&self, exponent: f32) -> Result<Tensor> {
-        apply(Unary::Pow { exponent }, &[self])
-    }
-}
 
 /// `function` of each element.
 pub(crate) fn map(function: UnaryOp, input: &Tensor) -> Result<Tensor> {
@@ -94,12 +33,15 @@ fn input_gradient(function: UnaryOp, input: &Tensor, gradient: &Tensor) -> Resul
     })
 }
 
-/// The same for a function made of straight pieces. It is recorded if a graph is.
-fn piecewise_gradient(function: UnaryOp, input: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-    if is_recording() {
-        apply(Slope { function }, &[gradient, input])
-    } else {
-        input_gradient(function, input, gradient)
+/// The same, recorded if a graph is.
+fn gradient_at(function: UnaryOp, input: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+    if !is_recording() {
+        return input_gradient(function, input, gradient);
+    }
+    match curved_gradient(function, &input.to_dtype(DType::F32)?, &gradient.to_dtype(DType::F32)?)?
+    {
+        Some(product) => product.to_dtype(input.dtype()),
+        None => apply(Slope { function }, &[gradient, input]),
     }
 }
 
@@ -154,6 +96,10 @@ impl Op for Activate {
             Activation::HardSwish => "hard_swish",
             Activation::Sigmoid => "sigmoid",
             Activation::Tanh => "tanh",
+            Activation::Elu(_) => "elu",
+            Activation::Softplus(_) => "softplus",
+            Activation::Mish => "mish",
+            Activation::HardSigmoid => "hard_sigmoid",
         }
     }
 
@@ -164,14 +110,11 @@ impl Op for Activate {
     }
 
     fn backward(&self, saved: &Activated, step: &BackwardStep<'_>) -> Result<Gradients> {
-        // The functions that are not made of straight pieces never get here while recording.
-        step.for_each_input(&|_| {
-            piecewise_gradient(self.function.into(), &saved.point, step.gradient())
-        })
+        step.for_each_input(&|_| gradient_at(self.function.into(), &saved.point, step.gradient()))
     }
 
     fn is_twice_differentiable(&self) -> bool {
-        matches!(self.function, Activation::Relu | Activation::Clip(..) | Activation::LeakyRelu(_))
+        true
     }
 
     fn fusion_rule(&self) -> Option<&dyn FusionRule<Activated>> {
@@ -209,38 +152,9 @@ impl Op for Affine {
 }
 
 /// The other functions, whose gradients read their input.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Unary {
-    Abs,
-    Exp,
-    Log,
-    Sqrt,
-    Pow { exponent: f32 },
-}
-
-impl Unary {
-    fn function(self) -> UnaryOp {
-        match self {
-            Unary::Abs => UnaryOp::Abs,
-            Unary::Exp => UnaryOp::Exp,
-            Unary::Log => UnaryOp::Log,
-            Unary::Sqrt => UnaryOp::Sqrt,
-            Unary::Pow { exponent } => UnaryOp::Pow(exponent),
-        }
-    }
-
-    /// The gradient of `x`, by operations that can be differentiated in turn.
-    fn recorded_gradient(self, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-        match self {
-            Unary::Abs | Unary::Pow { exponent: 0.0 } => {
-                piecewise_gradient(self.function(), x, gradient)
-            }
-            Unary::Exp => gradient * x.exp()?,
-            Unary::Log => gradient / x,
-            Unary::Sqrt => gradient / (x.sqrt()? * 2.0)?,
-            Unary::Pow { exponent } => gradient * (x.powf(exponent - 1.0)? * exponent)?,
-        }
-    }
+#[derive(Debug)]
+pub(crate) struct Unary {
+    pub function: UnaryOp,
 }
 
 impl Op for Unary {
@@ -248,27 +162,63 @@ impl Op for Unary {
     type Saved = Tensor;
 
     fn name(&self) -> &'static str {
-        match self {
-            Unary::Abs => "abs",
-            Unary::Exp => "exp",
-            Unary::Log => "log",
-            Unary::Sqrt => "sqrt",
-            Unary::Pow { .. } => "powf",
+        match self.function {
+            UnaryOp::Abs => "abs",
+            UnaryOp::Exp => "exp",
+            UnaryOp::Log => "log",
+            UnaryOp::Sqrt => "sqrt",
+            UnaryOp::Pow(_) => "powf",
+            UnaryOp::Rsqrt => "rsqrt",
+            UnaryOp::Log1p => "log1p",
+            UnaryOp::Expm1 => "expm1",
+            UnaryOp::Erf => "erf",
+            UnaryOp::Sin => "sin",
+            UnaryOp::Cos => "cos",
+            UnaryOp::Round => "round",
+            UnaryOp::Floor => "floor",
+            UnaryOp::Ceil => "ceil",
+            UnaryOp::Trunc => "trunc",
+            UnaryOp::Activation(_) | UnaryOp::Affine(..) => {
+                unreachable!("they are operations of their own")
+            }
         }
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
-        Ok((vec![map(self.function(), inputs[0])?], inputs[0].clone()))
+        Ok((vec![map(self.function, inputs[0])?], inputs[0].clone()))
     }
 
     fn backward(&self, input: &Tensor, step: &BackwardStep<'_>) -> Result<Gradients> {
-        step.for_each_input(&|_| {
-            if is_recording() {
-                self.recorded_gradient(input, step.gradient())
-            } else {
-                input_gradient(self.function(), input, step.gradient())
-            }
-        })
+        step.for_each_input(&|_| gradient_at(self.function, input, step.gradient()))
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+/// A clip that has a slope at its bounds.
+#[derive(Debug)]
+pub(crate) struct Clamp {
+    pub min: f32,
+    pub max: f32,
+}
+
+impl Op for Clamp {
+    /// The input.
+    type Saved = Tensor;
+
+    fn name(&self) -> &'static str {
+        "clamp"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
+        Ok((vec![map(Activation::Clip(self.min, self.max).into(), inputs[0])?], inputs[0].clone()))
+    }
+
+    fn backward(&self, input: &Tensor, step: &BackwardStep<'_>) -> Result<Gradients> {
+        let wider = Activation::Clip(self.min.next_down(), self.max.next_up());
+        step.for_each_input(&|_| gradient_at(wider.into(), input, step.gradient()))
     }
 
     fn is_twice_differentiable(&self) -> bool {
@@ -298,8 +248,8 @@ impl Op for Slope {
 
     fn backward(&self, point: &Tensor, step: &BackwardStep<'_>) -> Result<Gradients> {
         step.for_each_input(&|input| match input {
-            0 => piecewise_gradient(self.function, point, step.gradient()),
-            _ => Tensor::zeros([])?.to_dtype(point.dtype())?.expand(point.dims()),
+            0 => gradient_at(self.function, point, step.gradient()),
+            _ => Tensor::repeated_zero(point.dims(), point.dtype()),
         })
     }
 

@@ -12,7 +12,8 @@ use crate::primitive;
 
 impl Tensor {
     /// `self weightᵀ + bias`, for an input `[…, in]` of any rank and a weight `[out, in]`. The weight and
-    /// the bias may be f32 when the input is bf16.
+    /// the bias may be f32 when the input is narrower. An f32 input also takes a weight of f16 or bf16, which is widened in
+    /// registers.
     pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         match bias {
             Some(bias) => apply(Linear, &[self, weight, bias]),
@@ -41,6 +42,9 @@ impl Op for Linear {
         check_weights_type(input, weights)?;
         let bias = row_major_bias(inputs)?;
         let mut builder = problem.forward().src(input.desc());
+        if input.dtype() == DType::F32 {
+            builder = builder.weights_dtype(weights.dtype());
+        }
         if let Some(bias) = &bias {
             builder = builder.bias(bias.dtype());
         }

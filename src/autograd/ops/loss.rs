@@ -2,12 +2,14 @@
 
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::mode::is_recording;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure, error, try_collect};
 use crate::memory::{DType, MemoryDesc};
 
 impl Tensor {
     /// The mean cross-entropy of logits `[N, C, …]` against the class of each of their `N × …` samples.
+    /// [`CrossEntropyLoss`](crate::nn::CrossEntropyLoss) takes tensors, and has options.
     pub fn cross_entropy(&self, targets: &[usize]) -> Result<Tensor> {
         let targets = try_collect("targets", targets.iter().copied())
             .map_err(|error| error.during("cross_entropy"))?;
@@ -51,6 +53,18 @@ impl CrossEntropy {
         }
     }
 
+    fn recorded_gradient(&self, logs: &Tensor, step: &BackwardStep<'_>) -> Result<Tensor> {
+        // The logarithms differ from the logits by a shift, which changes neither a softmax nor its slope.
+        let dtype = step.input_desc(0).dtype();
+        let probabilities =
+            step.as_input(0, &logs.to_dtype(dtype)?).to_dtype(DType::F32)?.softmax(1)?;
+        let ones = Tensor::filled(logs.desc(), |memory| {
+            memory.fill(0.0);
+            self.target_offsets(logs.desc()).for_each(|at| memory[at] = 1.0);
+        })?;
+        ((probabilities - ones) * (step.gradient() / self.targets.len() as f32)?)?.to_dtype(dtype)
+    }
+
     /// Where each sample's target is in `logs`, which is row-major or channels-last.
     fn target_offsets(&self, logs: &MemoryDesc) -> impl Iterator<Item = usize> {
         let classes = logs.dims()[1];
@@ -87,6 +101,9 @@ impl Op for CrossEntropy {
 
     fn backward(&self, logs: &Tensor, step: &BackwardStep<'_>) -> Result<Gradients> {
         step.for_each_input(&|_| {
+            if is_recording() {
+                return self.recorded_gradient(logs, step);
+            }
             let mut errors = logs.exp()?;
             let memory = errors.exclusive().expect("it was just computed").data.f32s();
             // Subnormal probabilities would slow down every product that the gradient enters.
@@ -97,5 +114,9 @@ impl Op for CrossEntropy {
             let scale = step.gradient().item()? / self.targets.len() as f32;
             (errors * scale)?.to_dtype(step.input_desc(0).dtype())
         })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
     }
 }

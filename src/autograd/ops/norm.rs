@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
+use super::norm_gradient::NormFormula;
 use super::scale_shift::{AffineInputs, ScaleShift};
 use crate::autograd::apply::{apply, apply_multiple};
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::mode::is_recording;
 use crate::autograd::op::{FusionRule, Inputs, Op};
 use crate::autograd::tensor::Unwritten;
 use crate::error::{Result, ensure};
@@ -45,6 +47,18 @@ impl Tensor {
     ) -> Result<Tensor> {
         let (affine, inputs) = AffineInputs::gather(self, weight, bias);
         apply(Norm { source: StatisticsSource::Groups(groups), epsilon, affine }, &inputs)
+    }
+
+    /// The same with a group for each channel.
+    pub fn instance_norm(
+        &self,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        epsilon: f32,
+    ) -> Result<Tensor> {
+        self.size(1)
+            .and_then(|channels| self.group_norm(channels, weight, bias, epsilon))
+            .map_err(|error| error.during("instance_norm"))
     }
 }
 
@@ -188,6 +202,23 @@ impl Norm {
         }))
     }
 
+    fn formula<'a>(&self, saved: &'a Normalized) -> NormFormula<'a> {
+        let dims = saved.input.dims();
+        let Statistics { mean, variance } = &saved.norm.statistics;
+        let (groups, axes) = match self.source {
+            StatisticsSource::Groups(groups) => (groups, vec![2, 3]),
+            _ => (dims[1], vec![0, 3]),
+        };
+        NormFormula {
+            dims: vec![dims[0], groups, dims[1] / groups, dims[2..].iter().product()],
+            axes,
+            weight_dims: vec![groups, dims[1] / groups, 1],
+            epsilon: self.epsilon,
+            centres: true,
+            fixed: (self.source == StatisticsSource::Running).then_some([mean, variance]),
+        }
+    }
+
     /// What the forward pass gives, when `result` is `norm` applied to `input`.
     pub fn finish(
         &self,
@@ -221,7 +252,14 @@ impl Op for Norm {
     }
 
     fn backward(&self, saved: &Normalized, step: &BackwardStep<'_>) -> Result<Gradients> {
+        if is_recording() {
+            return self.formula(saved).gradients(&saved.input, &saved.norm.affine, step);
+        }
         saved.gradients(step.gradient(), None, step.needed)
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
     }
 
     fn constant_inputs(&self) -> usize {

@@ -30,6 +30,11 @@ pub(crate) fn add_part(whole: ViewMut<'_>, start: &[usize], values: &Tensor) -> 
     })
 }
 
+/// Copies `values` to the box of `whole` that begins at `start`. `whole` has no blocks.
+pub(crate) fn write_part(whole: ViewMut<'_>, start: &[usize], values: &Tensor) -> Result<()> {
+    with_box(whole, start, values, |to, from| reorder(from, to))
+}
+
 /// Gives `work` the box of `whole` that begins at `start`, and `values`, unless they are empty. Both
 /// have offset 0, so that one cached plan serves all the boxes of a loop.
 fn with_box(
@@ -71,7 +76,7 @@ impl Assemble {
             }
             for (start, part) in self.starts.iter().zip(parts) {
                 if are_disjoint {
-                    with_box(whole.view_mut(), start, part, |to, from| reorder(from, to))?;
+                    write_part(whole.view_mut(), start, part)?;
                 } else {
                     add_part(whole.view_mut(), start, part)?;
                 }

@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::mode::is_recording;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::MemoryDesc;
 use crate::primitive::Pool;
@@ -32,14 +33,14 @@ impl Tensor {
 }
 
 /// Each list has a value for each spatial axis, and `None` is the primitive's default.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Pooling {
     Max { windows: Windows, dilation: Option<Vec<usize>> },
     Average { windows: Windows, counts_padding: bool },
     AdaptiveAverage { output: Vec<usize> },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Windows {
     pub kernel: Vec<usize>,
     pub stride: Option<Vec<usize>>,
@@ -60,6 +61,43 @@ impl Windows {
             problem = problem.padding(padding);
         }
         problem.ceil_mode(self.ceil_mode)
+    }
+
+    /// The element of `values` where each window has the first maximum of `input`. The result has `dims`.
+    fn at_maxima(
+        &self,
+        dilation: Option<&[usize]>,
+        input: &Tensor,
+        values: &Tensor,
+        dims: &[usize],
+    ) -> Result<Tensor> {
+        let mut maxima = input.clone();
+        let mut picked = values.clone();
+        for (index, &kernel) in self.kernel.iter().enumerate().rev() {
+            let axis = 2 + index;
+            let stride = self.stride.as_ref().map_or(kernel, |stride| stride[index]);
+            let padding = self.padding.as_ref().map_or(0, |padding| padding[index]);
+            let dilation = dilation.map_or(1, |dilation| dilation[index]);
+            let taps = Tensor::of_integers(&[dims[axis], kernel], |taps| {
+                for (window, taps) in taps.chunks_mut(kernel).enumerate() {
+                    let positions = (0..kernel)
+                        .filter_map(|tap| (window * stride + tap * dilation).checked_sub(padding));
+                    // Taps in the padding give way to later copies of the others.
+                    let inside = positions.filter(|&position| position < input.dims()[axis]);
+                    taps.fill(0);
+                    taps.iter_mut()
+                        .zip(inside.cycle())
+                        .for_each(|(tap, position)| *tap = position as i64);
+                }
+            })?;
+            let chosen;
+            (maxima, chosen) = maxima.index_select(axis, &taps)?.max_along(axis + 1, false)?;
+            picked = picked
+                .index_select(axis, &taps)?
+                .gather(axis + 1, &chosen.unsqueeze(axis + 1)?)?
+                .squeeze(axis + 1)?;
+        }
+        Ok(picked)
     }
 }
 
@@ -102,11 +140,62 @@ impl Op for Pooling {
 
     fn backward(&self, input: &Self::Saved, step: &BackwardStep<'_>) -> Result<Gradients> {
         step.for_each_input(&|_| {
-            let gradient = step.gradient();
-            let plan = self.problem(step.input_desc(0)).backward().dst(gradient.desc()).plan()?;
-            Tensor::written(plan.diff_src_desc(), |diff| {
-                plan.execute(input.as_ref().map(Tensor::view).transpose()?, gradient.view()?, diff)
-            })
+            let op = PoolGradient { of: self.clone(), input: step.input_desc(0).clone() };
+            match is_recording() {
+                true => apply(op, &Vec::from_iter([step.gradient()].into_iter().chain(input))),
+                false => op.compute(step.gradient(), input.as_ref()),
+            }
         })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+}
+
+/// The backward pass of a pooling of a tensor in this layout. That of a maximum has the tensor as a second input.
+#[derive(Debug)]
+struct PoolGradient {
+    of: Pooling,
+    input: MemoryDesc,
+}
+
+impl PoolGradient {
+    fn compute(&self, gradient: &Tensor, input: Option<&Tensor>) -> Result<Tensor> {
+        let plan = self.of.problem(&self.input).backward().dst(gradient.desc()).plan()?;
+        Tensor::written(plan.diff_src_desc(), |diff| {
+            plan.execute(input.map(Tensor::view).transpose()?, gradient.view()?, diff)
+        })
+    }
+}
+
+impl Op for PoolGradient {
+    /// The input of a maximum.
+    type Saved = Option<Tensor>;
+
+    fn name(&self) -> &'static str {
+        "input gradient"
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {
+        let input = inputs.get(1).copied();
+        Ok((vec![self.compute(inputs[0], input)?], input.cloned()))
+    }
+
+    fn backward(&self, input: &Self::Saved, step: &BackwardStep<'_>) -> Result<Gradients> {
+        step.for_each_input(&|_| match (&self.of, input) {
+            (Pooling::Max { windows, dilation }, Some(input)) => {
+                windows.at_maxima(dilation.as_deref(), input, step.gradient(), step.input_dims(0))
+            }
+            _ => step.gradient().pool(self.of.clone()),
+        })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
+    }
+
+    fn constant_inputs(&self) -> usize {
+        matches!(self.of, Pooling::Max { .. }).into()
     }
 }

@@ -1,18 +1,26 @@
 //! Reductions.
 
-use super::checks::check_axis;
+use super::integers;
+use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::mode::is_recording;
 use crate::autograd::op::{Inputs, Op};
-use crate::error::{Result, ensure, try_collect};
+use crate::memory::DType;
 use crate::primitive::{self, ReduceOp};
 
 impl Tensor {
-    fn reduce(&self, function: ReduceOp, axes: &[usize], keep_dims: bool) -> Result<Tensor> {
-        apply(Reduce { function, axes: axes.into(), keep_dims }, &[self])
+    pub(super) fn reduce(
+        &self,
+        function: ReduceOp,
+        axes: &[usize],
+        keep_dims: bool,
+    ) -> Result<Tensor> {
+        let op = Reduce { function, axes: Vec::new(), keep_dims };
+        apply(Reduce { axes: self.axes_from_start(axes, op.name())?, ..op }, &[self])
     }
 
-    /// The sum of all the elements, as a scalar.
+    /// The sum of all the elements, as a scalar. That of booleans is their count.
     pub fn sum(&self) -> Result<Tensor> {
         self.sum_over(Vec::from_iter(0..self.rank()), false)
     }
@@ -42,10 +50,14 @@ impl Tensor {
         self.reduce(ReduceOp::Min, axes.as_ref(), keep_dims)
     }
 
-    /// The index of the first largest element along `axis`, for each index of the other axes in
-    /// row-major order. NaN counts as the largest.
-    pub fn argmax(&self, axis: usize) -> Result<Vec<usize>> {
-        argmax(self, axis).map_err(|error| error.during("argmax"))
+    /// The largest of all the elements, as a scalar.
+    pub fn max(&self) -> Result<Tensor> {
+        self.max_over(Vec::from_iter(0..self.rank()), false)
+    }
+
+    /// The smallest of all the elements, as a scalar.
+    pub fn min(&self) -> Result<Tensor> {
+        self.min_over(Vec::from_iter(0..self.rank()), false)
     }
 
     /// Sums over the axes along which a tensor of `dims` was broadcast to this one.
@@ -58,20 +70,6 @@ impl Tensor {
             (0..self.rank()).filter(|&axis| axis < leading || dims[axis - leading] == 1).collect();
         self.sum_over(axes, true)?.reshape(dims)
     }
-}
-
-fn argmax(input: &Tensor, axis: usize) -> Result<Vec<usize>> {
-    check_axis(input, axis)?;
-    let dims = input.dims();
-    ensure!(dims[axis] > 0, ShapeMismatch, "axis", "one with elements", "{axis} of {dims:?}");
-    let axis_last: Vec<usize> =
-        (0..dims.len()).filter(|&other| other != axis).chain([axis]).collect();
-    let first_largest = |row: &[f32]| {
-        (0..row.len())
-            .fold(0, |best, at| if row[best].is_nan() || row[at] <= row[best] { best } else { at })
-    };
-    let values = input.described(input.desc().permute(axis_last)?).to_values()?;
-    try_collect("indices", values.chunks(dims[axis]).map(first_largest))
 }
 
 #[derive(Debug)]
@@ -99,13 +97,26 @@ impl Reduce {
                 let count: usize = self.axes.iter().map(|&axis| dims[axis]).product();
                 (gradient / count as f32)?.reshape(kept_dims)?.expand(dims)
             }
+            ReduceOp::SumOfSquares => {
+                step.as_input(0, input.expect("it was saved"))
+                    * (gradient * 2.0)?.reshape(kept_dims)
+            }
             ReduceOp::Max | ReduceOp::Min => {
                 let gradient = gradient.reshape(kept_dims)?;
-                let problem = primitive::Reduce::new(self.function, step.input_desc(0), &self.axes);
-                let plan = problem.backward().dst(gradient.desc()).plan()?;
-                Tensor::written(plan.diff_src_desc(), |diff| {
-                    plan.execute(input.map(Tensor::view).transpose()?, gradient.view()?, diff)
-                })
+                let spread = |gradient: &Tensor| {
+                    let problem =
+                        primitive::Reduce::new(self.function, step.input_desc(0), &self.axes);
+                    let plan = problem.backward().dst(gradient.desc()).plan()?;
+                    Tensor::written(plan.diff_src_desc(), |diff| {
+                        plan.execute(input.map(Tensor::view).transpose()?, gradient.view()?, diff)
+                    })
+                };
+                // The share of the gradient that each element takes is a constant.
+                if is_recording() {
+                    spread(&gradient.ones_like()?) * gradient
+                } else {
+                    spread(&gradient)
+                }
             }
         }
     }
@@ -119,6 +130,7 @@ impl Op for Reduce {
         match self.function {
             ReduceOp::Sum => "sum",
             ReduceOp::Mean => "mean",
+            ReduceOp::SumOfSquares => "sum of squares",
             ReduceOp::Max => "max",
             ReduceOp::Min => "min",
         }
@@ -126,9 +138,14 @@ impl Op for Reduce {
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {
         let input = inputs[0];
-        let problem = primitive::Reduce::new(self.function, input.desc(), &self.axes);
-        let plan = problem.forward().plan()?;
-        let mut result = Tensor::written(plan.dst_desc(), |dst| plan.execute(input.view()?, dst))?;
+        let plan = |desc| primitive::Reduce::new(self.function, desc, &self.axes).forward().plan();
+        let mut result = if input.dtype().is_float() {
+            let plan = plan(input.desc())?;
+            Tensor::written(plan.dst_desc(), |dst| plan.execute(input.view()?, dst))?
+        } else {
+            let checked = plan(&input.desc().with_dtype(DType::F32))?;
+            integers::reduce(self.function, input, &self.axes, checked.dst_desc().dims())?
+        };
         if !self.keep_dims {
             let others = (0..input.rank()).filter(|axis| !self.axes.contains(axis));
             let dims: Vec<usize> = others.map(|axis| input.dims()[axis]).collect();
@@ -142,7 +159,7 @@ impl Op for Reduce {
     }
 
     fn is_twice_differentiable(&self) -> bool {
-        self.is_linear()
+        true
     }
 
     fn saves_tensors(&self) -> bool {

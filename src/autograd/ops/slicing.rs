@@ -2,7 +2,6 @@
 
 use std::ops::{Bound, Range, RangeBounds};
 
-use super::checks::check_axis;
 use crate::autograd::apply::{apply, apply_multiple};
 use crate::autograd::graph::{BackwardStep, Gradient, Gradients, Part, Tensor, ViewShape};
 use crate::autograd::op::{Inputs, Op};
@@ -22,7 +21,7 @@ impl Tensor {
             Bound::Excluded(&end) => Some(end),
             Bound::Unbounded => None,
         };
-        apply(Slice { axis, start, end }, &[self])
+        apply(Slice { axis: self.checked_axis(axis, "slice")?, start, end }, &[self])
     }
 
     /// Views of `size` indices each along `axis`. The last is shorter if `size` does not divide the
@@ -36,7 +35,10 @@ impl Tensor {
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     pub fn split(&self, size: usize, axis: usize) -> Result<Vec<Tensor>> {
-        apply_multiple(Split { axis, pieces: Pieces::OfSize(size) }, &[self])
+        apply_multiple(
+            Split { axis: self.checked_axis(axis, "split")?, pieces: Pieces::OfSize(size) },
+            &[self],
+        )
     }
 
     /// A view for each of `sizes`, which add up to the size of `axis`. It is PyTorch's `split` with
@@ -52,7 +54,10 @@ impl Tensor {
         for (index, &size) in sizes.as_ref().iter().enumerate() {
             bounds.push(bounds[index].saturating_add(size));
         }
-        apply_multiple(Split { axis, pieces: Pieces::Between(bounds) }, &[self])
+        apply_multiple(
+            Split { axis: self.checked_axis(axis, "split")?, pieces: Pieces::Between(bounds) },
+            &[self],
+        )
     }
 
     /// At most `chunks` views along `axis`: [`split`](Self::split), with the axis's size divided by
@@ -65,7 +70,10 @@ impl Tensor {
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     pub fn chunk(&self, chunks: usize, axis: usize) -> Result<Vec<Tensor>> {
-        apply_multiple(Split { axis, pieces: Pieces::AtMost(chunks) }, &[self])
+        apply_multiple(
+            Split { axis: self.checked_axis(axis, "chunk")?, pieces: Pieces::AtMost(chunks) },
+            &[self],
+        )
     }
 
     /// A view for each index along `axis`, without that axis.
@@ -81,7 +89,7 @@ impl Tensor {
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     pub fn unbind(&self, axis: usize) -> Result<Vec<Tensor>> {
-        apply_multiple(Unbind { axis }, &[self])
+        apply_multiple(Unbind { axis: self.checked_axis(axis, "unbind")? }, &[self])
     }
 }
 
@@ -100,10 +108,13 @@ impl Op for Slice {
         "slice"
     }
 
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
         let Slice { axis, start, end } = *self;
         let input = inputs[0];
-        check_axis(input, axis)?;
         let dims = input.dims();
         let end = end.unwrap_or(dims[axis]);
         ensure!(
@@ -199,9 +210,12 @@ impl Op for Split {
         if matches!(self.pieces, Pieces::AtMost(_)) { "chunk" } else { "split" }
     }
 
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
         let input = inputs[0];
-        check_axis(input, self.axis)?;
         let count = self.checked_count(input.dims())?;
         let describe =
             |desc: &MemoryDesc, piece| narrowed(desc, self.axis, self.range(piece, desc.dims()));
@@ -233,9 +247,12 @@ impl Op for Unbind {
         "unbind"
     }
 
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
         let input = inputs[0];
-        check_axis(input, self.axis)?;
         let mut dims = input.dims().to_vec();
         let count = dims.remove(self.axis);
         let describe =

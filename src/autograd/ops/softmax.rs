@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::mode::is_recording;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::MemoryDesc;
 use crate::primitive;
@@ -10,12 +11,12 @@ use crate::primitive;
 impl Tensor {
     /// Softmax along `axis`.
     pub fn softmax(&self, axis: usize) -> Result<Tensor> {
-        apply(Softmax { axis, is_log: false }, &[self])
+        apply(Softmax { axis: self.checked_axis(axis, "softmax")?, is_log: false }, &[self])
     }
 
     /// The logarithm of the softmax along `axis`.
     pub fn log_softmax(&self, axis: usize) -> Result<Tensor> {
-        apply(Softmax { axis, is_log: true }, &[self])
+        apply(Softmax { axis: self.checked_axis(axis, "log_softmax")?, is_log: true }, &[self])
     }
 }
 
@@ -26,6 +27,14 @@ pub(crate) struct Softmax {
 }
 
 impl Softmax {
+    fn recorded_gradient(&self, result: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+        if self.is_log {
+            gradient - result.exp()? * gradient.sum_over([self.axis], true)
+        } else {
+            result * (gradient - (gradient * result)?.sum_over([self.axis], true))
+        }
+    }
+
     fn problem(&self, input: &MemoryDesc) -> primitive::Softmax {
         if self.is_log {
             primitive::Softmax::log(input, self.axis)
@@ -56,11 +65,18 @@ impl Op for Softmax {
 
     fn backward(&self, result: &Tensor, step: &BackwardStep<'_>) -> Result<Gradients> {
         step.for_each_input(&|_| {
+            if is_recording() {
+                return self.recorded_gradient(&step.as_result(result), step.gradient());
+            }
             let plan = self.problem(step.input_desc(0)).backward().dst(result.desc()).plan()?;
             let gradient = step.gradient().in_layout(result.desc())?;
             Tensor::written(plan.diff_src_desc(), |diff| {
                 plan.execute(result.view()?, gradient.view()?, diff)
             })
         })
+    }
+
+    fn is_twice_differentiable(&self) -> bool {
+        true
     }
 }

@@ -1,49 +1,55 @@
 //! Views of all of a tensor's elements.
 
-use super::checks::check_axis;
 use crate::Result;
 use crate::autograd::apply::apply;
+use crate::autograd::axes::{INFER, from_start, inferred};
 use crate::autograd::graph::{BackwardStep, Gradients, Part, Tensor, ViewShape};
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::MemoryDesc;
 
 impl Tensor {
-    /// The same elements, in row-major order, with other dims. It is a view if the layout allows.
+    /// The same elements, in row-major order, with other dims. One may be [`INFER`]. It is a view
+    /// if the layout allows.
     pub fn reshape(&self, dims: impl AsRef<[usize]>) -> Result<Tensor> {
-        apply(Reshape { dims: dims.as_ref().into() }, &[self])
+        let dims = inferred(dims.as_ref(), self.dims()).map_err(|error| error.during("reshape"))?;
+        apply(Reshape { dims }, &[self])
     }
 
     /// Joins the axes from `first` on into one.
     pub fn flatten(&self, first: usize) -> Result<Tensor> {
-        check_axis(self, first).map_err(|error| error.during("flatten"))?;
+        let first = self.checked_axis(first, "flatten")?;
         let (kept, joined) = self.dims().split_at(first);
         self.reshape([kept, &[joined.iter().product()]].concat())
     }
 
     /// A view with a new axis of size 1 before `axis`, or after the last.
     pub fn unsqueeze(&self, axis: usize) -> Result<Tensor> {
+        let axis = from_start(axis, self.rank() + 1).map_err(|error| error.during("unsqueeze"))?;
         if axis != self.rank() {
-            check_axis(self, axis).map_err(|error| error.during("unsqueeze"))?;
+            self.checked_axis(axis, "unsqueeze")?;
         }
         self.reshape([&self.dims()[..axis], &[1], &self.dims()[axis..]].concat())
     }
 
     /// A view whose axis `i` is axis `axes[i]` of this tensor.
     pub fn permute(&self, axes: impl AsRef<[usize]>) -> Result<Tensor> {
-        apply(Permute { axes: axes.as_ref().into() }, &[self])
+        apply(Permute { axes: self.axes_from_start(axes.as_ref(), "permute")? }, &[self])
     }
 
     /// A view with two axes swapped.
     pub fn transpose(&self, first: usize, second: usize) -> Result<Tensor> {
-        check_axis(self, first.max(second)).map_err(|error| error.during("transpose"))?;
         let mut axes: Vec<usize> = (0..self.rank()).collect();
-        axes.swap(first, second);
+        axes.swap(self.checked_axis(first, "transpose")?, self.checked_axis(second, "transpose")?);
         apply(Permute { axes }, &[self])
     }
 
-    /// A view that repeats axes of size 1, and has new leading ones.
+    /// A view that repeats axes of size 1, and has new leading ones. [`INFER`] keeps a size.
     pub fn expand(&self, dims: impl AsRef<[usize]>) -> Result<Tensor> {
-        apply(Expand { dims: dims.as_ref().into() }, &[self])
+        let mut dims = dims.as_ref().to_vec();
+        for (size, &own) in dims.iter_mut().rev().zip(self.dims().iter().rev()) {
+            *size = if *size == INFER { own } else { *size };
+        }
+        apply(Expand { dims }, &[self])
     }
 }
 
@@ -57,6 +63,10 @@ impl Op for Reshape {
 
     fn name(&self) -> &'static str {
         "reshape"
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
@@ -116,6 +126,10 @@ impl Op for Permute {
         "permute"
     }
 
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
         let input = inputs[0];
         Ok((vec![input.described(input.desc().permute(&self.axes)?)], ()))
@@ -146,6 +160,10 @@ impl Op for Expand {
 
     fn name(&self) -> &'static str {
         "expand"
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {

@@ -1,13 +1,15 @@
 //! A bias and post-ops as a kernel's epilogue.
 
 use anydnn_kernels::epilogue::{Broadcast, Epilogue, Operand, PostOp};
+use anydnn_kernels::map::Function;
 use anydnn_kernels::{Resources, Slice};
 
 use crate::error::{Result, ensure};
-use crate::memory::MemoryDesc;
+use crate::memory::{DType, MemoryDesc};
 use crate::primitive::bits::ByBits;
 use crate::primitive::plan::{ExtraOperands, Planner};
 use crate::primitive::post_ops::Step;
+use crate::primitive::{BinaryOp, UnaryOp};
 
 /// The most steps in a chain. An execution lists their operands on the stack, to allocate nothing.
 const MAX_POST_OPS: usize = 32;
@@ -62,22 +64,36 @@ impl FusedPostOps {
     pub fn new(planner: &mut Planner<'_>, dims: &[usize], columns: Columns) -> Result<Self> {
         const NAME: &str = "post-op operand";
         let steps = &planner.request.post_ops.0;
-        let count = steps.len();
+        let count = steps.len().max(steps.iter().flat_map(Step::operands).count());
         ensure!(count <= MAX_POST_OPS, TooLarge, "post-ops", "at most {MAX_POST_OPS}", "{count}");
         let mut fused = FusedPostOps { ops: Vec::new(), operands: Vec::new() };
         for step in steps {
-            fused.ops.push(match step {
-                Step::Activation(ByBits(function)) => PostOp::Activation(function.lower()?),
-                Step::Sum(ByBits(scale)) => PostOp::Sum(*scale),
-                Step::Add(_) => PostOp::Add,
-                Step::Mul(_) => PostOp::Mul,
+            fused.ops.push(match *step {
+                Step::Unary(ByBits(UnaryOp::Activation(function))) => {
+                    PostOp::Activation(function.lower()?)
+                }
+                Step::Unary(ByBits(function)) => PostOp::Unary(function.function()?),
+                Step::HardSwish([ByBits(alpha), ByBits(beta)]) => {
+                    PostOp::Unary(Function::HardSwish(alpha, beta))
+                }
+                Step::Sum(ByBits(scale)) => PostOp::Sum(scale),
+                Step::Binary(BinaryOp::Add, _) => PostOp::Add,
+                Step::Binary(BinaryOp::Mul, _) => PostOp::Mul,
+                Step::Binary(op, _) => PostOp::Binary(op.function()),
+                Step::Compare(outcomes, _) => {
+                    PostOp::Binary(Function::Compare(outcomes.map(f32::from)))
+                }
+                Step::Select(_) => PostOp::Select,
             });
-            let (Step::Add(desc) | Step::Mul(desc)) = step else { continue };
+        }
+        for desc in steps.iter().flat_map(Step::operands) {
             let fits = desc.broadcasts_to(dims);
             ensure!(fits, ShapeMismatch, NAME, "dims that broadcast to {dims:?}", "{desc}");
+            let dtype = if desc.dtype().is_float() { desc.dtype() } else { DType::F32 };
             let native = match desc.is_blocked() && columns.axis == 1 && desc.rank() == dims.len() {
-                true => MemoryDesc::channels_last(desc.dims(), desc.dtype())?,
-                false => desc.unblocked()?,
+                true => MemoryDesc::channels_last(desc.dims(), dtype)?,
+                false if dtype == desc.dtype() => desc.unblocked()?,
+                false => desc.dense_unblocked()?.with_dtype(dtype),
             };
             planner.operand(NAME, desc, &native)?;
             fused.operands.push(OperandStrides::new(&native.broadcast(dims)?, columns));

@@ -3,6 +3,7 @@
 
 use anydnn_kernels::{Slice, SliceMut};
 
+use crate::error::{Result, ensure};
 use crate::memory::{DType, Layout, MemoryDesc, ViewMut};
 use crate::primitive::plan::{
     Argument, Arguments, CheckedCall, ExtraOperands, PassKind, Plan, Planner, Request,
@@ -34,7 +35,7 @@ impl LayerNames {
 
 /// The types that a request implies.
 pub struct LayerTypes {
-    /// That of the two tensors that the pass reads.
+    /// That of the two tensors that the pass reads, or of the wider one.
     pub input: DType,
     pub src: DType,
     pub weights: DType,
@@ -42,7 +43,7 @@ pub struct LayerTypes {
 }
 
 impl LayerTypes {
-    pub fn of(request: &Request) -> LayerTypes {
+    pub fn of(request: &Request) -> Result<LayerTypes> {
         let Request { src, weights, dst, .. } = request;
         let input = |first: &Layout, second: &Layout| {
             let input = request.dtype.or(first.dtype()).or(second.dtype()).unwrap_or_default();
@@ -51,7 +52,7 @@ impl LayerTypes {
         let output = |written: &Layout, types: &LayerTypes| {
             request.output_dtype.or(written.dtype()).unwrap_or(types.input)
         };
-        match request.pass {
+        Ok(match request.pass {
             PassKind::BackwardData => {
                 let types = input(weights, dst);
                 LayerTypes { src: output(src, &types), ..types }
@@ -61,10 +62,19 @@ impl LayerTypes {
                 LayerTypes { weights: output(weights, &types), ..types }
             }
             _ => {
-                let types = input(src, weights);
-                LayerTypes { dst: output(dst, &types), ..types }
+                let types = input(src, if request.weights_dtype.is_some() { src } else { weights });
+                let (input, weights) = (types.input, request.weights_dtype.unwrap_or(types.input));
+                let fits = input == weights || input == DType::F32;
+                ensure!(
+                    fits,
+                    TypeMismatch,
+                    "weights_dtype",
+                    "that of the source, {input}, as that is not f32",
+                    "{weights}"
+                );
+                LayerTypes { weights, dst: output(dst, &types), ..types }
             }
-        }
+        })
     }
 }
 

@@ -59,6 +59,13 @@ macro_rules! forward_methods {
             self
         }
 
+        /// The type of the weights, if it is not the source's. An f32 source takes f16 or bf16 weights, which a product
+        /// widens in its registers, so that reading them takes half the time.
+        pub fn weights_dtype(mut self, dtype: $crate::memory::DType) -> Self {
+            self.request.weights_dtype = Some(dtype);
+            self
+        }
+
         /// Fuses these steps into the store.
         pub fn post_ops(mut self, post_ops: $crate::primitive::PostOps) -> Self {
             self.request.post_ops = post_ops;

@@ -31,14 +31,17 @@ impl Primitive for Conv {
         let request = planner.request;
         let pass = request.pass;
         let names = LayerNames::of(pass);
-        let types = LayerTypes::of(request);
+        let types = LayerTypes::of(request)?;
         let dst_dims = shape.dst_dims();
         let src = Activations::new(names.src, &request.src, shape.src_dims(), types.src)?;
         let dst = Activations::new(names.dst, &request.dst, dst_dims.clone(), types.dst)?;
         let fixed_weights = fixed_weights(&shape, request, types.weights)?;
         let weights_for = |layout| {
             let native = native_weights(&shape, pass, layout, types.weights)?;
-            Ok(TensorLayouts::new(names.weights, fixed_weights, native))
+            let weights = TensorLayouts::new(names.weights, fixed_weights, native);
+            // Each weight serves many pixels, so narrower ones than the source are widened first.
+            let dtype = if pass == PassKind::Forward { types.input } else { types.weights };
+            Ok(TensorLayouts { native: weights.native.with_dtype(dtype), ..weights })
         };
         let bias =
             request.bias.map(|dtype| MemoryDesc::row_major([dst_dims[1]], dtype)).transpose()?;

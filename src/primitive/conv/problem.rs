@@ -116,7 +116,7 @@ impl Conv {
     }
 
     /// What errors and the log call it.
-    pub(super) fn primitive_name(&self) -> &'static str {
+    pub(in crate::primitive) fn primitive_name(&self) -> &'static str {
         if self.transposed { "deconvolution" } else { "convolution" }
     }
 }

@@ -3,7 +3,7 @@
 //! They follow PyTorch's functions of the same names, in up to three forms: allocating, `_into` a
 //! given output, and `_in_place`. The addend `c` broadcasts to the product, except in place, where
 //! it is the output. With `beta == 0` it is not read, and with `alpha == 0` neither are the factors,
-//! so NaN in them does no harm. The factors have one type; the addend and the output may have either.
+//! so NaN in them does no harm. The factors have one type; the addend and the output may have another.
 //!
 //! A warm call allocates nothing if no layout is blocked and it is given an output whose rows each
 //! have adjacent elements.

@@ -28,6 +28,8 @@ pub struct ProductOptions {
     pub sums_batch: bool,
     /// The products are scaled by zero, and so must not be read.
     pub skips_products: bool,
+    /// B may have a narrower type than an A of f32.
+    pub widens: bool,
 }
 
 /// `C = A B` for checked descriptors. Unless it must reorder, making one allocates nothing.
@@ -81,15 +83,16 @@ pub(super) fn plain_kernel(cpu: Cpu, descs: Matrices<&MemoryDesc>) -> Option<Mat
 
 /// One product of a batch.
 #[inline]
-fn matrix_shape(Matrices { a, c, .. }: Matrices<&MemoryDesc>, b: BLayout) -> MatmulShape {
+fn matrix_shape(Matrices { a, b, c }: Matrices<&MemoryDesc>, b_layout: BLayout) -> MatmulShape {
     let m = c.dims()[c.rank() - 2];
     let n = c.dims()[c.rank() - 1];
     let k = a.dims()[a.rank() - 1];
     MatmulShape {
         size: [m, n, k],
-        dtype: a.dtype().for_kernels(),
+        a_dtype: a.dtype().for_kernels(),
+        b_dtype: b.dtype().for_kernels(),
         a: matrix_strides(a),
-        b,
+        b: b_layout,
         c_row: matrix_strides(c).row,
         summed: BatchAxis::ONCE,
     }
@@ -105,9 +108,12 @@ impl MatmulEngine {
         info: &mut PlanInfo,
     ) -> Result<MatmulEngine> {
         let Matrices { a, b, c } = given;
-        ensure!(a.dtype() == b.dtype(), TypeMismatch, names.b, "the type of {a}", "{b}");
+        let is_mixed = a.dtype() != b.dtype();
+        ensure!(!is_mixed || options.widens, TypeMismatch, names.b, "the type of {a}", "{b}");
         c.check_writable(names.c)?;
-        let b_layout = weights_layout(info.cpu, b);
+        // A K group is for an instruction that takes both sides narrow.
+        let b_layout = weights_layout(info.cpu, b)
+            .filter(|layout| !is_mixed || !matches!(layout, BLayout::Panels { k_group: 2.. }));
         // The kernel writes adjacent columns. Adjacent rows will do if it can compute the transpose.
         let may_swap = !options.operands && matches!(b_layout, Some(BLayout::Strided(_)));
         let c_suits = !c.is_blocked()
@@ -167,6 +173,8 @@ impl MatmulEngine {
             if swapped {
                 shape = MatmulShape {
                     size: [n, m, k],
+                    a_dtype: shape.b_dtype,
+                    b_dtype: shape.a_dtype,
                     a: b_strides.transposed(),
                     b: BLayout::Strided(shape.a.transposed()),
                     c_row: c_strides.column,

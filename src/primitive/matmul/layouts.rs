@@ -6,7 +6,7 @@ use anydnn_kernels::{Cpu, LINE};
 use crate::Result;
 use crate::memory::{DType, Layout, MemoryDesc};
 use crate::primitive::common::layer::{LayerDescs, LayerNames, LayerTypes};
-use crate::primitive::plan::Request;
+use crate::primitive::plan::{PassKind, Request};
 
 /// Which axes of the weights are those of the matrix `B` in the forward pass.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ impl ProductDims<'_> {
     /// Activations that are *any* become row-major, and such weights are packed.
     pub fn resolve(&self, request: &Request, cpu: Cpu) -> Result<LayerDescs> {
         let names = LayerNames::of(request.pass);
-        let types = LayerTypes::of(request);
+        let types = LayerTypes::of(request)?;
         let activations = |name, layout: &Layout, dims: &[usize], dtype| {
             let row_major =
                 || MemoryDesc::row_major(dims, dtype).map_err(|error| error.about(name));
@@ -40,7 +40,11 @@ impl ProductDims<'_> {
             src: activations(names.src, &request.src, self.src, types.src)?,
             weights: match request.weights.fixed(names.weights, self.weights, types.weights)? {
                 Some(desc) => desc,
-                None => self.packed_weights(cpu, types.weights)?,
+                None => self.packed_weights(
+                    cpu,
+                    types.weights,
+                    request.pass == PassKind::Forward && types.weights != types.src,
+                )?,
             },
             weights_alias: None,
             bias: request.bias.map(|dtype| MemoryDesc::row_major([columns], dtype)).transpose()?,
@@ -49,10 +53,10 @@ impl ProductDims<'_> {
     }
 
     /// The descriptor of [`BLayout::Panels`].
-    fn packed_weights(&self, cpu: Cpu, dtype: DType) -> Result<MemoryDesc> {
+    fn packed_weights(&self, cpu: Cpu, dtype: DType, is_widened: bool) -> Result<MemoryDesc> {
         let WeightsAxes { k, n } = self.weights_axes;
         let blocks: &[_] = match k_group(cpu, dtype.for_kernels(), self.weights[k]) {
-            1 => &[(n, LINE as u32)],
+            group if group == 1 || is_widened => &[(n, LINE as u32)],
             group => &[(n, LINE as u32), (k, group as u32)],
         };
         MemoryDesc::ordered(self.weights, dtype, (0..self.weights.len() - 2).chain([n, k]), blocks)

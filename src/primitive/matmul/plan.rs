@@ -10,6 +10,7 @@ use crate::primitive::common::layer_api::{
     builder_methods, forward_methods, layer_execute, plan_methods,
 };
 use crate::primitive::plan::{self, PassKind, Plan, Planner, Primitive, Request};
+use crate::primitive::quantized::{QuantizedLayer, QuantizedPlan, Sums};
 use crate::runtime::log::{self, Record};
 
 /// The product of a source `[…, M, K]` and weights `[…, K, N]`, whose batch axes broadcast.
@@ -60,6 +61,12 @@ impl Matmul {
     /// Checks the problem, chooses a kernel and resolves every *any*.
     pub fn plan(self) -> Result<MatmulPlan> {
         Ok(MatmulPlan { plan: plan::plan(self.problem, self.request)? })
+    }
+
+    /// Plans it for weights of one byte. See [`QuantizedPlan`].
+    pub fn plan_quantized(self, sums: Sums) -> Result<QuantizedPlan> {
+        let MatmulProblem { src, weights } = self.problem;
+        QuantizedPlan::new(QuantizedLayer::Matmul { src, weights }, sums, self.request)
     }
 }
 

@@ -33,6 +33,7 @@ impl FusedProduct {
         let options = ProductOptions {
             accumulates: request.post_ops.reads_output(),
             operands: post_ops.has_operands() || request.bias.is_some(),
+            widens: request.weights_dtype.is_some(),
             ..ProductOptions::default()
         };
         let engine = MatmulEngine::new(names, matrices, options, &mut planner.info)?;

@@ -95,6 +95,10 @@ impl BlasProduct<'_> {
     fn compute(&self, out: ViewMut<'_>) -> Result<()> {
         let BlasProduct { a, b, .. } = *self;
         let descs = Matrices { a: a.desc, b: b.desc, c: out.desc };
+        for (name, desc) in [("a", a.desc), ("b", b.desc), ("output", out.desc)] {
+            desc.dtype().check_float(name)?;
+        }
+        self.addend.map_or(Ok(()), |addend| addend.desc.dtype().check_float("addend"))?;
         let mut info = PlanInfo::new("", isa::cpu(None)?);
         let addend = self.addend.filter(|_| self.beta != 0.0);
         // Building an engine would slow a tiny product by a tenth.
@@ -124,6 +128,7 @@ impl BlasProduct<'_> {
             operands: addend.is_some(),
             sums_batch: self.form == Form::SummedBatch,
             skips_products: self.alpha == 0.0,
+            widens: false,
         };
         let engine =
             MatmulEngine::new(Matrices { a: "a", b: "b", c: "output" }, descs, options, &mut info)?;

@@ -9,6 +9,7 @@ use anydnn_kernels::{Resources, Slice};
 use super::{Argument, Arguments, Extras, PlanInfo, Request};
 use crate::Result;
 use crate::memory::{View, ViewMut};
+use crate::primitive::quantized::QuantizedOperands;
 use crate::runtime;
 use crate::runtime::log::{self, LoggedTensor, Record};
 
@@ -24,6 +25,8 @@ pub struct CheckedCall<'a> {
     pub inputs: &'a [Option<View<'a>>],
     pub operands: ExtraOperands<'a>,
     pub outputs: &'a mut [Option<ViewMut<'a>>],
+    /// What a quantized plan has besides views.
+    pub quantized: Option<&'a QuantizedOperands<'a>>,
 }
 
 /// The checked views of [`Extras::operands`].
@@ -86,7 +89,8 @@ impl Plan {
         let during = |error: crate::Error| error.during(self.name);
         arguments.check(inputs, extras.operands, outputs).map_err(during)?;
         let operands = ExtraOperands { arguments: &arguments.operands, views: extras.operands };
-        let call = CheckedCall { arguments, inputs, operands, outputs };
+        let call =
+            CheckedCall { arguments, inputs, operands, outputs, quantized: extras.quantized };
         let run = |resources: &mut Resources<'_>| kernel.run(call, resources);
         launch(&self.info, extras.scratch, || self.record(), run).map_err(during)
     }

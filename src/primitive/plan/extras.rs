@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::memory::View;
+use crate::primitive::quantized::QuantizedOperands;
 
 /// The optional arguments of an execution.
 ///
@@ -28,6 +29,7 @@ use crate::memory::View;
 pub struct Extras<'a> {
     pub(super) operands: &'a [View<'a>],
     pub(super) scratch: Option<&'a mut [u8]>,
+    pub(super) quantized: Option<&'a QuantizedOperands<'a>>,
 }
 
 impl<'a> Extras<'a> {
@@ -45,6 +47,10 @@ impl<'a> Extras<'a> {
     /// [`PlanInfo::scratch_bytes`](crate::primitive::PlanInfo::scratch_bytes) for its size.
     pub fn scratch(self, bytes: &'a mut [u8]) -> Self {
         Extras { scratch: Some(bytes), ..self }
+    }
+
+    pub(in crate::primitive) fn quantized(self, operands: &'a QuantizedOperands<'a>) -> Self {
+        Extras { quantized: Some(operands), ..self }
     }
 }
 

@@ -43,8 +43,29 @@ impl<'a> Planner<'a> {
         self.request.pass
     }
 
-    /// Declares the next input.
+    /// Declares the next input, which must be floating-point.
     pub(crate) fn input(
+        &mut self,
+        name: &'static str,
+        given: &MemoryDesc,
+        native: &MemoryDesc,
+    ) -> Result<&mut Argument> {
+        given.dtype().check_float(name)?;
+        self.input_of_any_type(name, given, native)
+    }
+
+    /// Declares the next input as one that this plan does not have.
+    pub(crate) fn absent_input(&mut self, name: &'static str) {
+        self.arguments.inputs.push(Argument::new(name, None));
+    }
+
+    /// The same for the next output.
+    pub(crate) fn absent_output(&mut self, name: &'static str) {
+        self.arguments.outputs.push(Argument::new(name, None));
+    }
+
+    /// Declares the next input, which may be integers or booleans.
+    pub(crate) fn input_of_any_type(
         &mut self,
         name: &'static str,
         given: &MemoryDesc,
@@ -61,6 +82,7 @@ impl<'a> Planner<'a> {
         given: &MemoryDesc,
         native: &MemoryDesc,
     ) -> Result<()> {
+        native.dtype().check_float(name)?;
         let staging = Staging::new(name, given, native, Access::Read, &mut self.info)?;
         self.arguments.operands.push(Argument::staged(name, given, staging));
         Ok(())
@@ -68,6 +90,17 @@ impl<'a> Planner<'a> {
 
     /// Declares the next output, which the kernel does not read.
     pub(crate) fn output(
+        &mut self,
+        name: &'static str,
+        given: &MemoryDesc,
+        native: &MemoryDesc,
+    ) -> Result<&mut Argument> {
+        given.dtype().check_float(name)?;
+        self.output_of_any_type(name, given, native)
+    }
+
+    /// The same for one that may be integers.
+    pub(crate) fn output_of_any_type(
         &mut self,
         name: &'static str,
         given: &MemoryDesc,
@@ -124,7 +157,7 @@ where
     F: Fn([Slice<'_>; INPUTS], [SliceMut<'_>; OUTPUTS], &mut Resources<'_>) + Send + Sync + 'static,
 {
     fn run(&self, call: CheckedCall<'_>, resources: &mut Resources<'_>) {
-        let CheckedCall { arguments, inputs, operands, outputs } = call;
+        let CheckedCall { arguments, inputs, operands, outputs, .. } = call;
         let resources = &mut resources.reborrow();
         let inputs = array::from_fn(|index| match arguments.inputs.get(index) {
             Some(argument) => argument.read(inputs[index], resources),

@@ -14,6 +14,11 @@ pub trait Primitive: Clone + Debug + Hash + Eq + Send + 'static {
     /// What errors and the log call it.
     fn name(&self) -> &'static str;
 
+    /// Whether `request` may name u8, s8 and s32.
+    fn takes_quantized(&self, _request: &Request) -> bool {
+        false
+    }
+
     /// Checks the shapes, declares the arguments of the pass that `planner` is for, and finishes it.
     fn negotiate(&self, planner: Planner<'_>) -> Result<Plan>;
 }
@@ -23,7 +28,9 @@ pub fn plan<P: Primitive>(problem: P, request: Request) -> Result<Arc<Plan>> {
     let cpu = isa::cpu(request.max_isa)?;
     cache::get_or_build((problem, request, cpu), |(problem, request, _)| {
         let name = problem.name();
-        let plan = problem.negotiate(Planner::new(name, request, cpu));
+        let plan = request
+            .check_types(problem.takes_quantized(request))
+            .and_then(|()| problem.negotiate(Planner::new(name, request, cpu)));
         plan.map(Arc::new).map_err(|error| error.during(name))
     })
 }

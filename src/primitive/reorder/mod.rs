@@ -3,5 +3,6 @@
 #[cfg(feature = "buffer")]
 mod allocating;
 mod plan;
+mod quantizing;
 
 pub use plan::{Reorder, reorder};

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use anydnn_kernels::Resources;
 
+use super::quantizing::{MAX_STEPS, QuantizingProblem};
 use crate::Result;
 use crate::memory::{AsWritten, MemoryDesc, View, ViewMut};
+use crate::primitive::Quantization;
 use crate::primitive::plan::{
     self, Argument, CheckedCall, Extras, Kernel, LayoutCopy, PassKind, Plan, PlanInfo, Planner,
     Primitive, Request,
@@ -50,13 +52,46 @@ pub fn reorder(src: View<'_>, dst: ViewMut<'_>) -> Result<()> {
 #[derive(Clone, Debug)]
 pub struct Reorder {
     plan: Arc<Plan>,
+    /// The scales and the zero points of one that quantizes.
+    values: Option<Arc<[Vec<f32>]>>,
 }
 
 impl Reorder {
     /// Plans the copy from `src` to `dst`.
     pub fn new(src: &MemoryDesc, dst: &MemoryDesc) -> Result<Reorder> {
         let problem = ReorderProblem { src: src.into(), dst: dst.into() };
-        Ok(Reorder { plan: plan::plan(problem, Request::new(PassKind::Forward))? })
+        Ok(Reorder { plan: plan::plan(problem, Request::new(PassKind::Forward))?, values: None })
+    }
+
+    /// Plans a copy that keeps what the elements stand for: it dequantizes the source, and quantizes for the destination. A
+    /// side of floats usually has the default. Integers are rounded to nearest even before their zero point is added,
+    /// as in ONNX and PyTorch.
+    ///
+    /// ```
+    /// use anydnn::memory::{DType, MemoryDesc, View, ViewMut};
+    /// use anydnn::primitive::{Quantization, Reorder};
+    ///
+    /// let floats = MemoryDesc::row_major([3], DType::F32)?;
+    /// let bytes = floats.with_dtype(DType::U8);
+    /// let plan = Reorder::quantizing((&floats, &Quantization::default()), (&bytes, &Quantization::new(0.5, 10)))?;
+    /// let mut dst = [0u8; 3];
+    /// plan.execute(View::new(&floats, &[-9.0f32, 1.2, 500.0])?, ViewMut::of_integers(&bytes, &mut dst)?)?;
+    /// assert_eq!(dst, [0, 12, 255]);
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    pub fn quantizing(
+        src: (&MemoryDesc, &Quantization),
+        dst: (&MemoryDesc, &Quantization),
+    ) -> Result<Reorder> {
+        if [src.1, dst.1] == [&Quantization::default(); 2] {
+            return Reorder::new(src.0, dst.0);
+        }
+        let (problem, values) =
+            QuantizingProblem::new(src, dst).map_err(|error| error.during("reorder"))?;
+        Ok(Reorder {
+            plan: plan::plan(problem, Request::new(PassKind::Forward))?,
+            values: Some(values.into()),
+        })
     }
 
     /// The layout that is read.
@@ -76,7 +111,20 @@ impl Reorder {
 
     /// Copies `src` into `dst`.
     pub fn execute(&self, src: View<'_>, dst: ViewMut<'_>) -> Result<()> {
-        self.plan.execute(&[Some(src)], &mut [Some(dst)], Extras::new())
+        let Some(values) = &self.values else {
+            return self.plan.execute(&[Some(src)], &mut [Some(dst)], Extras::new());
+        };
+        let mut operands = [src; MAX_STEPS];
+        for ((operand, argument), values) in
+            operands.iter_mut().zip(&self.plan.arguments.operands).zip(values.iter())
+        {
+            *operand = View::new(argument.desc(), values)?;
+        }
+        self.plan.execute(
+            &[Some(src)],
+            &mut [Some(dst)],
+            Extras::new().operands(&operands[..values.len()]),
+        )
     }
 }
 

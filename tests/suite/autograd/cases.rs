@@ -2,110 +2,17 @@
 
 use anydnn::autograd::{Backprop, ConvOptions, Rng};
 use anydnn::memory::DType;
-use anydnn::nn::{
-    Activation, AvgPool2d, AvgPool3d, BatchNorm2d, Layer, MaxPool1d, MaxPool2d, Module,
-};
+use anydnn::nn::{BatchNorm2d, Layer, Module};
 use anydnn::{ErrorKind, Result, Tensor};
 
+use super::operations::{FIRST_ORDER, Operation, SECOND_ORDER, all};
 use super::{PYTORCH, assert_close, stored};
-
-type Operation = fn(&[Tensor]) -> Result<Tensor>;
-
-fn options() -> ConvOptions {
-    ConvOptions::new()
-}
-
-/// Those whose gradients have gradients. In both lists, the test of bf16 leaves out some cases by the
-/// start of their names.
-const SECOND_ORDER: &[(&str, Operation)] = &[
-    ("add", |x| &x[0] + &x[1]),
-    ("sub", |x| &x[0] - &x[1]),
-    ("mul", |x| &x[0] * &x[1]),
-    ("div", |x| &x[0] / (x[1].abs()? + 1.0)?),
-    ("affine", |x| (-((&x[0] * 3.0)? + 2.0)?)? / 4.0),
-    ("abs", |x| x[0].abs()),
-    ("exp", |x| x[0].exp()),
-    ("log", |x| ((&x[0] * &x[0])? + 0.5)?.log()),
-    ("sqrt", |x| ((&x[0] * &x[0])? + 0.5)?.sqrt()),
-    ("powf", |x| x[0].powf(3.0)? + (x[0].abs()? + 1.0)?.powf(-1.3)?),
-    ("relu", |x| x[0].relu()),
-    ("leaky_relu", |x| x[0].activation(Activation::LeakyRelu(0.2))),
-    ("clip", |x| x[0].activation(Activation::Clip(-0.5, 0.75))),
-    ("sum", |x| x[0].sum_over([0, 2], false)? + x[0].sum()?),
-    ("mean", |x| x[0].mean_over([2, 3], true)? * x[0].mean()?),
-    ("views", |x| {
-        x[0].permute([2, 0, 3, 1])?
-            .slice(0, 1..4)?
-            .reshape([6, 1, 24])?
-            .expand([2, 6, 3, 24])?
-            .flatten(2)
-    }),
-    ("concat", |x| Tensor::concat([&x[0], &x[1], &x[0]], 1)),
-    ("matmul", |x| x[0].matmul(&x[1])),
-    ("matmul_vectors", |x| x[0].matmul(&x[1])?.matmul(&x[2])),
-    ("addmm", |x| x[0].addmm(&x[1], &x[2], 0.5, -2.0)),
-    ("linear", |x| x[0].linear(&x[1], x.get(2))),
-    ("linear_vector", |x| x[0].linear(&x[1], None)),
-    ("conv1d", |x| {
-        x[0].conv(&x[1], x.get(2), &options().stride([2]).padding([2]).dilation([2]).groups(2))
-    }),
-    ("conv2d", |x| x[0].conv(&x[1], x.get(2), &options().stride([2, 1]).padding([1, 0]))),
-    ("conv3d", |x| x[0].conv(&x[1], None, &options().padding([1, 1, 1]))),
-    ("depthwise", |x| x[0].conv(&x[1], None, &options().padding([1, 1]).groups(18))),
-    ("conv_transpose1d", |x| {
-        x[0].conv_transpose(
-            &x[1],
-            x.get(2),
-            &options().stride([3]).padding([1]).output_padding([2]),
-        )
-    }),
-    ("conv_transpose2d", |x| {
-        x[0].conv_transpose(&x[1], x.get(2), &options().stride([2, 2]).groups(2))
-    }),
-    ("conv_transpose3d", |x| x[0].conv_transpose(&x[1], None, &options().dilation([2, 2, 2]))),
-    ("mse_loss", |x| x[0].mse_loss(&x[1])),
-];
-
-/// Those that refuse a second derivative. The error names the operation, and so must the case.
-const FIRST_ORDER: &[(&str, Operation)] = &[
-    ("maximum", |x| x[0].maximum(&x[1])),
-    ("minimum", |x| x[0].minimum(&x[1])),
-    ("gelu", |x| x[0].gelu()),
-    ("gelu_tanh", |x| x[0].activation(Activation::GeluTanh)),
-    ("silu", |x| x[0].activation(Activation::Silu)),
-    ("hard_swish", |x| (&x[0] * 2.5)?.activation(Activation::HardSwish)),
-    ("sigmoid", |x| x[0].sigmoid()),
-    ("tanh", |x| x[0].tanh()),
-    ("max", |x| x[0].max_over([1, 3], false)),
-    ("min", |x| x[0].min_over([0], true)),
-    ("softmax", |x| x[0].softmax(1)),
-    ("log_softmax", |x| x[0].log_softmax(1)),
-    ("max_pool", |x| MaxPool2d::new(3).stride(2).padding(1).ceil_mode(true).forward(&x[0])),
-    ("max_pool_dilated", |x| MaxPool1d::new(3).stride(2).dilation(2).forward(&x[0])),
-    ("avg_pool", |x| AvgPool2d::new(3).stride(2).padding(1).ceil_mode(true).forward(&x[0])),
-    ("avg_pool_uncounted", |x| {
-        AvgPool3d::new(3).stride(2).padding(1).count_include_pad(false).forward(&x[0])
-    }),
-    ("adaptive_avg_pool", |x| x[0].adaptive_avg_pool([3, 6])),
-    ("batch_norm", |x| BatchNorm2d::builder(6).affine(false).build()?.forward(&x[0])),
-    ("group_norm", |x| x[0].group_norm(2, x.get(1), x.get(2), 1e-5)),
-    ("group_norm_silu", |x| {
-        x[0].group_norm(3, x.get(1), x.get(2), 1e-5)?.activation(Activation::Silu)
-    }),
-    ("norm_residual", |x| (x[0].group_norm(1, None, None, 1e-5)? + &x[1])?.tanh()),
-    ("layer_norm", |x| x[0].layer_norm([5, 4], x.get(1), x.get(2), 1e-5)),
-    ("cross_entropy", |x| x[0].cross_entropy(&[4, 0, 2, 2])),
-];
-
-fn all() -> impl Iterator<Item = (&'static str, Operation)> {
-    SECOND_ORDER.iter().chain(FIRST_ORDER).copied()
-}
 
 fn fixture(name: &str, part: &str) -> Tensor {
     stored(&PYTORCH, &format!("{name}/{part}")).unwrap()
 }
 
-fn inputs(name: &str) -> Vec<Tensor> {
+pub fn inputs(name: &str) -> Vec<Tensor> {
     (0..).map_while(|index| stored(&PYTORCH, &format!("{name}/input{index}"))).collect()
 }
 
@@ -166,21 +73,25 @@ fn each_gradient_can_be_had_alone() -> Result<()> {
 }
 
 #[test]
-fn bf16_is_close_and_gradients_keep_their_type() -> Result<()> {
+fn narrow_floats_are_close_and_gradients_keep_their_type() -> Result<()> {
+    [DType::Bf16, DType::F16].into_iter().try_for_each(check_narrow)
+}
+
+fn check_narrow(dtype: DType) -> Result<()> {
     // Rounding makes ties, and moves inputs across corners.
     let is_smooth = |name: &str| {
-        !["max", "min", "clip", "hard_swish"].iter().any(|prefix| name.starts_with(prefix))
+        !["max", "min", "clip", "hard_", "round", "l1_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
     };
     for ((name, operation), mixed) in
         all().filter(|case| is_smooth(case.0)).flat_map(|case| [(case, false), (case, true)])
     {
         let keeps_f32 = name.starts_with("group_norm")
-            || name == "layer_norm"
+            || ["layer_norm", "rms_norm", "instance_norm"].contains(&name)
             || mixed && (name.starts_with("conv") || name.starts_with("linear"));
         let cast = |(index, input): (usize, &Tensor)| {
-            Ok(input
-                .to_dtype(if index > 0 && keeps_f32 { DType::F32 } else { DType::Bf16 })?
-                .with_grad())
+            Ok(input.to_dtype(if index > 0 && keeps_f32 { DType::F32 } else { dtype })?.with_grad())
         };
         let inputs = inputs(name).iter().enumerate().map(cast).collect::<Result<Vec<_>>>()?;
         let output = operation(&inputs)?;
@@ -255,11 +166,7 @@ fn other_gradients_of_gradients_fail_by_name() -> Result<()> {
         let inputs: Vec<Tensor> = inputs(name).iter().map(Tensor::with_grad).collect();
         let error = penalty(operation, &inputs)?.backward().unwrap_err();
         let named = error.to_string().split(':').next().unwrap().to_owned();
-        assert!(
-            error.kind() == ErrorKind::NoGradient
-                && (name.contains(&named) || name == "norm_residual"),
-            "{name}: {error}"
-        );
+        assert!(error.kind() == ErrorKind::NoGradient && name.contains(&named), "{name}: {error}");
         assert!(inputs.iter().all(|input| input.grad().is_none()));
     }
     Ok(())
@@ -298,9 +205,9 @@ fn mistakes_name_the_operation_and_the_shapes() -> Result<()> {
         (a.slice(1, 2..9), "slice", ["[2, 3]", "2..9"]),
         (a.sum_over([2], false), "sum", ["[2, 3]", "[2]"]),
         (a.cross_entropy(&[0, 7]), "cross_entropy", ["[2, 3]", "7"]),
-        (image.conv(&weight, None, &options()), "conv", ["[1, 3, 4, 4]", "[8, 2, 3, 3]"]),
+        (image.conv(&weight, None, &ConvOptions::new()), "conv", ["[1, 3, 4, 4]", "[8, 2, 3, 3]"]),
         (
-            image.conv_transpose(&weight, None, &options()),
+            image.conv_transpose(&weight, None, &ConvOptions::new()),
             "conv_transpose",
             ["[1, 3, 4, 4]", "[8, 2, 3, 3]"],
         ),

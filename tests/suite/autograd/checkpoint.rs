@@ -13,10 +13,10 @@ use super::{NETWORK, network};
 use crate::common::bits;
 
 /// A folder that is removed when it is dropped.
-struct Folder(PathBuf);
+pub struct Folder(pub PathBuf);
 
 impl Folder {
-    fn new(name: &str) -> Folder {
+    pub fn new(name: &str) -> Folder {
         let path = std::env::temp_dir().join(format!("anydnn-{}-{name} é", std::process::id()));
         std::fs::create_dir_all(&path).unwrap();
         Folder(path)

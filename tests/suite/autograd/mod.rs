@@ -7,9 +7,18 @@ mod cases;
 mod checkpoint;
 mod corners;
 mod decay;
+mod fine_tuning;
 mod fusion;
 mod graph;
+mod habits;
+#[cfg(feature = "safetensors")]
+mod hub_files;
+mod indexing;
+mod layers;
+mod network;
+mod operations;
 mod programs;
+mod quantized;
 mod random;
 mod slices;
 #[cfg(feature = "safetensors")]
@@ -18,12 +27,9 @@ mod training;
 
 use std::sync::LazyLock;
 
-use anydnn::autograd::{Profile, Rng};
-use anydnn::nn::{
-    Activation, AdaptiveAvgPool2d, BatchNorm2d, Conv2d, ConvTranspose2d, Flatten, GroupNorm,
-    LayerNorm, Linear, MaxPool2d, Sequential,
-};
-use anydnn::{Result, Tensor};
+use anydnn::Tensor;
+use anydnn::autograd::Profile;
+use network::network;
 use safetensors::SafeTensors;
 
 static PYTORCH: LazyLock<SafeTensors> = LazyLock::new(|| {
@@ -56,29 +62,4 @@ fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f32, context: &st
 
 fn count(profile: &Profile, name: &str) -> usize {
     profile.events().iter().filter(|event| event.name() == name).count()
-}
-
-/// The network of the fixtures.
-fn network(packed: bool, rng: &Rng) -> Result<Sequential> {
-    Ok(Sequential::new()
-        .then(Conv2d::builder(3, 18, 3).padding(1).bias(false).packed(packed).build(rng)?)
-        .then(BatchNorm2d::builder(18).build()?)
-        .then(Activation::Relu)
-        .then(MaxPool2d::new(2))
-        .then(
-            Conv2d::builder(18, 18, 3)
-                .padding(1)
-                .groups(18)
-                .bias(false)
-                .packed(packed)
-                .build(rng)?,
-        )
-        .then(BatchNorm2d::builder(18).build()?)
-        .then(Activation::Silu)
-        .then(ConvTranspose2d::builder(18, 8, 2).stride(2).groups(2).packed(packed).build(rng)?)
-        .then(GroupNorm::builder(2, 8).build()?)
-        .then(AdaptiveAvgPool2d::new(2))
-        .then(Flatten::new())
-        .then(LayerNorm::builder([32]).build()?)
-        .then(Linear::builder(32, 5).packed(packed).build(rng)?))
 }

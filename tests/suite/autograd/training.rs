@@ -45,9 +45,12 @@ pub fn separable(packed: bool, rng: &Rng) -> Result<Sequential> {
 #[test]
 fn ten_steps_follow_pytorch() -> Result<()> {
     for name in ["sgd", "nesterov", "adamw"] {
-        for (packed, dtype, tolerance) in
-            [(true, DType::F32, 1e-4), (false, DType::F32, 1e-4), (true, DType::Bf16, 5e-2)]
-        {
+        for (packed, dtype, tolerance) in [
+            (true, DType::F32, 1e-4),
+            (false, DType::F32, 1e-4),
+            (true, DType::Bf16, 5e-2),
+            (true, DType::F16, 2e-2),
+        ] {
             let model = network(packed, &Rng::new(0))?;
             for (name, parameter) in model.state() {
                 stored(&safetensors::SafeTensors::deserialize(NETWORK).unwrap(), &name)

@@ -7,12 +7,11 @@ use proptest::sample::select;
 
 use super::{any_tag, dims, run, sides, tensor};
 use crate::common::{Guarded, cases, desc, isas, values};
-use crate::strategies::{ACTIVATIONS, dtype};
+use crate::strategies::{ACTIVATIONS, BINARY_OPS, FUNCTIONS, dtype};
 
 fn unary_ops() -> Vec<UnaryOp> {
     let powers = [0.0, 1.0, 2.0, 3.0, -1.0, 0.5, -1.5, 0.3, 21.0].map(UnaryOp::Pow);
-    let others =
-        [UnaryOp::Affine(-2.0, 0.5), UnaryOp::Abs, UnaryOp::Exp, UnaryOp::Log, UnaryOp::Sqrt];
+    let others = FUNCTIONS.into_iter().chain([UnaryOp::Affine(-2.0, 0.5)]);
     ACTIVATIONS.map(UnaryOp::Activation).into_iter().chain(others).chain(powers).collect()
 }
 
@@ -70,7 +69,11 @@ proptest! {
                 (Guarded::random(plan.dst_desc(), 2), Guarded::poisoned(plan.diff_src_desc()));
             run!(plan(input.view(), diff_dst.view(), diff_src.view_mut()));
             let slope = |x: f64| (unary(op, x + 1e-6) - unary(op, x - 1e-6)) / 2e-6;
-            let slope = |x: f64| if op == UnaryOp::Log { 1.0 / x } else { slope(x) };
+            let slope = |x: f64| match op {
+                UnaryOp::Log => 1.0 / x,
+                UnaryOp::Log1p => 1.0 / (1.0 + x),
+                _ => slope(x),
+            };
             diff_src.assert_near(
                 &x.iter()
                     .zip(dy)
@@ -84,16 +87,7 @@ proptest! {
 
     #[test]
     fn binaries(
-        op in select(
-            &[
-                BinaryOp::Add,
-                BinaryOp::Sub,
-                BinaryOp::Mul,
-                BinaryOp::Div,
-                BinaryOp::Max,
-                BinaryOp::Min,
-            ][..],
-        ),
+        op in select(&BINARY_OPS[..]),
         (lhs, rhs, dims) in operands(),
     ) {
         let ((left, a), (right, b), dy) =
@@ -317,4 +311,25 @@ fn a_divisor_has_a_gradient_even_if_its_square_overflows() {
     let mut diff_rhs = Guarded::poisoned(&rhs.desc);
     run!(plan(lhs.view(), rhs.view(), ones.view(), None, Some(diff_rhs.view_mut())));
     assert_eq!(diff_rhs.values(), [-1.0 / 1e-20, 0.0, -1.0 / 1e20]);
+}
+
+#[test]
+fn long_rows_with_a_constant_each_are_exact() {
+    let rows = Guarded::random(&desc(&[3, 20_001], "ab"), 1);
+    let constants = Guarded::random(&desc(&[3, 1], "ab"), 2);
+    let functions = [
+        (BinaryOp::Add, (|x, y| x + y) as fn(f32, f32) -> f32),
+        (BinaryOp::Sub, |x, y| x - y),
+        (BinaryOp::Mul, |x, y| x * y),
+    ];
+    for (isa, (op, function)) in isas().into_iter().flat_map(|isa| functions.map(|f| (isa, f))) {
+        for [(lhs, x), (rhs, y)] in [[&rows, &constants], [&constants, &rows]] {
+            let plan = Binary::new(op, &lhs.desc, &rhs.desc).forward().max_isa(isa).plan().unwrap();
+            let mut dst = Guarded::poisoned(plan.dst_desc());
+            run!(plan(lhs.view(), rhs.view(), dst.view_mut()));
+            let at = |values: &[f32], index: usize| values[index * values.len() / rows.1.len()];
+            let right = (0..rows.1.len()).map(|index| function(at(x, index), at(y, index)));
+            assert!(dst.values().into_iter().eq(right), "{op:?} on {isa}");
+        }
+    }
 }

@@ -1,15 +1,19 @@
-//! The primitives without weights, in random layouts, against their f64 references.
+//! The primitives other than convolutions and products, in random layouts, against their f64 references.
 
+mod attention;
 mod elementwise;
 mod norm;
 mod pool;
+mod recurrent;
 mod reduce;
+mod remap;
 mod special_values;
 
 use anydnn::memory::{DType, Layout, MemoryDesc};
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use crate::common::{Guarded, values};
 use crate::strategies::{dtype, tag};
 
 /// Dims of up to a few thousand elements, around the sizes of vectors.
@@ -50,6 +54,44 @@ fn sides(ranks: std::ops::RangeInclusive<usize>) -> impl Strategy<Value = (Memor
 /// For gradients that pass through rounded intermediate values.
 fn tolerance(dtype: DType) -> f64 {
     if dtype == DType::F32 { 1e-5 } else { 1e-2 }
+}
+
+fn widened(values: &[f32]) -> Vec<f64> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    assert_eq!(a.len(), b.len());
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+/// Holds the gradient of a `loss` along each of its inputs against a difference in a random direction.
+#[track_caller]
+fn assert_gradients<const N: usize>(
+    loss: impl Fn(&[Vec<f64>; N]) -> f64,
+    inputs: &[Vec<f64>; N],
+    gradients: [Option<&Guarded>; N],
+    tolerance: f64,
+) {
+    const STEP: f64 = 1e-7;
+    for (index, gradient) in gradients.into_iter().enumerate() {
+        let Some(gradient) = gradient.map(|gradient| widened(&gradient.values())) else { continue };
+        let direction = widened(&values(gradient.len(), 99));
+        let moved = |step: f64| {
+            let mut inputs = inputs.clone();
+            inputs[index]
+                .iter_mut()
+                .zip(&direction)
+                .for_each(|(input, unit)| *input += step * unit);
+            loss(&inputs)
+        };
+        let (measured, derived) =
+            ((moved(STEP) - moved(-STEP)) / (2.0 * STEP), dot(&gradient, &direction));
+        assert!(
+            (measured - derived).abs() <= tolerance * (1.0 + dot(&gradient, &gradient).sqrt()),
+            "along input {index} the slope is {measured}, not {derived}"
+        );
+    }
 }
 
 /// Runs `$plan` with poisoned scratch.

@@ -5,7 +5,7 @@ use anydnn::reference::norm::{NormGradients, Normalization, Sets};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{run, sides};
+use super::{assert_gradients, dot, run, sides, tolerance, widened};
 use crate::common::{Guarded, cases, desc, isas, scratch, values};
 use crate::threads::assert_same_bits;
 
@@ -156,6 +156,33 @@ proptest! {
             check_layer_norm(&src, axes.min(src.rank()), mask, dst.clone(), isa);
         }
     }
+
+    #[test]
+    fn rms_norm((src, dst) in sides(1..=4), mask in 0..2usize) {
+        let len = src.dims()[src.rank() - 1];
+        let ((input, x), ([weight, _], [scale, _])) = (Guarded::random(&src, 1), affine(&[len], mask));
+        let definition = |[x, scale]: &[Vec<f64>; 2]| {
+            let normalized = x.chunks(len).flat_map(|row| {
+                let root = (dot(row, row) / len as f64 + f64::from(EPSILON)).sqrt();
+                row.iter().zip(scale).map(move |(x, scale)| x / root * scale)
+            });
+            Vec::from_iter(normalized)
+        };
+        let (exact, weight) = ([widened(&x), widened(&scale)], weight.as_ref().map(Guarded::view));
+        for isa in isas() {
+            let problem = LayerNorm::rms(&src, 1).epsilon(EPSILON);
+            let forward = problem.forward().dst(dst.clone()).max_isa(isa).plan().unwrap();
+            let backward = problem.backward().dst(dst.clone()).max_isa(isa).plan().unwrap();
+            let (diff_dst, dy) = Guarded::random(backward.dst_desc(), 2);
+            let [mut result, mut diff_src, mut diff_scale] =
+                [forward.dst_desc(), backward.diff_src_desc(), &desc(&[len], "a")].map(Guarded::poisoned);
+            run!(forward(input.view(), [weight, None], result.view_mut()));
+            run!(backward(input.view(), diff_dst.view(), weight, [Some(diff_src.view_mut()), Some(diff_scale.view_mut()), None]));
+            result.assert_near(&definition(&exact), 3e-5, &isa);
+            let loss = |inputs: &_| dot(&definition(inputs), &widened(&dy));
+            assert_gradients(loss, &exact, [Some(&diff_src), Some(&diff_scale)], 3.0 * tolerance(src.dtype()));
+        }
+    }
 }
 
 #[test]
@@ -168,9 +195,14 @@ fn large_norms_give_the_same_bits() {
 
 #[test]
 fn blocked_and_channels_first_tensors_are_normalized_where_they_lie() {
-    for (dims, tag) in
-        [([3, 20, 41, 37], "aBcd8b"), ([3, 20, 9, 7], "aBcd16b"), ([3, 6, 150, 151], "abcd")]
-    {
+    for (dims, tag) in [
+        ([3, 20, 41, 37], "aBcd8b"),
+        ([3, 20, 9, 7], "aBcd16b"),
+        ([3, 6, 150, 151], "abcd"),
+        ([3, 32, 7, 7], "abcd"),
+        ([41, 8, 15, 17], "abcd"),
+        ([2, 6, 16, 20], "abcd"),
+    ] {
         let src = desc(&dims, tag);
         let norm = Norm::batch(&src);
         assert!(norm.statistics().plan().unwrap().info().reorders().is_empty());

@@ -8,7 +8,8 @@ use super::{run, sides, tolerance};
 use crate::common::{Guarded, cases, desc, isas};
 use crate::threads::assert_same_bits;
 
-const OPS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Mean, ReduceOp::Max, ReduceOp::Min];
+const OPS: [ReduceOp; 5] =
+    [ReduceOp::Sum, ReduceOp::Mean, ReduceOp::Max, ReduceOp::Min, ReduceOp::SumOfSquares];
 
 fn check_reduce(op: ReduceOp, src: &MemoryDesc, axes: &[usize], dst: Layout, isa: Isa) -> Vec<f32> {
     let (problem, (input, x)) = (Reduce::new(op, src, axes), Guarded::random(src, 1));
@@ -97,7 +98,12 @@ fn a_nan_in_a_short_row_reaches_that_row_alone() {
         let mut dst = Guarded::poisoned(plan.dst_desc());
         plan.execute(src.view(), dst.view_mut()).unwrap();
         assert!(dst.values()[..19].iter().all(|total| total.is_nan()), "{op:?}");
-        assert_eq!(dst.values()[19], if op == ReduceOp::Sum { -19.0 } else { -1.0 });
+        let last = match op {
+            ReduceOp::Sum => -19.0,
+            ReduceOp::SumOfSquares => 19.0,
+            _ => -1.0,
+        };
+        assert_eq!(dst.values()[19], last);
     }
 }
 
@@ -119,7 +125,7 @@ fn large_reductions_give_the_same_bits() {
         (&[40, 50, 60], &[0, 2]),
         (&[30_000, 5], &[1]),
     ] {
-        for op in [ReduceOp::Mean, ReduceOp::Max] {
+        for op in [ReduceOp::Mean, ReduceOp::Max, ReduceOp::SumOfSquares] {
             assert_same_bits(|| {
                 check_reduce(op, &desc(dims, "abx"), axes, Layout::ANY, *isas().last().unwrap())
             });

@@ -11,7 +11,7 @@ use anydnn::{Isa, reference};
 
 use super::run;
 use crate::common::{Guarded, desc, isas};
-use crate::strategies::ACTIVATIONS;
+use crate::strategies::{ACTIVATIONS, BINARY_OPS, FUNCTIONS};
 
 const SMALLEST: f32 = f32::from_bits(1);
 
@@ -33,7 +33,7 @@ const EXTREMES: [f32; 12] = [
 
 /// Where a function has a corner or changes its formula, or it or a term of it leaves the normal or the
 /// finite numbers.
-const THRESHOLDS: [f32; 30] = [
+const THRESHOLDS: [f32; 38] = [
     // Clips, hard-swish, tanh and the logarithm.
     0.5,
     0.6,
@@ -63,6 +63,15 @@ const THRESHOLDS: [f32; 30] = [
     100.0,
     103.972_08,
     200.0,
+    // Rounding, and the reduction of angles.
+    0.499_999_97,
+    2.5,
+    8_388_607.5,
+    8_388_609.0,
+    std::f32::consts::FRAC_PI_2,
+    std::f32::consts::PI,
+    355.0,
+    1e5,
     // Squares and cubes.
     1.084_202_2e-19,
     1e-13,
@@ -112,13 +121,9 @@ fn unary_ops() -> impl Iterator<Item = UnaryOp> {
         UnaryOp::Affine(-1.0, -0.0),
         UnaryOp::Affine(0.0, 1.0),
         UnaryOp::Affine(1.0, f32::INFINITY),
-        UnaryOp::Abs,
-        UnaryOp::Exp,
-        UnaryOp::Log,
-        UnaryOp::Sqrt,
     ];
     let powers = both_signs(EXPONENTS).into_iter().map(UnaryOp::Pow);
-    activations().map(UnaryOp::Activation).chain(others).chain(powers)
+    activations().map(UnaryOp::Activation).chain(FUNCTIONS).chain(others).chain(powers)
 }
 
 fn sigmoid(x: f64) -> f64 {
@@ -154,7 +159,13 @@ fn unary(op: UnaryOp, x: f64) -> [f64; 2] {
             // As in PyTorch, the power is an f32 before the exponent multiplies it.
             [x.powf(exponent), exponent * f64::from(x.powf(exponent - 1.0) as f32)]
         }
-        _ => unreachable!(),
+        UnaryOp::Rsqrt => [x.sqrt().recip(), -0.5 * x.sqrt().recip().powi(3)],
+        UnaryOp::Log1p => [x.ln_1p(), 1.0 / (1.0 + x)],
+        UnaryOp::Expm1 => [x.exp_m1(), x.exp()],
+        UnaryOp::Erf => [reference::elementwise::unary(op, x), FRAC_2_SQRT_PI * (-x * x).exp()],
+        UnaryOp::Sin => [x.sin(), x.cos()],
+        UnaryOp::Cos => [x.cos(), -x.sin()],
+        _ => [reference::elementwise::unary(op, x), 0.0],
     }
 }
 
@@ -177,6 +188,13 @@ fn activation(function: Activation, x: f64) -> [f64; 2] {
         Activation::HardSwish => [value, x / 3.0 + 0.5],
         Activation::Sigmoid => [value, sigmoid_slope(x)],
         Activation::Tanh => [value, 1.0 - value * value],
+        Activation::Elu(alpha) => [value, if x > 0.0 { 1.0 } else { f64::from(alpha) * x.exp() }],
+        Activation::Softplus(beta) => [value, sigmoid(x * f64::from(beta))],
+        Activation::Mish => {
+            let gate = reference::activation(Activation::Softplus(1.0), x).tanh();
+            gated(gate, (1.0 - gate * gate) * sigmoid(x))
+        }
+        Activation::HardSigmoid => [value, f64::from(x.abs() < 3.0) / 6.0],
         _ => unreachable!(),
     }
 }
@@ -196,15 +214,19 @@ impl Tolerance {
         let is_subnormal = unary(op, x.into())[0].abs() < f32::MIN_POSITIVE.into();
         let flushed = if is_subnormal { f32::MIN_POSITIVE.into() } else { 0.0 };
         match op {
-            UnaryOp::Activation(Activation::Sigmoid) => {
+            UnaryOp::Activation(Activation::Sigmoid | Activation::Softplus(_)) => {
                 Tolerance { absolute: flushed, ..Tolerance::TIGHT }
             }
             // In the lower tail, the exponential magnifies the rounding of its argument.
             UnaryOp::Activation(Activation::GeluErf | Activation::GeluTanh | Activation::Silu) => {
                 Tolerance { relative: if x < -2.0 { 1.5e-5 } else { 1e-6 }, absolute: flushed }
             }
+            // Its gate is flushed to zero before `x` multiplies it.
+            UnaryOp::Activation(Activation::Mish) => Tolerance { relative: 5e-7, absolute: 2e-36 },
             // The gate cancels near its foot.
-            UnaryOp::Activation(Activation::HardSwish) if (-3.0..-2.0).contains(&x) => {
+            UnaryOp::Activation(Activation::HardSwish | Activation::HardSigmoid)
+                if (-3.0..-2.0).contains(&x) =>
+            {
                 Tolerance { absolute: 2e-7, ..Tolerance::TIGHT }
             }
             UnaryOp::Pow(exponent) => {
@@ -219,6 +241,8 @@ impl Tolerance {
         match op {
             // These have a term `1 - gate`, as in PyTorch, which leaves only an absolute accuracy.
             UnaryOp::Activation(_) => Tolerance { relative: 1e-6, absolute: 1e-6 },
+            // The exponential magnifies the rounding of the square.
+            UnaryOp::Erf => Tolerance { relative: 6e-6, absolute: f32::MIN_POSITIVE.into() },
             UnaryOp::Pow(exponent) => Tolerance {
                 absolute: Tolerance::TIGHT.absolute * f64::from(exponent.abs()).clamp(1.0, 1e8),
                 ..Tolerance::of_value(op, x)
@@ -336,14 +360,12 @@ fn binary(op: BinaryOp, a: f64, b: f64) -> [f64; 3] {
 
 #[test]
 fn binary_values_and_slopes() {
-    use BinaryOp::{Add, Div, Max, Min, Mul, Sub};
+    use BinaryOp::{Max, Min};
     let values = both_signs(EXTREMES);
     let (left, right): (Vec<f32>, Vec<f32>) =
         values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b))).unzip();
     let (lhs, rhs, ones) = (vector(&left), vector(&right), vector(&vec![1.0; left.len()]));
-    for (isa, op) in
-        isas().into_iter().flat_map(|isa| [Add, Sub, Mul, Div, Max, Min].map(|op| (isa, op)))
-    {
+    for (isa, op) in isas().into_iter().flat_map(|isa| BINARY_OPS.map(|op| (isa, op))) {
         let problem = Binary::new(op, &lhs.desc, &rhs.desc);
         let forward = problem.forward().max_isa(isa).plan().unwrap();
         let backward = problem.backward().max_isa(isa).plan().unwrap();

@@ -8,6 +8,9 @@ pub type Status = c_int;
 
 pub const CPU: c_int = 1;
 pub const F32: c_int = 3;
+pub const S32: c_int = 4;
+pub const S8: c_int = 5;
+pub const U8: c_int = 6;
 pub const TAG_ANY: c_int = 1;
 /// For ranks 3, 4 and 5.
 pub const TAGS_8C: [c_int; 3] = [69, 102, 142];
@@ -21,11 +24,15 @@ pub const QUERY_ARGUMENT_DESC: c_int = 255;
 pub const IN_ORDER: c_uint = 1;
 pub const ALLOCATE: Handle = usize::MAX as Handle;
 
+pub const WEIGHTS: c_int = 33;
+pub const WEIGHTS_SCALES: c_int = 4096 | WEIGHTS;
+
 /// The number of each argument, by the name that jobs give it.
-pub const ARGUMENTS: [(&str, c_int); 8] = [
+pub const ARGUMENTS: [(&str, c_int); 9] = [
     ("src", 1),
     ("dst", 17),
-    ("weights", 33),
+    ("weights", WEIGHTS),
+    ("weights_scales", WEIGHTS_SCALES),
     ("bias", 41),
     ("diff_src", 129),
     ("diff_dst", 145),
@@ -103,6 +110,12 @@ unsafe extern "C" {
     pub safe fn dnnl_version() -> &'static [c_int; 3];
     pub fn dnnl_engine_create(out: &mut Handle, kind: c_int, index: usize) -> Status;
     pub fn dnnl_stream_create(out: &mut Handle, engine: Handle, flags: c_uint) -> Status;
+    pub fn dnnl_primitive_attr_create(out: &mut Handle) -> Status;
+    pub fn dnnl_primitive_attr_set_scales_mask(
+        attributes: Handle,
+        argument: c_int,
+        mask: c_int,
+    ) -> Status;
     pub fn dnnl_stream_wait(stream: Handle) -> Status;
     pub fn dnnl_memory_desc_create_with_tag(
         out: &mut Handle,

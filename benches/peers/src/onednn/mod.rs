@@ -35,7 +35,14 @@ fn dims(values: impl IntoIterator<Item = i64>) -> Dims {
     std::array::from_fn(|_| values.next().unwrap_or(0))
 }
 
-fn desc(sizes: &[usize], tag: &str) -> Result<Handle> {
+fn desc(sizes: &[usize], tag: &str, dtype: DType) -> Result<Handle> {
+    let dtype = match dtype {
+        DType::F32 => F32,
+        DType::I32 => S32,
+        DType::I8 => S8,
+        DType::U8 => U8,
+        _ => anyhow::bail!("the benchmark cannot give oneDNN {dtype}"),
+    };
     let convert = |values: &[usize]| dims(values.iter().map(|&value| value as i64));
     let (rank, sizes_for_c) = (sizes.len() as i32, convert(sizes));
     let known = match tag {
@@ -45,41 +52,55 @@ fn desc(sizes: &[usize], tag: &str) -> Result<Handle> {
         _ => None,
     };
     if let Some(tag) = known {
-        return Ok(create!(dnnl_memory_desc_create_with_tag(rank, &sizes_for_c, F32, tag)));
+        return Ok(create!(dnnl_memory_desc_create_with_tag(rank, &sizes_for_c, dtype, tag)));
     }
     let ours = MemoryDesc::new(sizes, DType::F32, tag)?;
     ensure!(ours.inner_blocks().len() == 0, "the benchmark cannot give oneDNN the tag {tag}");
     let strides = convert(ours.strides());
-    Ok(create!(dnnl_memory_desc_create_with_strides(rank, &sizes_for_c, F32, &strides)))
+    Ok(create!(dnnl_memory_desc_create_with_strides(rank, &sizes_for_c, dtype, &strides)))
+}
+
+/// Of the source, the weights and the destination.
+fn descs(case: &Case, dims: &[Vec<usize>; 3]) -> Result<[Handle; 3]> {
+    let of = |tensor: usize| desc(&dims[tensor], case.tag(tensor), case.dtypes[tensor]);
+    Ok([of(0)?, of(1)?, of(2)?])
+}
+
+/// `channels` has a bit for each axis of the weights that counts the output channels.
+fn attributes(case: &Case, channels: i32) -> Result<Handle> {
+    ensure!(
+        ["", "wei:per_oc"].contains(&case.scales.as_str()) && case.zero_points.is_empty(),
+        "the benchmark can give oneDNN no zero points, and only the scales wei:per_oc"
+    );
+    let attributes = create!(dnnl_primitive_attr_create());
+    if !case.scales.is_empty() {
+        // SAFETY: the attributes were just made.
+        let status = unsafe { dnnl_primitive_attr_set_scales_mask(attributes, WEIGHTS, channels) };
+        ensure!(status == 0, "oneDNN refused the scales");
+    }
+    Ok(attributes)
 }
 
 fn convolution(case: &Case, engine: Handle) -> Result<Handle> {
     let problem = ConvProblem::parse(&case.descriptor, case.driver == Driver::Deconv, case.batch)?;
-    let [src, weights, dst] = problem.dims();
-    let (src, weights, dst) =
-        (desc(&src, case.tag(0))?, desc(&weights, case.tag(1))?, desc(&dst, case.tag(2))?);
+    let sizes = problem.dims();
+    let [src, weights, dst] = descs(case, &sizes)?;
+    let attributes = attributes(case, if sizes[1].len() > sizes[0].len() { 3 } else { 1 })?;
     let bias =
-        if case.bias().is_some() { desc(&[problem.output_channels], "a")? } else { null_mut() };
+        case.bias().map_or(Ok(null_mut()), |dtype| desc(&[problem.output_channels], "a", dtype))?;
     let each = |value: fn(&ConvAxis) -> i64| dims(problem.axes.iter().map(value));
     let (strides, gaps) = (&each(|axis| axis.stride as i64), &each(|axis| axis.gaps as i64));
     let (left, right) = (&each(|axis| axis.left as i64), &each(|axis| axis.right));
-    let pass =
-        if case.direction == Direction::Inference { FORWARD_INFERENCE } else { FORWARD_TRAINING };
+    let pass = if case.direction == Direction::Inference || !case.dtypes[0].is_float() {
+        FORWARD_INFERENCE
+    } else {
+        FORWARD_TRAINING
+    };
     macro_rules! passes {
         ($algorithm:expr, $forward:ident, $data:ident, $weights:ident) => {{
             let hint = create!($forward(
-                engine,
-                pass,
-                $algorithm,
-                src,
-                weights,
-                bias,
-                dst,
-                strides,
-                gaps,
-                left,
-                right,
-                null_mut()
+                engine, pass, $algorithm, src, weights, bias, dst, strides, gaps, left, right,
+                attributes
             ));
             match case.direction.written() {
                 0 => create!($data(
@@ -152,12 +173,9 @@ impl Primitive {
         let primitive_desc = match case.driver {
             Driver::Conv | Driver::Deconv => convolution(case, engine)?,
             Driver::Matmul => {
-                let [src, weights, dst] = problem::matmul_dims(&case.descriptor)?;
-                let (src, weights, dst) = (
-                    desc(&src, case.tag(0))?,
-                    desc(&weights, case.tag(1))?,
-                    desc(&dst, case.tag(2))?,
-                );
+                let sizes = problem::matmul_dims(&case.descriptor)?;
+                let [src, weights, dst] = descs(case, &sizes)?;
+                let attributes = attributes(case, 1 << (sizes[1].len() - 1))?;
                 ensure!(
                     case.bias_dtype.is_none(),
                     "the benchmark cannot give oneDNN's matmul a bias"
@@ -168,19 +186,20 @@ impl Primitive {
                     weights,
                     null_mut(),
                     dst,
-                    null_mut()
+                    attributes
                 ))
             }
             Driver::InnerProduct => anyhow::bail!("time an inner product as a --matmul"),
             Driver::Reorder => {
                 let sizes = problem::dims(&case.descriptor)?;
-                reorder(desc(&sizes, case.tag(0))?, desc(&sizes, case.tag(2))?, engine)?
+                let of = |tensor: usize| desc(&sizes, case.tag(tensor), case.dtypes[tensor]);
+                reorder(of(0)?, of(2)?, engine)?
             }
         };
         let mut primitive = Primitive::empty(engine, primitive_desc)?;
         primitive.outputs = job.outputs.clone();
         for slot in job.inputs.iter().chain(&job.outputs) {
-            let (number, desc) = primitive.argument(slot);
+            let (number, desc) = primitive.argument(slot)?;
             primitive
                 .arguments
                 .push(Argument(number, create!(dnnl_memory_create(desc, engine, ALLOCATE))));
@@ -205,13 +224,18 @@ impl Primitive {
     }
 
     /// The number of `slot`'s argument, and the layout that oneDNN has for it.
-    fn argument(&self, slot: &Slot) -> (i32, Handle) {
+    fn argument(&self, slot: &Slot) -> Result<(i32, Handle)> {
         let (_, number) = ARGUMENTS
             .into_iter()
             .find(|known| known.0 == slot.name)
             .expect("a tensor that oneDNN has");
+        if number == WEIGHTS_SCALES {
+            return Ok((number, desc(&[slot.desc.element_count()], "a", DType::F32)?));
+        }
         // SAFETY: the primitive descriptor is alive.
-        (number, unsafe { dnnl_primitive_desc_query_md(self.desc, QUERY_ARGUMENT_DESC, number) })
+        Ok((number, unsafe {
+            dnnl_primitive_desc_query_md(self.desc, QUERY_ARGUMENT_DESC, number)
+        }))
     }
 
     fn execute(&self, arguments: &[Argument]) {
@@ -230,8 +254,12 @@ impl Primitive {
     /// Copies row-major `values` into `slot`'s memory, or out of it.
     fn exchange(&self, slot: &Slot, values: &mut [f32], inward: bool) -> Result<()> {
         assert_eq!(values.len(), slot.desc.element_count());
-        let ((number, own_desc), plain_desc) =
-            (self.argument(slot), desc(slot.desc.dims(), "abx")?);
+        let (number, own_desc) = self.argument(slot)?;
+        let plain_desc = if number == WEIGHTS_SCALES {
+            own_desc
+        } else {
+            desc(slot.desc.dims(), "abx", DType::F32)?
+        };
         let own = self
             .arguments
             .iter()

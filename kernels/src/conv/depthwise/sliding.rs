@@ -112,6 +112,7 @@ impl Sliding {
         let taps = problem.geometry.taps();
         let width = tap_slots.len();
         let column_of_taps = LoopNest {
+            zeros: 0,
             layers: Loop { count: lines, from: taps * LINE, to: per_line },
             rows: Loop { count: taps / width, from: width * LINE, to: width * LINE },
             columns: Loop::adjacent(lanes),

@@ -70,6 +70,10 @@ pub(crate) const MAX_PREFETCH_BYTES_PER_STEP: usize = 32;
 /// Half: -3%. Double: 0%.
 pub(crate) const PANEL_PREFETCH_DISTANCE: usize = 1024;
 
+/// Up to this many rows, a product prefetches a packed B a block ahead, if that has this many elements.
+pub(crate) const STREAMED_PANELS_ROWS: usize = 48;
+pub(crate) const STREAMED_PANELS_ELEMENTS: usize = 128 * 1024;
+
 /// With up to a strip of rows, an unpacked B of this many columns is read in place.
 /// Half: +29%. Double: -24%.
 pub(crate) const FEW_ROWS_MIN_COLUMNS: usize = 4 * LINE;
@@ -90,7 +94,7 @@ pub(crate) const DOT_MIN_K: usize = 32;
 pub(crate) const DOT_HALF_VECTOR_MIN_K: usize = 128;
 
 /// With this many rows for each column they pay for a copy of B that is adjacent along the sum.
-pub(crate) const DOT_COPY_ROWS_PER_COLUMN: usize = 4;
+pub(crate) const DOT_COPY_ROWS_PER_COLUMN: usize = 2;
 
 /// A matmul's dot products prefetch A from this many bytes on. In the last cache that costs them 25%.
 pub(crate) const DOT_PREFETCH_BYTES: usize = 8 << 20;

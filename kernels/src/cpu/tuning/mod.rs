@@ -10,6 +10,8 @@ mod depthwise;
 mod gemm;
 mod passes;
 mod processors;
+mod quantized;
+mod sequences;
 mod threads;
 
 pub(crate) use conv::*;
@@ -17,4 +19,6 @@ pub(crate) use depthwise::*;
 pub(crate) use gemm::*;
 pub(crate) use passes::*;
 pub(crate) use processors::*;
+pub(crate) use quantized::*;
+pub(crate) use sequences::*;
 pub(crate) use threads::*;

@@ -21,6 +21,9 @@ pub(crate) const SMALL_TRANSPOSE: usize = 4096;
 /// Half: +7%. Double: +4%.
 pub(crate) const MAP_BLOCK_ELEMENTS: usize = 2048;
 
+/// From this length, rows that each have one value of an input are blocks of their own.
+pub(crate) const MAP_CONSTANT_MIN_COLUMNS: usize = 768;
+
 /// The blocks in a task.
 /// Half: +2%. Double: +4%. On two threads.
 pub(crate) const MAP_TASK_BLOCKS: usize = 8;
@@ -57,9 +60,14 @@ pub(crate) const NORM_TASK_ELEMENTS: usize = 32 * 1024;
 /// Half: +21%. Double: -15%. On two threads.
 pub(crate) const NORM_SPLIT_ROWS: usize = 64;
 
-/// The fewest pixels of a channels-first image that is normalized where it lies. Each plane takes calls
-/// of its own.
-pub(crate) const NORM_MIN_PLANE: usize = 512;
+/// The fewest pixels of a channels-first image that is normalized where it lies.
+pub(crate) const NORM_MIN_PLANE: usize = 32;
+
+/// The most elements of its planes that share a call.
+pub(crate) const NORM_BLOCK_ELEMENTS: usize = 4096;
+
+/// The fewest. Only a power of two of planes that divides the channels can share one.
+pub(crate) const NORM_MIN_BLOCK_ELEMENTS: usize = 384;
 
 /// The rows that share a load of their channels' coefficients.
 /// Half: +17%. Double: -2%.
@@ -95,6 +103,12 @@ pub(crate) const POOL_BACKWARD_MIN_ROWS: usize = 8;
 /// The inputs of a row that pooling with few channels takes at a time: its two buffers take 8 KiB.
 pub(crate) const POOL_FLAT_ELEMENTS: usize = 1024;
 
+/// The backward pass does so for up to this many channels.
+pub(crate) const POOL_BACKWARD_FLAT_MAX_CHANNELS: usize = 4;
+
+/// And from this many windows in a row.
+pub(crate) const POOL_BACKWARD_FLAT_MIN_OUTPUTS: usize = 12;
+
 /// The most taps along an axis for which it does so. Plain sums of that many stay accurate.
 pub(crate) const POOL_FLAT_MAX_TAPS: usize = 64;
 
@@ -125,5 +139,23 @@ pub(crate) const SOFTMAX_BLOCK_COLUMNS: usize = 64;
 
 /// Matrices of up to this many elements are reduced many in a call, and each in one run of additions.
 /// Sums of rows are 18 times as fast that way at 49 values, and twice at 1,024. The limit keeps the
-/// run short enough to stay accurate.
+/// run short enough to stay accurate. Adjacent values share it between vectors, and may be eight times as many.
 pub(crate) const REDUCE_SMALL_MATRIX: usize = 1024;
+
+/// From this length, two inputs with gaps between their rows are mapped where they lie, and not gathered.
+pub(crate) const MAP_DIRECT_ROW: usize = 32;
+
+/// The elements in a task of resampling or padding, at its widest stage, unless a row is longer.
+pub(crate) const REMAP_TASK_ELEMENTS: usize = 8 * 1024;
+
+/// Rows whose spans are shorter than this on average are computed by permuting vectors.
+pub(crate) const REMAP_MIN_SPAN: usize = 32;
+
+/// A run of this many outputs is worth a call of its own.
+pub(crate) const REMAP_MIN_RUN: usize = 256;
+
+/// The elements in a task of indexing, scanning or ranking, unless a row is longer.
+pub(crate) const INDEX_TASK_ELEMENTS: usize = 16 * 1024;
+
+/// The elements that pass through f32 at a time, between two types that have no direct copy.
+pub(crate) const CONVERSION_BLOCK: usize = 1024;

@@ -62,8 +62,9 @@ pub(crate) fn portable(processor: &Processor) -> Tuning {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-pub(crate) fn avx2(processor: &Processor) -> Tuning {
+/// AVX2's, which NEON takes too until it has been timed.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) fn eight_lanes(processor: &Processor) -> Tuning {
     Tuning { slides_whole_pixels: true, ..portable(processor) }
 }
 

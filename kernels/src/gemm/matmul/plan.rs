@@ -25,7 +25,7 @@ impl BatchAxis {
     pub const ONCE: BatchAxis = BatchAxis { count: 1, a: 0, b: 0, c: 0 };
 
     /// Where product `index` of `batch` starts in each operand. The first axis varies fastest.
-    pub(super) fn offsets(batch: &[BatchAxis], mut index: usize) -> Offsets {
+    pub(crate) fn offsets(batch: &[BatchAxis], mut index: usize) -> Offsets {
         let mut start = Offsets::default();
         for axis in batch {
             let digit = index % axis.count;
@@ -40,7 +40,7 @@ impl BatchAxis {
 
 /// A place in each operand.
 #[derive(Default)]
-pub(super) struct Offsets {
+pub(crate) struct Offsets {
     pub a: usize,
     pub b: usize,
     pub c: usize,
@@ -51,8 +51,10 @@ pub(super) struct Offsets {
 pub struct MatmulShape {
     /// `[m, n, k]`.
     pub size: [usize; 3],
-    /// The type of A and B.
-    pub dtype: DataType,
+    /// The type of A.
+    pub a_dtype: DataType,
+    /// The type of B. If they differ, one is f32.
+    pub b_dtype: DataType,
     /// The layout of A.
     pub a: Strides,
     /// The layout of B.
@@ -77,7 +79,8 @@ impl Route {
     #[inline]
     fn choose(cpu: Cpu, shape: &MatmulShape) -> Route {
         let [m, n, k] = shape.size;
-        let has_long_rows = shape.a.column == 1 && k >= tuning::DOT_MIN_K;
+        let has_dot_kernel = [shape.b_dtype, DataType::F32].contains(&shape.a_dtype);
+        let has_long_rows = shape.a.column == 1 && k >= tuning::DOT_MIN_K && has_dot_kernel;
         let is_narrow = n <= max_dot_columns(cpu, k);
         match shape.b {
             BLayout::Strided(Strides { row: 1, .. })
@@ -126,7 +129,9 @@ impl Matmul {
         let route = Route::choose(cpu, &shape);
         let k_group = match shape.b {
             BLayout::Panels { k_group } => k_group,
-            BLayout::Strided(_) if route == Route::Blocked => k_group(cpu, shape.dtype, k),
+            BLayout::Strided(_) if route == Route::Blocked && shape.a_dtype == shape.b_dtype => {
+                k_group(cpu, shape.b_dtype, k)
+            }
             _ => 1,
         };
         let is_deep = is_alone

@@ -45,11 +45,13 @@ impl Matmul {
         epilogue: Epilogue<'_>,
         resources: &mut Resources<'_>,
     ) {
-        let MatmulShape { size: [m, n, k], dtype, .. } = self.shape;
+        let MatmulShape { size: [m, n, k], a_dtype, b_dtype, .. } = self.shape;
         if m == 0 || n == 0 || batch.iter().any(|axis| axis.count == 0) {
             return;
         }
-        assert!(a.dtype() == dtype && b.dtype() == dtype && (self.splits == 1 || batch.is_empty()));
+        assert!(
+            a.dtype() == a_dtype && b.dtype() == b_dtype && (self.splits == 1 || batch.is_empty())
+        );
         let fits = self.output_reach(batch).is_some_and(|reach| reach <= c.len());
         assert!(fits, "the output overlaps or is too short");
         let resources = &mut resources.reborrow();

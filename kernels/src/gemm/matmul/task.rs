@@ -45,8 +45,16 @@ struct BSource<'a> {
     /// The distance between its rows.
     step: usize,
     columns: Range<usize>,
-    /// How many bytes ahead to prefetch it, if it comes from memory.
-    prefetch_distance: Option<usize>,
+    /// What to prefetch, if it comes from memory.
+    ahead: Option<Ahead>,
+}
+
+#[derive(Clone, Copy)]
+enum Ahead {
+    /// The same rows, this many bytes on.
+    Distance(usize),
+    /// The block of panels that starts here.
+    Block(*const u8),
 }
 
 impl Task<'_> {
@@ -67,12 +75,21 @@ impl Task<'_> {
                     self.pack_and_multiply(whole_lines..self.columns.end, sums, strip, scratch);
                 }
                 (Route::FewRows, BLayout::Panels { .. }) => self.stream_panels(sums, strip),
+                (_, BLayout::Panels { .. }) if self.waits_for_weights() => {
+                    self.stream_panels(sums, strip)
+                }
                 (_, BLayout::Panels { .. }) => self.for_each_term(matmul.kc, |term| {
                     self.multiply(term, self.panels(term, self.columns.clone()), sums, strip)
                 }),
                 _ => self.pack_and_multiply(self.columns.clone(), sums, strip, scratch),
             }
         }
+    }
+
+    /// Whether the rows are too few to hide the time that a large packed B takes to arrive.
+    fn waits_for_weights(&self) -> bool {
+        let [m, n, k] = self.matmul.shape.size;
+        m <= tuning::STREAMED_PANELS_ROWS && n.saturating_mul(k) >= tuning::STREAMED_PANELS_ELEMENTS
     }
 
     /// The kernel that reads B as it lies.
@@ -104,7 +121,7 @@ impl Task<'_> {
         let panel_stride = k * LINE;
         let data = term.b.skip(columns.start / LINE * panel_stride + term.k.start * LINE);
         let panels = BPanels { data, panel_stride, k_group: self.matmul.k_group };
-        BSource { panels, step: LINE, columns, prefetch_distance: None }
+        BSource { panels, step: LINE, columns, ahead: None }
     }
 
     #[inline]
@@ -124,7 +141,7 @@ impl Task<'_> {
                 columns: columns.clone(),
             };
             let panels = block.pack(cpu, k_group, scratch.reborrow());
-            let b = BSource { panels, step: LINE, columns: block.columns, prefetch_distance: None };
+            let b = BSource { panels, step: LINE, columns: block.columns, ahead: None };
             // SAFETY: the caller's promise.
             unsafe { self.multiply(term, b, sums, strip) };
         });
@@ -155,7 +172,7 @@ impl Task<'_> {
                     panels: BPanels::ungrouped(data, LINE),
                     step: strides.row,
                     columns: part,
-                    prefetch_distance: Some(streams.prefetch_distance),
+                    ahead: Some(Ahead::Distance(streams.prefetch_distance)),
                 };
                 // SAFETY: the caller's promise.
                 unsafe { self.multiply(term, b, sums, strip) };
@@ -168,15 +185,21 @@ impl Task<'_> {
         let kernel = self.kernel_in_place();
         let kc = self.matmul.kc;
         let nr = if self.rows.len() == 1 { kernel.lone_row_nr() } else { kernel.nr() };
-        // A second row of tiles finds the block in cache, so the two must fetch the next one whole.
-        let distance = match self.rows.len() > kernel.max_rows(kernel.main_vectors) {
-            true => kc * LINE * self.b.dtype().bytes(),
-            false => tuning::PANEL_PREFETCH_DISTANCE,
-        };
+        // Later rows of tiles find a block in cache, so all of them together must fetch the next one whole.
+        let fetches_blocks = self.rows.len() > kernel.max_rows(kernel.main_vectors);
+        let [_, _, k] = self.matmul.shape.size;
         for columns in blocks(self.columns.clone(), nr) {
             self.for_each_term(kc, |term| {
-                let b = self.panels(term, columns.clone());
-                let b = BSource { prefetch_distance: Some(distance), ..b };
+                let next = match term.k.end < self.k.end {
+                    true => columns.start * k + term.k.end * LINE,
+                    false => columns.end * k + self.k.start * LINE,
+                };
+                // Prefetching memory that is not mapped costs a walk of the page tables each time.
+                let ahead = match fetches_blocks {
+                    true => (next < term.b.len()).then(|| Ahead::Block(term.b.address(next))),
+                    false => Some(Ahead::Distance(tuning::PANEL_PREFETCH_DISTANCE)),
+                };
+                let b = BSource { ahead, ..self.panels(term, columns.clone()) };
                 // SAFETY: the caller's promise.
                 unsafe { self.multiply(term, b, sums, strip) };
             });
@@ -215,7 +238,7 @@ impl Task<'_> {
         sums: &mut [f32],
         strip: &mut [f32],
     ) {
-        let BSource { panels, step, columns, prefetch_distance } = b;
+        let BSource { panels, step, columns, ahead } = b;
         if columns.is_empty() {
             return;
         }
@@ -225,16 +248,21 @@ impl Task<'_> {
         let k = term.k.len();
         let segment = Segment { a: 0, b: 0, len: k };
         let segments = Segments::new(segment.as_list(), 1, step);
-        let width = columns.len();
-        let product = match prefetch_distance {
-            Some(distance)
+        let (width, mr) = (columns.len(), kernel.max_rows(kernel.main_vectors));
+        let product = match ahead {
+            Some(Ahead::Distance(distance))
                 if self.rows.len() == 1 && width.is_multiple_of(kernel.lone_row_nr()) =>
             {
                 Product::for_lone_row(cpu, panels, segments, width, distance)
             }
             _ => {
-                let prefetch =
-                    prefetch_distance.map_or_else(|| self.prefetch_of_a(k, width), Prefetch::B);
+                let prefetch = match ahead {
+                    Some(Ahead::Distance(distance)) => Prefetch::B(distance),
+                    Some(Ahead::Block(_)) => {
+                        Prefetch::NextPanels { shares: self.rows.len().div_ceil(mr) }
+                    }
+                    None => self.prefetch_of_a(k, width),
+                };
                 Product::new(cpu, panels, segments, width, prefetch)
             }
         };
@@ -261,13 +289,20 @@ impl Task<'_> {
                 nest.copy(cpu, from, copy.reborrow());
                 AStrip::even(copy.into_slice(), rows.len(), k)
             };
-            let next_strip = from.address(STRIP.wrapping_mul(strides.row));
+            let ahead = match ahead {
+                Some(Ahead::Block(next)) => {
+                    let panel_bytes = k * LINE * panels.data.dtype().bytes();
+                    let done = (rows.start - self.rows.start) / mr;
+                    next.wrapping_add(panel_bytes * done / self.rows.len().div_ceil(mr))
+                }
+                _ => from.address(STRIP.wrapping_mul(strides.row)),
+            };
             let sums = &mut sums[(rows.start - self.rows.start) * sums_pitch..];
             let rows = self.output_rows(rows.start, table);
             // SAFETY: the caller owns these rows and columns, and so the target for them.
             unsafe {
                 self.output.add_k_block(rows, columns.clone(), term.k_block, sums, |target| {
-                    product.multiply(a, next_strip, target)
+                    product.multiply(a, ahead, target)
                 });
             }
         }
@@ -296,11 +331,11 @@ impl Task<'_> {
             BLayout::Strided(Strides { row: 1, column }) => (Some(column), 0, DOT_KC),
             _ => (None, LINE * kc, kc * (LINE / columns.len())),
         };
-        let mut copy = scratch.take_elements(shape.dtype, copy_len);
+        let mut copy = scratch.take_elements(shape.b_dtype, copy_len);
         let mut copied = None;
         // Few rows meet weights, which are far however few they are if a model has many such.
         let [m, n, k] = shape.size;
-        let prefetches = n > m || m * k >= tuning::DOT_PREFETCH_BYTES / shape.dtype.bytes();
+        let prefetches = n > m || m * k >= tuning::DOT_PREFETCH_BYTES / shape.a_dtype.bytes();
         let max_rows = self.output.long_strip_rows(columns.len());
         for rows in strips(self.rows.clone(), max_rows) {
             let table = &RowTable::even(0, 1, rows.len());

@@ -5,6 +5,7 @@ use std::arch::x86_64::*;
 use super::vector::{Avx2, F32x8};
 use crate::format::Bits16;
 use crate::format::bf16::Bf16;
+use crate::format::f16::F16;
 use crate::simd::Access;
 
 /// Gathers the bottom halves of four f32 values, and then their top halves.
@@ -13,6 +14,22 @@ const BY_HALF: __m256i =
     unsafe { std::mem::transmute([[0u8, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15]; 2]) };
 
 impl Avx2 {
+    /// Up to eight 16-bit elements, and then zeros.
+    #[inline(always)]
+    unsafe fn load_words(self, from: *const i16, count: usize) -> __m128i {
+        // SAFETY: the mask covers the whole pairs among `count` elements; an odd one comes alone.
+        unsafe {
+            let bits =
+                _mm_maskload_epi32(from.cast(), _mm256_castsi256_si128(self.mask(count / 2)));
+            if count.is_multiple_of(2) {
+                return bits;
+            }
+            let lanes = _mm_setr_epi16(1, 2, 3, 4, 5, 6, 7, 8);
+            let is_last = _mm_cmpeq_epi16(lanes, _mm_set1_epi16(count as i16));
+            _mm_blendv_epi8(bits, _mm_set1_epi16(*from.add(count - 1)), is_last)
+        }
+    }
+
     /// Eight bf16 values, repeated in both halves of `bits`, as f32.
     #[inline(always)]
     fn widen(self, bits: __m256i) -> F32x8 {
@@ -85,18 +102,10 @@ macro_rules! top_half {
 
             #[inline(always)]
             unsafe fn load_partial(simd: Avx2, from: *const Self, count: usize) -> F32x8 {
-                // SAFETY: the mask covers the whole pairs among `count` elements; an odd one comes alone.
-                unsafe {
-                    let pairs = _mm256_castsi256_si128(simd.mask(count / 2));
-                    let mut bits = _mm_maskload_epi32(from.cast(), pairs);
-                    if count % 2 == 1 {
-                        let lanes = _mm_setr_epi16(1, 2, 3, 4, 5, 6, 7, 8);
-                        let is_last = _mm_cmpeq_epi16(lanes, _mm_set1_epi16(count as i16));
-                        let last = _mm_set1_epi16(*from.add(count - 1).cast());
-                        bits = _mm_blendv_epi8(bits, last, is_last);
-                    }
-                    simd.widen(_mm256_broadcastsi128_si256(bits))
-                }
+                // SAFETY: the caller grants `count` elements.
+                simd.widen(unsafe {
+                    _mm256_broadcastsi128_si256(simd.load_words(from.cast(), count))
+                })
             }
 
             #[inline(always)]
@@ -123,3 +132,34 @@ macro_rules! top_half {
 
 top_half!(Bf16, round);
 top_half!(Bits16, truncate);
+
+impl Access<Avx2> for F16 {
+    #[inline(always)]
+    unsafe fn load(_: Avx2, from: *const F16) -> F32x8 {
+        // SAFETY: the caller grants 8 elements.
+        F32x8(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_partial(simd: Avx2, from: *const F16, count: usize) -> F32x8 {
+        // SAFETY: the caller grants `count` elements.
+        F32x8(unsafe { _mm256_cvtph_ps(simd.load_words(from.cast(), count)) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(_: Avx2, to: *mut F16, value: F32x8) {
+        // SAFETY: the caller grants 8 elements.
+        unsafe {
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.0))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_partial(simd: Avx2, to: *mut F16, count: usize, value: F32x8) {
+        // SAFETY: the caller grants `count` elements.
+        unsafe {
+            let bits = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.0);
+            simd.store_bytes(to.cast(), count * 2, _mm256_zextsi128_si256(bits))
+        }
+    }
+}

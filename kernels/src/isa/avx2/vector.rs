@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 use crate::format::LINE;
-use crate::simd::{Backend, Doubled, Simd, Transpose, Vector, arithmetic};
+use crate::simd::{Backend, Doubled, Rounding, Simd, Transpose, Vector, arithmetic};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(());
@@ -94,6 +94,19 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn rounded(self, rounding: Rounding) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x8(unsafe {
+            match rounding {
+                Rounding::Nearest => _mm256_round_ps::<_MM_FROUND_NINT>(self.0),
+                Rounding::Down => _mm256_round_ps::<_MM_FROUND_FLOOR>(self.0),
+                Rounding::Up => _mm256_round_ps::<_MM_FROUND_CEIL>(self.0),
+                Rounding::Inwards => _mm256_round_ps::<_MM_FROUND_TRUNC>(self.0),
+            }
+        })
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: a vector exists only where its instructions do.
         F32x8(unsafe { _mm256_sqrt_ps(self.0) })
@@ -120,6 +133,12 @@ impl Vector for F32x8 {
     fn low_bits_to_exponent(self) -> Self {
         // SAFETY: a vector exists only where its instructions do.
         F32x8(unsafe { _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))) })
+    }
+
+    #[inline(always)]
+    fn integers_to_floats(self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x8(unsafe { _mm256_cvtepi32_ps(_mm256_castps_si256(self.0)) })
     }
 
     #[inline(always)]
@@ -161,7 +180,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         #[inline(never)]
         fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
             body()
@@ -213,7 +232,7 @@ impl Simd for Avx2 {
         values: [F32x8; N],
     ) {
         /// Shared by all tiles of one height, as its branches would double the size of each.
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         #[inline(never)]
         unsafe fn store_each<const N: usize>(
             simd: Avx2,

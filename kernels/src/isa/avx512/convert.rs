@@ -5,6 +5,7 @@ use std::mem::transmute;
 
 use super::vector::{Avx512, F32x16, mask};
 use crate::format::bf16::Bf16;
+use crate::format::f16::F16;
 use crate::simd::Access;
 
 impl<const BF16: bool> Avx512<BF16> {
@@ -54,5 +55,36 @@ impl<const BF16: bool> Access<Avx512<BF16>> for Bf16 {
     unsafe fn store_partial(simd: Avx512<BF16>, to: *mut Bf16, count: usize, value: F32x16) {
         // SAFETY: the mask covers the `count` elements that the caller grants.
         unsafe { _mm256_mask_storeu_epi16(to.cast(), mask(count), simd.round(value)) }
+    }
+}
+
+impl Access<Avx512<false>> for F16 {
+    #[inline(always)]
+    unsafe fn load(_: Avx512<false>, from: *const F16) -> F32x16 {
+        // SAFETY: the caller grants 16 elements.
+        F32x16(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_partial(_: Avx512<false>, from: *const F16, count: usize) -> F32x16 {
+        // SAFETY: the mask covers the `count` elements that the caller grants.
+        F32x16(unsafe { _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(mask(count), from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(_: Avx512<false>, to: *mut F16, value: F32x16) {
+        // SAFETY: the caller grants 16 elements.
+        unsafe {
+            _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.0))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_partial(_: Avx512<false>, to: *mut F16, count: usize, value: F32x16) {
+        // SAFETY: the mask covers the `count` elements that the caller grants.
+        unsafe {
+            let bits = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.0);
+            _mm256_mask_storeu_epi16(to.cast(), mask(count), bits)
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use crate::simd::{Backend, DotPairs, Simd, Vector, arithmetic};
+use crate::simd::{Backend, DotPairs, Rounding, Simd, Vector, arithmetic};
 
 /// With `BF16`, that extension too.
 #[derive(Clone, Copy)]
@@ -62,6 +62,19 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    fn rounded(self, rounding: Rounding) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe {
+            match rounding {
+                Rounding::Nearest => _mm512_roundscale_ps::<_MM_FROUND_NINT>(self.0),
+                Rounding::Down => _mm512_roundscale_ps::<_MM_FROUND_FLOOR>(self.0),
+                Rounding::Up => _mm512_roundscale_ps::<_MM_FROUND_CEIL>(self.0),
+                Rounding::Inwards => _mm512_roundscale_ps::<_MM_FROUND_TRUNC>(self.0),
+            }
+        })
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: a vector exists only where its instructions do.
         F32x16(unsafe { _mm512_sqrt_ps(self.0) })
@@ -82,6 +95,12 @@ impl Vector for F32x16 {
     fn low_bits_to_exponent(self) -> Self {
         // SAFETY: a vector exists only where its instructions do.
         F32x16(unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))) })
+    }
+
+    #[inline(always)]
+    fn integers_to_floats(self) -> Self {
+        // SAFETY: a vector exists only where its instructions do.
+        F32x16(unsafe { _mm512_cvtepi32_ps(_mm512_castps_si512(self.0)) })
     }
 
     #[inline(always)]

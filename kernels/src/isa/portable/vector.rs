@@ -4,7 +4,7 @@
 //! and not again in every kernel. That saves a tenth of the crate's build time.
 
 use crate::format::{LINE, Narrow, Scalar};
-use crate::simd::{Access, Backend, Simd, Transpose, Vector};
+use crate::simd::{Access, Backend, DotIntegers, Rounding, Simd, Transpose, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable<const N: usize>;
@@ -73,6 +73,16 @@ impl<const N: usize> Vector for Lanes<N> {
     }
 
     #[inline]
+    fn rounded(self, rounding: Rounding) -> Self {
+        match rounding {
+            Rounding::Nearest => lanes!(i => self.0[i].round_ties_even()),
+            Rounding::Down => lanes!(i => self.0[i].floor()),
+            Rounding::Up => lanes!(i => self.0[i].ceil()),
+            Rounding::Inwards => lanes!(i => self.0[i].trunc()),
+        }
+    }
+
+    #[inline]
     fn sqrt(self) -> Self {
         lanes!(i => self.0[i].sqrt())
     }
@@ -89,13 +99,19 @@ impl<const N: usize> Vector for Lanes<N> {
     }
 
     #[inline]
+    fn integers_to_floats(self) -> Self {
+        lanes!(i => self.0[i].to_bits() as i32 as f32)
+    }
+
+    #[inline]
     fn sum(self) -> f32 {
         self.0.iter().sum()
     }
 }
 
 impl<const N: usize> Portable<N> {
-    /// Not inlined: tails are rare, and their loops would bloat every kernel.
+    /// Not inlined: tails are rare, and their loops would bloat every kernel. So would a long conversion.
+    #[cfg_attr(target_arch = "wasm32", target_feature(enable = "simd128"))]
     #[inline(never)]
     fn load_tail<T: Scalar>(from: &[T]) -> Lanes<N> {
         if let Some(whole) = from.first_chunk::<N>() {
@@ -104,6 +120,7 @@ impl<const N: usize> Portable<N> {
         lanes!(i => from.get(i).map_or(0.0, |value| value.to_f32()))
     }
 
+    #[cfg_attr(target_arch = "wasm32", target_feature(enable = "simd128"))]
     #[inline(never)]
     fn store_tail<T: Scalar>(to: &mut [T], value: Lanes<N>) {
         to.iter_mut().zip(value.0).for_each(|(to, lane)| *to = T::from_f32(lane));
@@ -120,9 +137,15 @@ impl<const N: usize> Simd for Portable<N> {
         Portable
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        body()
+        // WebAssembly has no detection at run time. Every engine in use has had SIMD128 since 2023.
+        #[cfg_attr(target_arch = "wasm32", target_feature(enable = "simd128"))]
+        #[inline(never)]
+        fn portably<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        portably(body)
     }
 
     #[inline]
@@ -158,7 +181,11 @@ impl<const N: usize> Simd for Portable<N> {
 /// The converters: every type's own, lane by lane.
 impl<const N: usize, T: Narrow> Access<Portable<N>> for T {
     #[inline]
-    unsafe fn load(_: Portable<N>, from: *const T) -> Lanes<N> {
+    unsafe fn load(simd: Portable<N>, from: *const T) -> Lanes<N> {
+        if const { !T::IS_SIMPLE } {
+            // SAFETY: the caller grants `N` elements.
+            return unsafe { T::load_partial(simd, from, N) };
+        }
         // SAFETY: the caller grants `N` elements.
         let elements = unsafe { from.cast::<[T; N]>().read() };
         lanes!(i => elements[i].to_f32())
@@ -171,7 +198,11 @@ impl<const N: usize, T: Narrow> Access<Portable<N>> for T {
     }
 
     #[inline]
-    unsafe fn store(_: Portable<N>, to: *mut T, value: Lanes<N>) {
+    unsafe fn store(simd: Portable<N>, to: *mut T, value: Lanes<N>) {
+        if const { !T::IS_SIMPLE } {
+            // SAFETY: the caller grants `N` elements.
+            return unsafe { T::store_partial(simd, to, N, value) };
+        }
         // SAFETY: the caller grants `N` elements.
         unsafe { to.cast::<[T; N]>().write(value.0.map(T::from_f32)) }
     }
@@ -204,5 +235,32 @@ impl<const N: usize> Transpose for Portable<N> {
         for (column, row) in rows.iter_mut().enumerate().take(N) {
             *row = lanes!(i => before[i].0[column]);
         }
+    }
+}
+
+/// Pairs of 16-bit integers.
+pub(crate) struct Words;
+
+impl<const N: usize> DotIntegers<Portable<N>> for Words {
+    type A = i16;
+    type B = i8;
+    const K_GROUP: usize = 2;
+
+    #[inline]
+    unsafe fn load(simd: Portable<N>, b: *const i8) -> Lanes<N> {
+        // SAFETY: the caller grants a pair for each lane, and the widened pairs are a vector.
+        unsafe {
+            let words = b.cast::<[[i8; 2]; N]>().read().map(|pair| pair.map(i16::from));
+            simd.load_f32(words.as_ptr().cast())
+        }
+    }
+
+    #[inline]
+    unsafe fn multiply_add(_: Portable<N>, a: Lanes<N>, b: Lanes<N>, sum: Lanes<N>) -> Lanes<N> {
+        let product = |i: usize, shift: u32| {
+            i32::from((a.0[i].to_bits() >> shift) as i16)
+                * i32::from((b.0[i].to_bits() >> shift) as i16)
+        };
+        lanes!(i => f32::from_bits(sum.0[i].to_bits().wrapping_add_signed(product(i, 0).wrapping_add(product(i, 16)))))
     }
 }

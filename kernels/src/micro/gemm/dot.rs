@@ -23,7 +23,7 @@ pub type DotTotals = [[f32; MAX_NR]; STRIP];
 /// For each of MR rows `i` from `first_row` on, and each of NR columns `j`, a tile sets
 /// `totals[i][j] = Σ_segments Σ_k a[i][segment.a + k] * b[j * b_pitch + segment.b + k]`.
 ///
-/// Both operands have the kernel's type. Nothing else is read.
+/// The operands have the kernel's types. Nothing else is read.
 pub struct DotOperands<'a> {
     /// The rows of A, with their pitch in bytes.
     pub a: RowPointers<'a, u8>,
@@ -56,16 +56,22 @@ pub struct DotTile {
 }
 
 impl DotTile {
-    pub(crate) const fn new<S: Simd, T: Access<S>, const MR: usize, const NR: usize>() -> DotTile {
+    pub(crate) const fn new<
+        S: Simd,
+        A: Access<S>,
+        T: Access<S>,
+        const MR: usize,
+        const NR: usize,
+    >() -> DotTile {
         DotTile {
             mr: MR,
             nr: NR,
-            run: entry!(unsafe S, multiply::<S, T, MR, NR>, operands, totals),
+            run: entry!(unsafe S, multiply::<S, A, T, MR, NR>, operands, totals),
         }
     }
 }
 
-/// The dot-product tiles of one type.
+/// The dot-product tiles of one pair of types.
 pub struct DotKernel {
     /// Every tile, by rising width and then height.
     pub tiles: &'static [DotTile],
@@ -101,17 +107,17 @@ impl DotKernel {
     }
 }
 
-/// A [`DotKernel`] for an instruction set and a type, with tiles listed as `[MR MR ...] x NR`.
+/// A [`DotKernel`] for an instruction set and the types of A and B, with tiles listed as `[MR MR ...] x NR`.
 macro_rules! dot_kernel {
-    ($isa:ty, $element:ty; $([$($mr:literal)+] x $nr:literal),+) => {{
+    ($isa:ty, $a:ty, $b:ty; $([$($mr:literal)+] x $nr:literal),+) => {{
         use $crate::micro::gemm::{DotKernel, DotTile};
-        DotKernel::new(const { &[$($(DotTile::new::<$isa, $element, $mr, $nr>(),)+)+] })
+        DotKernel::new(const { &[$($(DotTile::new::<$isa, $a, $b, $mr, $nr>(),)+)+] })
     }};
 }
 pub(crate) use dot_kernel;
 
 #[inline(always)]
-unsafe fn multiply<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
+unsafe fn multiply<S: Simd, A: Access<S>, T: Access<S>, const MR: usize, const NR: usize>(
     simd: S,
     operands: &DotOperands<'_>,
     totals: &mut DotTotals,
@@ -137,14 +143,30 @@ unsafe fn multiply<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
                     }
                 }
                 for index in 0..per_line {
-                    step(simd, &mut sums, &a, &b, segment, k + index * S::LANES, S::LANES);
+                    step::<S, A, T, MR, NR>(
+                        simd,
+                        &mut sums,
+                        &a,
+                        &b,
+                        segment,
+                        k + index * S::LANES,
+                        S::LANES,
+                    );
                 }
             }
             for index in whole / per_line * per_line..whole {
-                step(simd, &mut sums, &a, &b, segment, index * S::LANES, S::LANES);
+                step::<S, A, T, MR, NR>(
+                    simd,
+                    &mut sums,
+                    &a,
+                    &b,
+                    segment,
+                    index * S::LANES,
+                    S::LANES,
+                );
             }
             if rest > 0 {
-                step(simd, &mut sums, &a, &b, segment, whole * S::LANES, rest);
+                step::<S, A, T, MR, NR>(simd, &mut sums, &a, &b, segment, whole * S::LANES, rest);
             }
         }
     }
@@ -158,7 +180,7 @@ unsafe fn multiply<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
 
 /// Multiplies `lanes` elements of `segment`, from `k` on.
 #[inline(always)]
-unsafe fn step<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
+unsafe fn step<S: Simd, A: Access<S>, T: Access<S>, const MR: usize, const NR: usize>(
     simd: S,
     sums: &mut [[S::V; NR]; MR],
     a: &[*mut u8; MR],
@@ -174,7 +196,7 @@ unsafe fn step<S: Simd, T: Access<S>, const MR: usize, const NR: usize>(
             b_values[j] = T::load_up_to(simd, b[j].add(segment.b + k), lanes);
         }
         for i in 0..MR {
-            let a_value = T::load_up_to(simd, a[i].cast::<T>().add(segment.a + k), lanes);
+            let a_value = A::load_up_to(simd, a[i].cast::<A>().add(segment.a + k), lanes);
             for j in 0..NR {
                 sums[i][j] = a_value.mul_add(b_values[j], sums[i][j]);
                 if const { (MR + 1) * NR + 1 == S::REGISTERS } {

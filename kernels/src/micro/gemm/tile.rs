@@ -14,7 +14,7 @@ use super::target::{Target, TileTarget};
 use crate::cpu::hints::{keep_order, opaque, prefetch};
 use crate::format::LINE;
 use crate::micro::multiply::Multiply;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Simd, Vector, unrolled};
 
 /// One or more rows of tiles, which is what one call computes. For each row `i` and each column `j`:
 ///
@@ -180,7 +180,22 @@ pub(super) unsafe fn multiply<
                             prefetch(ahead.wrapping_byte_add(64));
                             ahead = ahead.wrapping_byte_add(UNROLL * ahead_step);
                         }
-                        for _ in 0..UNROLL {
+                        if const { by_lane::<S, M, MODE>() } {
+                            // SAFETY: the caller grants both operands over every segment.
+                            unsafe {
+                                steps_by_lane::<S, M, MR, VECTORS>(
+                                    simd,
+                                    &mut sums,
+                                    &a_rows,
+                                    a_offset,
+                                    b,
+                                    row.panel_stride,
+                                )
+                            };
+                            a_offset = a_offset.wrapping_add(UNROLL);
+                            b = b.wrapping_add(UNROLL * LINE);
+                        }
+                        for _ in 0..const { if by_lane::<S, M, MODE>() { 0 } else { UNROLL } } {
                             // SAFETY: the caller grants both operands over every segment.
                             unsafe {
                                 step::<S, M, MODE, MR, VECTORS>(
@@ -277,5 +292,36 @@ unsafe fn step<
             }
             keep_order();
         }
+    }
+}
+
+const fn by_lane<S: Simd, M: Multiply<S>, const MODE: usize>() -> bool {
+    M::BY_LANE && matches!(Addressing::ALL[MODE], Addressing::Unit | Addressing::UnitPrefetching)
+}
+
+/// Adds [`UNROLL`] unit steps to `sums`, with one load for each row of A.
+#[inline(always)]
+unsafe fn steps_by_lane<S: Simd, M: Multiply<S>, const MR: usize, const VECTORS: usize>(
+    simd: S,
+    sums: &mut [[S::V; VECTORS]; MR],
+    a_rows: &[*mut u8; MR],
+    a_offset: usize,
+    b: *const M::B,
+    panel_stride: usize,
+) {
+    let mut quads = [simd.zero(); MR];
+    // SAFETY: the caller grants these steps of both operands.
+    unsafe {
+        for i in 0..MR {
+            quads[i] = simd.load_quad(a_rows[i].cast::<f32>().add(a_offset));
+        }
+        unrolled!(lane < UNROLL => for v in 0..VECTORS {
+            let column = v * S::LANES;
+            let b_value = M::load(simd, b.add(lane * LINE + column / LINE * panel_stride + column % LINE));
+            for i in 0..MR {
+                sums[i][v] = M::multiply_add(simd, simd.splat_lane(quads[i], lane), b_value, sums[i][v]);
+            }
+            keep_order();
+        });
     }
 }

@@ -6,6 +6,9 @@
 //!     for each row of the band: load, prefetch a later band, compute, and store or sum
 //! ```
 //!
+//! In the small planes of a channels-first image a channel has a run of values. A line then has one
+//! channel in all its lanes, and a band is the lines of its run.
+//!
 //! A clip is applied in the registers. For any other activation a line's band is staged in memory,
 //! where the one copy of that function finds it.
 
@@ -19,6 +22,8 @@ use crate::simd::{Access, Backend, Simd, Stored, Vector, entry};
 /// One value of each kind for each channel.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Coefficients<'a> {
+    /// The adjacent values of each channel in a row, if there are several.
+    pub run: Option<usize>,
     /// The normalized value is `(x - centre) * scale + shift`.
     pub centre: &'a [f32],
     pub scale: &'a [f32],
@@ -38,7 +43,7 @@ pub(crate) struct ChannelSums<'a> {
 /// Tensors are whole rows of the kernel's type. If a pass `streams` it may store past the caches.
 pub(crate) struct Kernels {
     /// Adds to the sums, with `x - centre` as the term.
-    pub moments: fn(centre: &[f32], x: Slice<'_>, ChannelSums<'_>),
+    pub moments: fn(&Coefficients<'_>, x: Slice<'_>, ChannelSums<'_>),
     /// Normalizes `x`, adds `residual` if there is one, and applies the activation.
     pub forward: ForwardFn,
     /// Adds to the sums. The term is `dy`, taken back through the activation.
@@ -60,7 +65,7 @@ type BackwardFn =
 impl Kernels {
     pub const fn new<S: Backend, T: Stored<S>>() -> Kernels {
         Kernels {
-            moments: entry!(S, moments::<S, T>, centre, x, sums),
+            moments: entry!(S, moments::<S, T>, coefficients, x, sums),
             forward: entry!(S, forward::<S, T>, coefficients, x, residual, y, streams),
             gradient_sums: entry!(S, gradient_sums::<S, T>, coefficients, x, dy, sums),
             backward: entry!(S, backward::<S, T>, coefficients, x, dy, dx, streams),
@@ -80,12 +85,17 @@ struct Column {
     pitch: usize,
     /// How far ahead to prefetch: whole bands, so that a line is fetched by the one in its place.
     ahead: usize,
+    /// Whether all the lanes are of one channel.
+    is_run: bool,
 }
 
 /// The rows in a band that stays in the registers.
 #[inline(always)]
-fn band_rows(channels: usize) -> usize {
-    if channels <= LINE { tuning::NORM_LONE_COLUMN_ROWS } else { tuning::NORM_BAND_ROWS }
+fn band_rows(coefficients: &Coefficients<'_>) -> usize {
+    match coefficients.centre.len() <= LINE || coefficients.run.is_some() {
+        true => tuning::NORM_LONE_COLUMN_ROWS,
+        false => tuning::NORM_BAND_ROWS,
+    }
 }
 
 /// Every [`Column`] of some rows, band by band.
@@ -93,15 +103,34 @@ struct Columns {
     next: Column,
     rows_left: usize,
     band_rows: usize,
+    runs: Option<Runs>,
+}
+
+/// The way through rows in which each channel has a run of values.
+struct Runs {
+    channels: usize,
+    len: usize,
+    /// The values that the present run still has.
+    left: usize,
 }
 
 impl Columns {
     #[inline(always)]
-    fn new(len: usize, channels: usize, band_rows: usize) -> Columns {
-        let ahead = tuning::NORM_PREFETCH_ELEMENTS.next_multiple_of(band_rows * channels);
-        let next =
-            Column { channel: 0, lanes: channels, start: 0, rows: 0, pitch: channels, ahead };
-        Columns { next, rows_left: len / channels, band_rows }
+    fn new(len: usize, coefficients: &Coefficients<'_>, band_rows: usize) -> Columns {
+        let channels = coefficients.centre.len();
+        let runs = coefficients.run.map(|len| Runs { channels, len, left: len });
+        let pitch = if runs.is_some() { LINE } else { channels };
+        let next = Column {
+            channel: 0,
+            lanes: pitch,
+            start: 0,
+            rows: 0,
+            pitch,
+            ahead: tuning::NORM_PREFETCH_ELEMENTS.next_multiple_of(band_rows * pitch),
+            is_run: runs.is_some(),
+        };
+        let rows_left = len / (channels * coefficients.run.unwrap_or(1));
+        Columns { next, rows_left, band_rows, runs }
     }
 }
 
@@ -112,6 +141,21 @@ impl Iterator for Columns {
     fn next(&mut self) -> Option<Column> {
         if self.rows_left == 0 {
             return None;
+        }
+        if let Some(runs) = &mut self.runs {
+            let rows = (runs.left / LINE).clamp(1, self.band_rows);
+            let column = Column { rows, lanes: runs.left.min(LINE), ..self.next };
+            self.next.start += rows * column.lanes;
+            runs.left -= rows * column.lanes;
+            if runs.left == 0 {
+                runs.left = runs.len;
+                self.next.channel += 1;
+                if self.next.channel == runs.channels {
+                    self.next.channel = 0;
+                    self.rows_left -= 1;
+                }
+            }
+            return Some(column);
         }
         let column = Column { rows: self.rows_left.min(self.band_rows), ..self.next };
         if column.lanes > LINE {
@@ -129,9 +173,13 @@ impl Iterator for Columns {
 }
 
 impl Column {
+    /// Lanes past the data get zero, so that they add nothing to a sum.
     #[inline(always)]
     fn coefficient<L: Simd>(self, line: L, values: &[f32]) -> L::V {
-        f32::read(line, &values[self.channel..])
+        match self.is_run {
+            true => line.first_lanes(self.lanes, line.splat(values[self.channel]), line.zero()),
+            false => f32::read(line, &values[self.channel..]),
+        }
     }
 
     /// Reads the line in one of the band's rows, and prefetches a later one.
@@ -171,6 +219,11 @@ impl Column {
 
     #[inline(always)]
     fn add_to<L: Simd>(self, line: L, sums: &mut ChannelSums<'_>, terms: L::V, products: L::V) {
+        if self.is_run {
+            sums.terms[self.channel] += terms.sum();
+            sums.products[self.channel] += products.sum();
+            return;
+        }
         let to = &mut sums.terms[self.channel..];
         f32::write(line, to, f32::read(line, to) + terms);
         let to = &mut sums.products[self.channel..];
@@ -214,17 +267,17 @@ impl Coefficients<'_> {
     #[inline(always)]
     fn columns(&self, len: usize) -> Columns {
         let band_rows = match self.fused() {
-            Fused::InRegisters(_) => band_rows(self.centre.len()),
+            Fused::InRegisters(_) => band_rows(self),
             Fused::Staged(_) => tuning::NORM_STAGED_BAND_ROWS,
         };
-        Columns::new(len, self.centre.len(), band_rows)
+        Columns::new(len, self, band_rows)
     }
 
     #[inline(always)]
     fn can_stream<T>(&self, dtype: DataType, to: &[T]) -> bool {
         dtype == DataType::F32
             && to.as_ptr().addr().is_multiple_of(64)
-            && self.centre.len().is_multiple_of(LINE)
+            && self.run.unwrap_or(self.centre.len()).is_multiple_of(LINE)
     }
 
     /// Leaves in `staged` the column of `dy`, taken back through `activation`.
@@ -267,14 +320,14 @@ impl Coefficients<'_> {
 #[inline(always)]
 fn moments<S: Backend, T: Stored<S>>(
     simd: S,
-    centres: &[f32],
+    coefficients: &Coefficients<'_>,
     x: Slice<'_>,
     mut sums: ChannelSums<'_>,
 ) {
     let line = simd.line();
     let x = T::of(x);
-    for column in Columns::new(x.len(), centres.len(), band_rows(centres.len())) {
-        let centre = column.coefficient(line, centres);
+    for column in coefficients.columns(x.len()) {
+        let centre = column.coefficient(line, coefficients.centre);
         let mut sum = line.zero();
         let mut squares = line.zero();
         for row in 0..column.rows {

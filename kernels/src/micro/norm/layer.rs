@@ -15,6 +15,8 @@ pub struct LayerNorm {
     pub len: usize,
     /// Added to the variance.
     pub epsilon: f32,
+    /// Whether the mean is subtracted. If not, this is RMS normalization.
+    pub centres: bool,
 }
 
 /// Some whole rows of a backward pass.
@@ -58,13 +60,18 @@ struct RowStatistics {
 
 /// Both passes call this one copy.
 #[inline(always)]
-fn statistics<S: Simd, T: Access<S>>(simd: S, row: &[T], epsilon: f32) -> RowStatistics {
+fn statistics<S: Simd, T: Access<S>>(
+    simd: S,
+    row: &[T],
+    epsilon: f32,
+    centres: bool,
+) -> RowStatistics {
     simd.enter(
         #[inline(always)]
         move || {
             let share = 1.0 / row.len() as f32;
             let mut sum = LongSum::new(simd);
-            for x in row.chunks(S::LANES) {
+            for x in row[..if centres { row.len() } else { 0 }].chunks(S::LANES) {
                 sum.add(T::read(simd, x));
             }
             let mean = sum.total().sum() * share;
@@ -76,7 +83,7 @@ fn statistics<S: Simd, T: Access<S>>(simd: S, row: &[T], epsilon: f32) -> RowSta
                 squares.add(centred * centred);
             }
             // What rounding took from the mean is put back, or it is all that a constant row shows.
-            let error = rest.total().sum() * share;
+            let error = if centres { rest.total().sum() * share } else { 0.0 };
             // The cap keeps an infinite sum of squares from becoming NaN.
             let variance = squares.total().sum() * share - (error * error).min(f32::MAX);
             let variance = if variance < 0.0 { 0.0 } else { variance };
@@ -89,14 +96,14 @@ fn statistics<S: Simd, T: Access<S>>(simd: S, row: &[T], epsilon: f32) -> RowSta
 #[inline(always)]
 fn forward<S: Backend, T: Stored<S>>(
     simd: S,
-    LayerNorm { len, epsilon, .. }: LayerNorm,
+    LayerNorm { len, epsilon, centres, .. }: LayerNorm,
     src: Slice<'_>,
     affine: Affine<'_>,
     dst: SliceMut<'_>,
 ) {
     for (row, dst) in T::of_mut(dst).chunks_exact_mut(len).enumerate() {
         let src = &T::of(src)[row * len..][..len];
-        let statistics = statistics(simd, src, epsilon);
+        let statistics = statistics(simd, src, epsilon, centres);
         let mean = simd.splat(statistics.mean);
         let inverse = simd.splat(statistics.inverse_deviation);
         let mut at = 0;
@@ -113,7 +120,7 @@ fn forward<S: Backend, T: Stored<S>>(
 #[inline(always)]
 fn backward<S: Backend, T: Stored<S>>(
     simd: S,
-    LayerNorm { len, epsilon, .. }: LayerNorm,
+    LayerNorm { len, epsilon, centres, .. }: LayerNorm,
     rows: BackwardRows<'_>,
 ) {
     let scale = rows.scale;
@@ -122,7 +129,7 @@ fn backward<S: Backend, T: Stored<S>>(
     let mut outputs = rows.diff_src.map(T::of_mut).unwrap_or_default().chunks_exact_mut(len);
     for (row, src) in T::of(rows.src).chunks_exact(len).enumerate() {
         let diff_dst = &T::of(rows.diff_dst)[row * len..][..len];
-        let statistics = statistics(simd, src, epsilon);
+        let statistics = statistics(simd, src, epsilon, centres);
         let mean = simd.splat(statistics.mean);
         let inverse = simd.splat(statistics.inverse_deviation);
         let mut sum = LongSum::new(simd);
@@ -141,7 +148,7 @@ fn backward<S: Backend, T: Stored<S>>(
             at += S::LANES;
         }
         let Some(diff_src) = outputs.next() else { continue };
-        let offset = simd.splat(-sum.total().sum() / len as f32);
+        let offset = simd.splat(if centres { -sum.total().sum() / len as f32 } else { 0.0 });
         let slope = simd.splat(-products.total().sum() / len as f32);
         let mut at = 0;
         while at < len {

@@ -43,11 +43,11 @@ pub(super) fn backward<S: Backend, T: Stored<S>>(
     sums: &mut [f32],
 ) {
     let Pooling { channels, axes: [_, _, width], max, .. } = *problem;
-    let flat = if 2 * channels <= S::LANES { flat_outputs(problem) } else { 0..0 };
+    let flat = if windows.pitch < LINE { flat_outputs(problem) } else { 0..0 };
     if !flat.is_empty() {
         backward_flat::<S, T>(simd, problem, windows, flat.clone(), sums);
     }
-    let WindowRow { depths, heights, depth_tap, ref rows, .. } = *windows;
+    let WindowRow { depths, heights, depth_tap, ref rows, pitch, .. } = *windows;
     let input = problem.src();
     let src = T::of(windows.src);
     let one = simd.splat(1.0);
@@ -57,7 +57,7 @@ pub(super) fn backward<S: Backend, T: Stored<S>>(
         let scale = simd.splat(share(depths, heights, columns));
         for (vector, dy) in diff_dst.chunks(S::LANES).enumerate() {
             let channel = vector * S::LANES;
-            let lanes = dy.len();
+            let lanes = S::LANES.min(pitch - channel);
             let dy = T::read(simd, dy);
             let mut search = Search::new(simd);
             if max {
@@ -75,11 +75,11 @@ pub(super) fn backward<S: Backend, T: Stored<S>>(
                 if !rows.contains(&heights.at(kh)) {
                     continue;
                 }
-                let row = (heights.at(kh) - rows.start) * input.row_len() + channel;
+                let row = (heights.at(kh) - rows.start) * input.width() * pitch + channel;
                 let mut number =
                     simd.splat(((depth_tap * heights.count + kh) * columns.count) as f32);
                 for kw in 0..columns.count {
-                    let sums = &mut sums[row + columns.at(kw) * channels..][..lanes];
+                    let sums = &mut sums[row + columns.at(kw) * pitch..][..lanes];
                     let part = if max {
                         search.winner.if_equal(number, dy, simd.zero())
                     } else {

@@ -64,7 +64,7 @@ pub(super) fn forward<S: Backend, T: Stored<S>>(
 fn reduce_window<S: Simd, T: Access<S>>(simd: S, rows: &Rows<'_, T>, columns: Taps, dst: &mut [T]) {
     let scale = share(rows.depths, rows.heights, columns);
     let mut channel = 0;
-    while channel + 4 * S::LANES <= dst.len() {
+    while channel + 2 * S::LANES < dst.len() {
         reduce_vectors::<S, T, 4>(simd, rows, columns, scale, channel, dst);
         channel += 4 * S::LANES;
     }
@@ -74,7 +74,7 @@ fn reduce_window<S: Simd, T: Access<S>>(simd: S, rows: &Rows<'_, T>, columns: Ta
     }
 }
 
-/// Reduces `N` vectors of a window, from `channel` on. Only a lone one may be partial.
+/// Reduces `N` vectors of a window, from `channel` on. A lone one may be partial, and others overlap.
 #[inline(always)]
 fn reduce_vectors<S: Simd, T: Access<S>, const N: usize>(
     simd: S,
@@ -85,19 +85,22 @@ fn reduce_vectors<S: Simd, T: Access<S>, const N: usize>(
     dst: &mut [T],
 ) {
     let Pooling { channels, max, .. } = *rows.problem;
+    let channels = if N > 1 { channels.max(S::LANES) } else { channels };
+    let last = if N > 1 { channels - S::LANES } else { channel };
+    let starts: [usize; N] = std::array::from_fn(|i| last.min(channel + i * S::LANES));
     let mut maxima = [simd.splat(f32::NEG_INFINITY); N];
     let mut sums = [LongSum::new(simd); N];
     for kd in 0..rows.depths.count {
         for kh in 0..rows.heights.count {
-            let row = &rows.get(kd, kh)[channel..];
+            let row = rows.get(kd, kh);
             let pixel = |kw: usize| {
                 let pixel = &row[columns.at(kw) * channels..];
-                if N > 1 { &pixel[..N * S::LANES] } else { pixel }
+                if N > 1 { &pixel[..channels] } else { pixel }
             };
             if max {
                 for pixel in (0..columns.count).map(pixel) {
                     for i in 0..N {
-                        maxima[i] = math::max(maxima[i], T::read(simd, &pixel[i * S::LANES..]));
+                        maxima[i] = math::max(maxima[i], T::read(simd, &pixel[starts[i]..]));
                     }
                 }
                 continue;
@@ -106,7 +109,7 @@ fn reduce_vectors<S: Simd, T: Access<S>, const N: usize>(
                 let mut parts = [simd.zero(); N];
                 for pixel in part.map(pixel) {
                     for i in 0..N {
-                        parts[i] = parts[i] + T::read(simd, &pixel[i * S::LANES..]);
+                        parts[i] = parts[i] + T::read(simd, &pixel[starts[i]..]);
                     }
                 }
                 for i in 0..N {
@@ -117,7 +120,7 @@ fn reduce_vectors<S: Simd, T: Access<S>, const N: usize>(
     }
     for i in 0..N {
         let value = if max { maxima[i] } else { sums[i].total() * simd.splat(scale) };
-        T::write(simd, &mut dst[channel + i * S::LANES..], value);
+        T::write(simd, &mut dst[starts[i]..], value);
     }
 }
 

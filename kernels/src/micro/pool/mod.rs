@@ -6,7 +6,8 @@ mod forward;
 
 use std::ops::Range;
 
-use crate::format::{Axis, ChannelLayout, Image, Slice, SliceMut};
+use crate::cpu::tuning::{POOL_BACKWARD_FLAT_MAX_CHANNELS, POOL_BACKWARD_FLAT_MIN_OUTPUTS};
+use crate::format::{Axis, ChannelLayout, Image, LINE, Slice, SliceMut};
 use crate::ranges::inside;
 use crate::simd::{Backend, Stored, entry};
 
@@ -84,6 +85,14 @@ pub struct Pooling {
 }
 
 impl Pooling {
+    /// The distance between the pixels of the backward pass's sums. A load waits for a partial store
+    /// that it overlaps, so a few channels get a whole line, unless their windows go side by side.
+    pub(crate) fn sums_pitch(&self) -> usize {
+        let is_flat = self.channels <= POOL_BACKWARD_FLAT_MAX_CHANNELS
+            && forward::flat_outputs(self).len() >= POOL_BACKWARD_FLAT_MIN_OUTPUTS;
+        if is_flat { self.channels } else { self.channels.max(LINE) }
+    }
+
     #[inline(always)]
     pub(crate) fn src(&self) -> Image {
         let [d, h, w] = &self.axes;
@@ -111,11 +120,19 @@ pub(crate) struct WindowRow<'a> {
     pub depth_tap: usize,
     /// The plane's rows that get gradients.
     pub rows: Range<usize>,
+    /// The distance between the sums of neighbouring pixels.
+    pub pitch: usize,
+}
+
+/// Computes as many rows of the output as `dst` has, from `first_row` on.
+pub(crate) type ForwardFn = fn(&Pooling, src: Slice<'_>, first_row: usize, dst: SliceMut<'_>);
+
+pub(crate) const fn forward_kernel<S: Backend, T: Stored<S>>() -> ForwardFn {
+    entry!(S, forward::forward::<S, T>, problem, src, first_row, dst)
 }
 
 pub(crate) struct Kernels {
-    /// Computes as many rows of the output as `dst` has, from `first_row` on.
-    pub forward: fn(&Pooling, src: Slice<'_>, first_row: usize, dst: SliceMut<'_>),
+    pub forward: ForwardFn,
     /// Adds to `sums`, which has the input's rows. The first of equal maxima gets the gradient.
     pub backward: fn(&Pooling, &WindowRow<'_>, sums: &mut [f32]),
 }
@@ -123,7 +140,7 @@ pub(crate) struct Kernels {
 impl Kernels {
     pub const fn new<S: Backend, T: Stored<S>>() -> Kernels {
         Kernels {
-            forward: entry!(S, forward::forward::<S, T>, problem, src, first_row, dst),
+            forward: forward_kernel::<S, T>(),
             backward: entry!(S, backward::backward::<S, T>, problem, windows, sums),
         }
     }

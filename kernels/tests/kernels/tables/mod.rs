@@ -11,7 +11,7 @@ use anydnn_testing::{Fenced, Side};
 
 /// Each instruction set with each type.
 fn cpus_and_types() -> impl Iterator<Item = (Cpu, DataType)> {
-    Cpu::available().flat_map(|cpu| DataType::ALL.iter().map(move |&dtype| (cpu, dtype)))
+    Cpu::available().flat_map(|cpu| DataType::FLOATS.iter().map(move |&dtype| (cpu, dtype)))
 }
 
 /// `len` integers from -3 to 3, which differ with the seed.
@@ -24,6 +24,7 @@ fn integers(seed: usize, len: usize) -> Vec<f32> {
 enum Guarded {
     F32(Fenced<f32>),
     Bf16(Fenced<u16>),
+    F16(Fenced<u16>),
 }
 
 impl Guarded {
@@ -31,6 +32,8 @@ impl Guarded {
         let mut guarded = match dtype {
             DataType::F32 => Guarded::F32(Fenced::new(0.0, values.len(), Side::End)),
             DataType::Bf16 => Guarded::Bf16(Fenced::new(0, values.len(), Side::End)),
+            DataType::F16 => Guarded::F16(Fenced::new(0, values.len(), Side::End)),
+            other => panic!("no kernel computes in {other:?}"),
         };
         let portable = Cpu::available().last().unwrap();
         copy::convert(portable, Slice::F32(values), guarded.slice());
@@ -41,13 +44,14 @@ impl Guarded {
         match self {
             Guarded::F32(data) => SliceMut::F32(data),
             Guarded::Bf16(data) => SliceMut::Bf16(data),
+            Guarded::F16(data) => SliceMut::F16(data),
         }
     }
 
     fn start(&mut self) -> *mut u8 {
         match self {
             Guarded::F32(data) => data.as_mut_ptr().cast(),
-            Guarded::Bf16(data) => data.as_mut_ptr().cast(),
+            Guarded::Bf16(data) | Guarded::F16(data) => data.as_mut_ptr().cast(),
         }
     }
 

@@ -48,12 +48,16 @@ impl LayoutCopy {
         let from = grouped_src.as_ref().unwrap_or(src);
         let to = grouped_dst.as_ref().unwrap_or(dst);
         ensure!(from.dims() == to.dims(), ShapeMismatch, "dst", "the dims of {src}", "{dst}");
+        let (elements, padding) = match loops::with_padding(from, to)? {
+            Some(copies) => (copies, BlockPadding { cpu, fills: Vec::new() }),
+            None => (loops::elements(from, to)?, BlockPadding::new(cpu, to)?),
+        };
         Ok(LayoutCopy {
             src: src.clone(),
             dst: dst.clone(),
             info: PlanInfo::new("strided_copy", instruction_set(cpu)),
-            elements: loops::elements(from, to)?,
-            padding: BlockPadding::new(cpu, to)?,
+            elements,
+            padding,
         })
     }
 

@@ -90,6 +90,7 @@ fn copies(
     axes: impl Iterator<Item = Result<Vec<Piece>>>,
     from: usize,
     dst: &MemoryDesc,
+    new: &dyn Fn(Vec<Loop>, usize, usize) -> Option<StridedCopy>,
 ) -> Result<Vec<StridedCopy>> {
     let join = |a: &Piece, b: &Piece| Piece {
         from: a.from + b.from,
@@ -102,8 +103,7 @@ fn copies(
         check_count(boxes.len().saturating_mul(pieces.len()))?;
         boxes = boxes.iter().flat_map(|a| pieces.iter().map(move |b| join(a, b))).collect();
     }
-    let copies =
-        boxes.into_iter().map(|Piece { from, to, loops }| StridedCopy::new(loops, from, to));
+    let copies = boxes.into_iter().map(|Piece { from, to, loops }| new(loops, from, to));
     copies.collect::<Option<_>>().ok_or_else(|| {
         error!(LayoutMismatch, "dst", "an output whose elements do not overlap", "{dst}")
     })
@@ -113,7 +113,34 @@ fn copies(
 pub(super) fn elements(src: &MemoryDesc, dst: &MemoryDesc) -> Result<Vec<StridedCopy>> {
     let axes = (0..dst.rank())
         .map(|axis| axis_pieces(&digits(src, axis), &digits(dst, axis), dst.dims()[axis]));
-    copies(axes, src.offset(), dst)
+    copies(axes, src.offset(), dst, &StridedCopy::new)
+}
+
+/// The copies that move every element and write the padding with them, if that ends one kind of block,
+/// whose last is one run of the source.
+pub(super) fn with_padding(src: &MemoryDesc, dst: &MemoryDesc) -> Result<Option<Vec<StridedCopy>>> {
+    let [(blocked, block)] = Vec::from_iter(dst.inner_blocks())[..] else { return Ok(None) };
+    let len = dst.dims()[blocked];
+    let whole = len / block * block;
+    let is_padded = whole < len && dst.padded_dims()[blocked] == whole + block;
+    if !is_padded || !StridedCopy::pads(block) || dst.required_len() == 0 {
+        return Ok(None);
+    }
+    let [last] = &runs(&digits(src, blocked), &digits(dst, blocked), whole, len)?[..] else {
+        return Ok(None);
+    };
+    let axes = |of_blocked: Vec<Piece>| {
+        (0..dst.rank()).map(move |axis| match axis == blocked {
+            true => Ok(of_blocked.clone()),
+            false => axis_pieces(&digits(src, axis), &digits(dst, axis), dst.dims()[axis]),
+        })
+    };
+    let earlier = axis_pieces(&digits(src, blocked), &digits(dst, blocked), whole)?;
+    let mut all = copies(axes(earlier), src.offset(), dst, &StridedCopy::new)?;
+    let padded = |loops, from, to| StridedCopy::padded(loops, last.loops[0], block, from, to);
+    let start = Piece { loops: Vec::new(), ..*last };
+    all.extend(copies(axes(vec![start]), src.offset(), dst, &padded)?);
+    Ok(Some(all))
 }
 
 /// The copies that fill `dst`'s padding from one element.
@@ -128,7 +155,7 @@ pub(super) fn padding(dst: &MemoryDesc) -> Result<Vec<StridedCopy>> {
             true => runs(&CONSTANT, &digits(dst, axis), dims[axis], padded[axis]),
             false => axis_pieces(&CONSTANT, &digits(dst, axis), padded[axis]),
         });
-        all.extend(copies(axes, 0, dst)?);
+        all.extend(copies(axes, 0, dst, &StridedCopy::new)?);
         check_count(all.len())?;
     }
     Ok(all)
