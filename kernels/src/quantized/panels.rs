@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::problem::Problem;
 use crate::conv::Direction;
-use crate::micro::integer::QUAD;
+
 use crate::micro::integer::matrix::STEP_BYTES;
 use crate::micro::integer::widening::PANEL_VECTORS;
 use crate::ranges::blocks;
@@ -26,31 +26,33 @@ pub(super) struct Panels {
     pub runs: usize,
     /// Few channels would leave much of a quad or a step empty, so then the taps of a row are one run.
     pub taps_per_run: usize,
-    /// In whole quads.
+    /// In whole steps of the tiles.
     pub run_len: usize,
     /// The distance between runs, which for a matrix unit is whole steps.
     pub run_pitch: usize,
     pub k_group: usize,
+    /// The columns in a vector.
+    pub lanes: usize,
     pub nr: usize,
 }
 
 impl Panels {
     /// For the integer tiles.
     pub fn for_integers(problem: &Problem) -> Panels {
-        let kernel = &problem.cpu.kernels().integer;
+        let kernel = problem.integer_kernel();
         let groups = problem.geometry.groups;
         let most = (kernel.lanes / problem.outputs().max(1)).max(1);
         let merged = (1..=most).rfind(|&count| groups.is_multiple_of(count)).unwrap_or(1);
         let inputs = merged * problem.inputs();
         let width = problem.geometry.axes[2];
-        let step = if kernel.matrix.is_some() { STEP_BYTES } else { QUAD };
+        let step = if kernel.matrix.is_some() { STEP_BYTES } else { kernel.k_step() };
         let joins_taps = !inputs.is_multiple_of(step)
             && groups == merged
             && problem.direction == Direction::Forward
             && width.dilation == 1
             && width.stride <= width.kernel;
         let taps_per_run = if joins_taps { width.kernel } else { 1 };
-        let run_len = (taps_per_run * inputs).next_multiple_of(QUAD);
+        let run_len = (taps_per_run * inputs).next_multiple_of(kernel.k_step());
         Panels {
             groups: groups / merged,
             merged,
@@ -63,6 +65,7 @@ impl Panels {
             // Steps that are mostly zeros would not pay.
             run_pitch: if 4 * run_len >= step { run_len.next_multiple_of(step) } else { run_len },
             k_group: kernel.k_group,
+            lanes: kernel.lanes,
             nr: kernel.nr(),
         }
     }
@@ -83,13 +86,14 @@ impl Panels {
             run_len: inputs,
             run_pitch: inputs,
             k_group: 1,
+            lanes: problem.cpu.lanes(),
             nr,
         }
     }
 
     /// The same rows, with a column for each of the groups that one has merged.
-    pub fn for_row_sums(self, lanes: usize) -> Panels {
-        Panels { groups: 1, outputs: self.merged, columns: lanes, ..self }
+    pub fn for_row_sums(self) -> Panels {
+        Panels { groups: 1, outputs: self.merged, columns: self.lanes, ..self }
     }
 
     /// The rows of a matrix.

@@ -6,8 +6,10 @@ use super::output::Output;
 use super::weights::{Format, PackedWeights, PlainWeights};
 use super::widening::Widening;
 use crate::conv::{Direction, Geometry, Shapes};
+use crate::cpu::tuning;
 use crate::epilogue::Epilogue;
 use crate::gemm::BatchAxis;
+use crate::micro::integer::IntegerKernel;
 use crate::{Cpu, DataType, Resources, ScratchSize, Slice, SliceMut};
 
 /// How the activations meet the weights.
@@ -59,6 +61,19 @@ impl Problem {
         } else {
             self.geometry.inputs
         }
+    }
+
+    /// The tiles of a dense layer. The choice depends on the weights alone, as they are packed for it.
+    pub(super) fn integer_kernel(&self) -> &'static IntegerKernel {
+        let kernel = &self.cpu.kernels().integer;
+        let is_narrow = self.geometry.groups == 1 && self.outputs() <= tuning::BYTE_DOT_MAX_COLUMNS;
+
+        let is_deep = self.inputs().saturating_mul(self.geometry.taps())
+            >= tuning::BYTE_DOT_SUM_STEPS * kernel.k_group * self.outputs();
+        kernel
+            .dots
+            .filter(|dots| is_narrow && is_deep && 2 * self.inputs() >= dots.k_group)
+            .unwrap_or(kernel)
     }
 
     /// What the integer tiles' operand has more than a byte of the source. Floats are rounded to signed bytes.

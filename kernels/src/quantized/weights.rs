@@ -216,12 +216,7 @@ impl PackedWeights {
         packed.matrices = Matrices::of_panels(panels, format.matrices, values, flip)?;
         if !packed.zero_points.is_empty() && panels.k_group > 1 {
             let ones = filled(panels.runs * panels.taps_per_run * panels.inputs, 1)?;
-            packed.ones = Matrices::of_panels(
-                panels.for_row_sums(format.cpu.kernels().integer.lanes),
-                1,
-                &ones,
-                0,
-            )?;
+            packed.ones = Matrices::of_panels(panels.for_row_sums(), 1, &ones, 0)?;
         }
         Some(packed)
     }

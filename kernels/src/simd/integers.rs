@@ -34,21 +34,34 @@ pub(crate) trait DotIntegers<S: Simd> {
         unsafe { simd.load_f32(b.cast()) }
     }
 
-    /// Adds the products in each lane to `sum`.
+    /// A group of A for each lane, from bytes.
+    #[inline(always)]
+    unsafe fn load_bytes(simd: S, a: *const u8) -> S::V {
+        let mut groups = [Self::A::from_byte(0); 64];
+        // SAFETY: the caller grants the groups, which fill a vector unless this is overridden.
+        unsafe {
+            for at in 0..S::LANES * Self::K_GROUP {
+                groups[at] = Self::A::from_byte(*a.add(at));
+            }
+            simd.load_f32(groups.as_ptr().cast())
+        }
+    }
+
+    /// Adds the products in each lane to `sum`, where `a` was broadcast.
     unsafe fn multiply_add(simd: S, a: S::V, b: S::V, sum: S::V) -> S::V;
+
+    /// Likewise, where each lane has an `a` of its own.
+    #[inline(always)]
+    unsafe fn multiply_add_lanes(simd: S, a: S::V, b: S::V, sum: S::V) -> S::V {
+        // SAFETY: the same contract.
+        unsafe { Self::multiply_add(simd, a, b, sum) }
+    }
 }
 
 /// What a depthwise kernel needs besides, to keep four taps in each lane.
 pub(crate) trait DotQuads<S: Simd>: DotIntegers<S> {
     /// Moves the bytes of each lane up by one. The lowest is the lane's own of `from`, with the bits `flip` inverted.
     unsafe fn shift_in(simd: S, quads: S::V, from: *const u8, flip: u8) -> S::V;
-
-    /// Like [`multiply_add`](DotIntegers::multiply_add), where each lane has an `a` of its own.
-    #[inline(always)]
-    unsafe fn multiply_add_lanes(simd: S, a: S::V, b: S::V, sum: S::V) -> S::V {
-        // SAFETY: the same contract.
-        unsafe { Self::multiply_add(simd, a, b, sum) }
-    }
 }
 
 /// The type in which an instruction takes a byte of the activations.

@@ -295,6 +295,17 @@ proptest! {
     }
 
     #[test]
+    fn few_columns(
+        conv in problem([1..=1usize, 8..=140, 1..=4], axes()).prop_filter("small", is_small),
+        size in [1..=40usize, 1..=4, 8..=300],
+        batch in select(BATCHES),
+        setup in setup(),
+    ) {
+        check(&Layer::Conv(conv), &setup);
+        check_product(size, batch, false, [0, 0], setup);
+    }
+
+    #[test]
     fn small_groups(conv in problem([1..=9usize, 1..=9, 1..=9], axes()), setup in conv_setup()) {
         check(&Layer::Conv(conv), &setup);
     }
@@ -358,6 +369,7 @@ fn large_layers_are_cut_into_tasks_and_give_the_same_bits_on_any_pool() {
             same(Conv::new([1, 24, 99, 80], [24, 1, 5, 5]).groups(24).stride([2, 2]), 5),
         ),
         ("int8", Layer::Linear([vec![300, 700], vec![130, 700]])),
+        ("int8", Layer::Linear([vec![3001, 256], vec![3, 256]])),
         ("int8", Layer::Linear([vec![1, 2000], vec![1100, 2000]])),
         ("int8", Layer::Matmul([vec![5, 70, 64], vec![5, 64, 90]])),
     ] {

@@ -7,12 +7,21 @@ pub(crate) const BYTE_MAX_BLOCK_COLUMNS: usize = 256;
 /// first-level cache.
 pub(crate) const BYTE_BLOCK_BYTES: usize = 16 << 10;
 
+/// Nor has it more panels than this, unless all its sums can wait at once. A wider one would give each call of a tile too few rows.
+pub(crate) const BYTE_BLOCK_PANELS: usize = 4;
+
 /// The most sums that wait to be finished: a third of the first-level cache.
 pub(crate) const BYTE_STAGED_SUMS: usize = 3072;
 
 /// The fewest and the most pixels in a task, unless threads need more tasks. Each task reads all its weights.
 pub(crate) const BYTE_MIN_BOX_PIXELS: usize = 192;
 pub(crate) const BYTE_MAX_BOX_PIXELS: usize = 4096;
+
+/// Up to this many columns are dot products, with vectors along K.
+pub(crate) const BYTE_DOT_MAX_COLUMNS: usize = 4;
+
+/// Adding up the lanes of one takes about as long as this many groups of K do in the other tiles.
+pub(crate) const BYTE_DOT_SUM_STEPS: usize = 6;
 
 /// From this many rows it pays to widen a block of weights once, and not in each tile.
 pub(crate) const BYTE_WIDENING_MIN_ROWS: usize = 36;

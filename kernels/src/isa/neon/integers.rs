@@ -32,6 +32,12 @@ impl DotIntegers<Neon> for Pairs {
     }
 
     #[inline(always)]
+    unsafe fn load_bytes(simd: Neon, a: *const u8) -> F32x8 {
+        // SAFETY: the same contract.
+        unsafe { Self::load(simd, a.cast()) }
+    }
+
+    #[inline(always)]
     unsafe fn multiply_add(_: Neon, a: F32x8, b: F32x8, sum: F32x8) -> F32x8 {
         // SAFETY: the token proves NEON.
         unsafe {
@@ -88,6 +94,11 @@ impl DotIntegers<Neon> for Dot {
     unsafe fn multiply_add(_: Neon, a: F32x8, b: F32x8, sum: F32x8) -> F32x8 {
         halves!(a, b, sum => dot_by_first_lane(sum, vgetq_lane_f32::<0>(a), b))
     }
+
+    #[inline(always)]
+    unsafe fn multiply_add_lanes(_: Neon, a: F32x8, b: F32x8, sum: F32x8) -> F32x8 {
+        halves!(a, b, sum => dot(sum, a, b))
+    }
 }
 
 impl DotQuads<Neon> for Dot {
@@ -102,10 +113,5 @@ impl DotQuads<Neon> for Dot {
             )
         };
         halves!(quads, bytes => vreinterpretq_f32_u32(vsliq_n_u32::<8>(vreinterpretq_u32_f32(bytes), vreinterpretq_u32_f32(quads))))
-    }
-
-    #[inline(always)]
-    unsafe fn multiply_add_lanes(_: Neon, a: F32x8, b: F32x8, sum: F32x8) -> F32x8 {
-        halves!(a, b, sum => dot(sum, a, b))
     }
 }

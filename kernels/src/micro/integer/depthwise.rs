@@ -57,6 +57,7 @@ pub(crate) struct Term {
 // SAFETY: two integers.
 unsafe impl crate::runtime::Plain for Term {}
 
+#[derive(Debug)]
 pub(crate) struct Kernels {
     /// The taps in a lane. With one, the zero point has been subtracted and all is f32. With four, all is integers.
     pub taps: usize,

@@ -1,13 +1,13 @@
 //! An integer kernel: the form of its operands, and a family of tiles.
 
 use super::matrix::MatrixUnit;
-use super::tile::{IntegerTiles, multiply};
-use super::{depthwise, operand};
+use super::tile::{IntegerTiles, QUAD, multiply};
+use super::{depthwise, dot, operand};
 use crate::micro::gemm::STRIP;
 use crate::simd::{DotIntegers, DotQuads, IntegerOperand, Simd};
 
 /// One instance of the microkernel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct IntegerTile {
     /// Its rows.
     pub mr: usize,
@@ -33,9 +33,24 @@ impl IntegerTile {
         };
         IntegerTile { mr: MR, vectors: VECTORS, run }
     }
+
+    const fn of_dots<S: Simd, D: DotIntegers<S>, const MR: usize, const NR: usize>() -> IntegerTile
+    {
+        // SAFETY: as above.
+        let run = |tiles: &IntegerTiles<'_>| unsafe {
+            let simd = S::assume();
+            D::enter(
+                simd,
+                #[inline(always)]
+                move || dot::multiply::<S, D, MR, NR>(simd, tiles),
+            )
+        };
+        IntegerTile { mr: MR, vectors: NR, run }
+    }
 }
 
 /// How an instruction set multiplies bytes.
+#[derive(Debug)]
 pub struct IntegerKernel {
     /// The size of an element of A, which is a byte that may have been zero-extended.
     pub a_bytes: usize,
@@ -54,6 +69,8 @@ pub struct IntegerKernel {
     pub(crate) depthwise: Option<depthwise::Kernels>,
     /// It reads the same operands as the tiles.
     pub(crate) matrix: Option<MatrixUnit>,
+    /// The same instructions, for few columns.
+    pub(crate) dots: Option<&'static IntegerKernel>,
 }
 
 impl IntegerKernel {
@@ -70,6 +87,24 @@ impl IntegerKernel {
             copy: operand::copy_kernel::<S, D::A>(),
             depthwise: None,
             matrix: None,
+            dots: Some(&const { IntegerKernel::of_dots::<S, D>() }),
+        }
+    }
+
+    const fn of_dots<S: Simd, D: DotIntegers<S, B = i8>>() -> IntegerKernel {
+        IntegerKernel {
+            a_bytes: 1,
+            is_signed: D::A::IS_SIGNED,
+            k_group: S::LANES * D::K_GROUP,
+            lanes: 1,
+            tiles: &const {
+                [IntegerTile::of_dots::<S, D, 4, 1>(), IntegerTile::of_dots::<S, D, 4, 2>()]
+            },
+            widened_tiles: &[],
+            copy: operand::copy_kernel::<S, u8>(),
+            depthwise: None,
+            matrix: None,
+            dots: None,
         }
     }
 
@@ -86,6 +121,12 @@ impl IntegerKernel {
     #[cfg(target_arch = "x86_64")]
     pub(crate) const fn or_widened(self, widened_tiles: &'static [IntegerTile]) -> IntegerKernel {
         IntegerKernel { widened_tiles, ..self }
+    }
+
+    /// What its tiles take along K at once, and so what every run is padded to.
+    #[inline]
+    pub(crate) fn k_step(&self) -> usize {
+        self.k_group.max(QUAD)
     }
 
     /// The columns of the widest tile, and so of a panel.

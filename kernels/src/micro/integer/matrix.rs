@@ -45,6 +45,7 @@ pub(crate) struct MatrixProduct<'a> {
 
 /// The instructions need memory that is valid for all that their arguments describe, and a thread that is between
 /// `configure` and `release`. Those need `is_permitted` to have said so.
+#[derive(Debug)]
 pub(crate) struct MatrixUnit {
     /// Asks the operating system, the first time.
     pub is_permitted: fn() -> bool,

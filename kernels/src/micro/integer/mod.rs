@@ -2,6 +2,7 @@
 //! `finish` takes them from there, so no tile is compiled for each type of output.
 
 pub(crate) mod depthwise;
+mod dot;
 pub(crate) mod finish;
 mod kernel;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]

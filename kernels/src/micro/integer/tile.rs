@@ -29,7 +29,7 @@ pub struct IntegerTiles<'a> {
     pub a: *const u8,
     /// Where each row starts in them. Rows past the last whole tile are ignored.
     pub windows: &'a [usize],
-    /// Whole quads, on both sides.
+    /// Whole steps of the kernel, on both sides.
     pub segments: &'a [Segment],
     /// A panel that is as wide as the tile.
     pub b: *const u8,

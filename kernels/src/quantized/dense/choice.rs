@@ -40,7 +40,7 @@ fn growth(phases: &[Phase]) -> f32 {
 
 impl Choice {
     pub fn new(problem: &Problem, panels: Panels, phases: &[Vec<Phase>; 3]) -> Choice {
-        let kernel = &problem.cpu.kernels().integer;
+        let kernel = problem.integer_kernel();
         let pixels = problem.shapes().dst.pixels();
         let shares = phases
             .each_ref()

@@ -51,7 +51,7 @@ impl<'a> MatrixBuffers<'a> {
 
     /// None unless the plan has the unit.
     pub fn new(plan: &Dense, scratch: &mut Scratch<'a>) -> Option<Self> {
-        let unit = plan.kernel().matrix.as_ref().filter(|_| plan.has_matrix_unit)?;
+        let unit = plan.kernel.matrix.as_ref().filter(|_| plan.has_matrix_unit)?;
         let steps = max_steps(plan);
         // SAFETY: a plan has the unit only with permission.
         unsafe { (unit.configure)() };

@@ -10,8 +10,8 @@ use crate::conv::{Axis, Direction, Grid, Phase, Shapes};
 use crate::cpu::tuning::{self, BYTE_MAX_BLOCK_COLUMNS};
 use crate::gemm::BatchAxis;
 use crate::micro::gemm::STRIP;
+use crate::micro::integer::IntegerKernel;
 use crate::micro::integer::matrix::MATRIX_SIDE;
-use crate::micro::integer::{IntegerKernel, QUAD};
 use crate::quantized::output::Output;
 use crate::quantized::panels::Panels;
 use crate::quantized::problem::{Arithmetic, Inputs, Problem};
@@ -22,6 +22,7 @@ use crate::{DataType, Resources, ScratchSize};
 #[derive(Debug)]
 pub(in crate::quantized) struct Dense {
     pub(super) problem: Problem,
+    pub(super) kernel: &'static IntegerKernel,
     pub panels: Panels,
     pub(super) phases: [Vec<Phase>; 3],
     /// Whether the tiles read the source in place.
@@ -61,22 +62,26 @@ impl Dense {
             ];
         }
         let panels = Panels::for_integers(&problem);
-        let kernel = &problem.cpu.kernels().integer;
+        let kernel = problem.integer_kernel();
         let native = if kernel.is_signed { DataType::I8 } else { DataType::U8 };
         let phases = problem.geometry.axes.map(|axis| problem.direction.phases(axis));
         let Choice { has_matrix_unit, is_padded } = Choice::new(&problem, panels, &phases);
         let reads_in_place = problem.dtype == native
             && kernel.a_bytes == 1
-            && panels.inputs.is_multiple_of(QUAD)
+            && panels.inputs.is_multiple_of(kernel.k_step())
             && is_padded == [false; 3];
         let (block_bytes, min_box_pixels) = match has_matrix_unit {
             true => (problem.cpu.tuning().block_bytes() / 2, tuning::MATRIX_MIN_BOX_PIXELS),
             false => (tuning::BYTE_BLOCK_BYTES, tuning::BYTE_MIN_BOX_PIXELS),
         };
 
+        let Shapes { src, dst } = problem.shapes();
+        let staged_columns = (tuning::BYTE_STAGED_SUMS / dst.pixels().max(1))
+            .max(tuning::BYTE_BLOCK_PANELS * kernel.nr());
         // Four vectors are stored at once.
         let unit = 4 * kernel.lanes;
         let widest = (block_bytes / (panels.k() * kernel.a_bytes).max(1))
+            .min(staged_columns)
             .clamp(unit, BYTE_MAX_BLOCK_COLUMNS)
             / unit
             * unit;
@@ -84,7 +89,6 @@ impl Dense {
         let groups_per_block =
             if joins_groups { even_block(panels.groups, widest / panels.columns, 1) } else { 1 };
 
-        let Shapes { src, dst } = problem.shapes();
         let src_bytes = src.len().saturating_mul(if reads_in_place { 1 } else { kernel.a_bytes })
             / dst.pixels().max(1);
         let box_pixels =
@@ -96,6 +100,7 @@ impl Dense {
             box_pixels.max(if reads_in_place { 0 } else { (taps - 1) * dilation / stride });
         Dense {
             problem,
+            kernel,
             panels,
             phases,
             reads_in_place,
@@ -108,11 +113,6 @@ impl Dense {
             block_columns: even_block(panels.columns, widest, unit),
             box_pixels,
         }
-    }
-
-    #[inline]
-    pub(super) fn kernel(&self) -> &'static IntegerKernel {
-        &self.problem.cpu.kernels().integer
     }
 
     fn blocks_per_group(&self) -> usize {
@@ -140,7 +140,7 @@ impl Dense {
     pub(super) fn widened_block_bytes(&self) -> usize {
         let columns = self.groups_per_block * self.block_columns.min(self.panels.columns);
         let bytes = self.panels.k().saturating_mul(columns * size_of::<i16>());
-        let pays = !self.kernel().widened_tiles.is_empty()
+        let pays = !self.kernel.widened_tiles.is_empty()
             && self.problem.shapes().dst.pixels() >= tuning::BYTE_WIDENING_MIN_ROWS;
         if pays && bytes <= self.problem.cpu.tuning().l2_bytes { bytes } else { 0 }
     }
@@ -186,7 +186,7 @@ impl Dense {
             if self.problem.arithmetic == Arithmetic::Integers { self.panels.runs } else { 0 };
         [
             self.problem.matrices * runs * self.panels.all_columns(),
-            self.panels.groups * runs * self.kernel().lanes,
+            self.panels.groups * runs * self.kernel.lanes,
         ]
     }
 
@@ -236,10 +236,11 @@ impl Dense {
             .max(4)
             .saturating_mul(self.panels.all_columns())
             .saturating_mul(self.panels.k().max(16));
-        let IntegerKernel { lanes, k_group, .. } = *self.kernel();
+        let IntegerKernel { lanes, k_group, .. } = *self.kernel;
         let per_cycle = lanes * k_group * if self.has_matrix_unit { 4 } else { 1 };
-        let cycles = (products / per_cycle + (src.len() + 4 * dst.len()) / lanes)
-            .saturating_mul(inputs.products);
+        let cycles = (products / per_cycle
+            + (src.len() + 4 * dst.len()) / self.problem.cpu.lanes())
+        .saturating_mul(inputs.products);
         let workers = resources.workers_for(cycles);
         let (grid, parts) = self.cut(workers, inputs.products);
         let boxes = grid.len();
@@ -306,14 +307,14 @@ impl Dense {
         {
             self.weigh(panels, &weights.matrices, matrix, inputs.zero_points, sums);
         }
-        let group_stride = panels.runs * self.kernel().lanes;
+        let group_stride = panels.runs * self.kernel.lanes;
         for (group, counts) in counts
             .chunks_exact_mut(group_stride)
             .enumerate()
             .filter(|_| !weights.zero_points.is_empty())
         {
             let own = &inputs.zero_points[group * panels.inputs..];
-            self.weigh(panels.for_row_sums(self.kernel().lanes), &weights.ones, 0, own, counts);
+            self.weigh(panels.for_row_sums(), &weights.ones, 0, own, counts);
         }
         ZeroPoints { factor: 1, sums, counts, group_stride }
     }

@@ -1,4 +1,4 @@
-//! The input of a task, as the tiles read it: in place, or from a copy in their type whose channels are whole quads.
+//! The input of a task, as the tiles read it: in place, or from a copy in their type whose channels are whole steps.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use super::lookahead::Lookahead;
 use super::plan::Dense;
 use crate::conv::{OutputRun, Phase, PixelBox};
 use crate::copy::convert;
-use crate::micro::integer::QUAD;
+
 use crate::micro::integer::operand::{ByteRuns, COPY_SLACK};
 use crate::quantized::problem::Arithmetic;
 use crate::ranges::overlap;
@@ -49,14 +49,14 @@ impl Dense {
         let pixels = self.box_source_pixels();
         let elements = pixels
             .saturating_mul(self.panels.groups * self.group_len())
-            .saturating_add(COPY_SLACK + QUAD);
+            .saturating_add(COPY_SLACK + self.kernel.k_step());
         let (rows, k) = if self.problem.arithmetic == Arithmetic::RoundedRows {
             (pixels, self.panels.inputs)
         } else {
             (0, 0)
         };
         [
-            elements.saturating_mul(self.kernel().a_bytes),
+            elements.saturating_mul(self.kernel.a_bytes),
             rows,
             k,
             self.panels.groups * self.panels.inputs + COPY_SLACK,
@@ -141,7 +141,7 @@ impl<'a> SourceBuffers<'a> {
                 following: None,
             };
         }
-        let kernel = plan.kernel();
+        let kernel = plan.kernel;
         let [depths, rows, columns] = [0, 1, 2].map(|axis| plan.extent(axis, &pixels.axes[axis]));
         let origin = [pixels.images.start as isize, depths.start, rows.start, columns.start];
         let strides =

@@ -414,7 +414,7 @@ impl Task<'_> {
         pass: &Pass<'_>,
         buffers: &mut Buffers<'_>,
     ) {
-        let kernel = self.plan.kernel();
+        let kernel = self.plan.kernel;
         let panels = self.plan.panels;
         let Block { columns, channels, .. } = &pass.block;
         let pitch = channels.len().next_multiple_of(LINE);
@@ -472,7 +472,7 @@ impl Task<'_> {
     ) {
         let PanelProduct { tiles, group, segments, start, b, ahead, streams_b, mut results } =
             *product;
-        let kernel = self.plan.kernel();
+        let kernel = self.plan.kernel;
         let first_channel = (group - self.source.first_group) * self.source.group_stride;
         let a = self.source.bytes.get(first_channel * kernel.a_bytes..).unwrap_or_default();
         let b_bytes = if std::ptr::eq(tiles, kernel.tiles) { 1 } else { size_of::<i16>() };
@@ -484,7 +484,7 @@ impl Task<'_> {
             );
             assert!(
                 (segment.b + segment.len) * start.len() * b_bytes <= b.len()
-                    && segment.len.is_multiple_of(QUAD)
+                    && segment.len & (kernel.k_step() - 1) == 0
             );
             quads += segment.len / QUAD;
         }
@@ -533,7 +533,7 @@ impl Task<'_> {
         segments: usize,
         buffers: &mut Buffers<'_>,
     ) {
-        let kernel = self.plan.kernel();
+        let kernel = self.plan.kernel;
         let panels = self.plan.panels;
         let add_multiple = self.plan.problem.cpu.kernels().quantized.operand.add_multiple;
         let segments = &buffers.segments[..segments];
