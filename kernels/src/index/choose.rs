@@ -22,7 +22,7 @@ pub fn choose(
     resources.for_each_chunk(dst, INDEX_TASK_ELEMENTS, mask.len() / 2, 0, &|task, dst, _| {
         let first = task * INDEX_TASK_ELEMENTS;
         let (mask, then, otherwise) = (&mask[first..], then.skip(first), otherwise.skip(first));
-        with_elements!(F32 | Bf16 | F16 | I64 | Bool, then | otherwise, dst => zipped(mask, then, otherwise, dst))
+        with_elements!([F32, Bf16 | F16, I64, Bool], then | otherwise, dst => zipped(mask, then, otherwise, dst))
     });
 }
 
@@ -56,7 +56,7 @@ impl Triangle {
         let (task_len, cycles) = (task_rows * self.dims[1], dst.len() / 4);
         resources.for_each_chunk(dst, task_len, cycles, 0, &|task, dst, _| {
             let src = src.skip(task * task_len);
-            with_elements!(F32 | Bf16 | F16 | I64 | Bool, src, dst => self.keep_rows(task * task_rows, src, dst))
+            with_elements!([F32, Bf16 | F16, I64, Bool], src, dst => self.keep_rows(task * task_rows, src, dst))
         });
     }
 

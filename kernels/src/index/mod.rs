@@ -26,16 +26,17 @@ pub struct Along {
 }
 
 /// Evaluates `$body` with the elements of one or two slices and of a mutable one, which have one of the listed types.
+/// Types that are joined by `|` have the same bits, and share their code.
 macro_rules! with_elements {
-    ($($type:ident)|*, $from:ident, $to:ident => $body:expr) => {
+    ([$($($type:ident)|+),+], $from:ident, $to:ident => $body:expr) => {
         match ($from, $to) {
-            $(($crate::Slice::$type($from), $crate::SliceMut::$type($to)) => $body,)*
+            $($(($crate::Slice::$type($from), $crate::SliceMut::$type($to)))|+ => $body,)+
             _ => panic!("there is no kernel for these types"),
         }
     };
-    ($($type:ident)|*, $first:ident | $second:ident, $to:ident => $body:expr) => {
+    ([$($($type:ident)|+),+], $first:ident | $second:ident, $to:ident => $body:expr) => {
         match ($first, $second, $to) {
-            $(($crate::Slice::$type($first), $crate::Slice::$type($second), $crate::SliceMut::$type($to)) => $body,)*
+            $($(($crate::Slice::$type($first), $crate::Slice::$type($second), $crate::SliceMut::$type($to)))|+ => $body,)+
             _ => panic!("there is no kernel for these types"),
         }
     };

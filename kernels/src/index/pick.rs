@@ -22,7 +22,7 @@ impl Along {
         let cycles = dst.len() / inner.clamp(1, 4);
         self.for_each_part(indices.len(), INDEX_TASK_ELEMENTS, dst, cycles, resources, &|matrix, rows, dst| {
             let (src, indices, count) = (src.skip(matrix * len * inner), &indices[rows.clone()], rows.len());
-            with_elements!(F32 | Bf16 | F16 | I64 | Bool, src, dst => match inner {
+            with_elements!([F32, Bf16 | F16, I64, Bool], src, dst => match inner {
                 1 => unrolling!(count => copy_rows(src, len, indices[..count].iter().map(|&row| row as usize), 1, dst)),
                 _ => unrolling!(inner in 2 3 4 5 6 7 8 => copy_rows(src, len, indices.iter().map(|&row| row as usize), inner, dst)),
             })
@@ -51,7 +51,7 @@ impl Along {
                     (Slice::F32(src), SliceMut::F32(dst)) if inner <= cpu.lanes() => {
                         (cpu.f32_passes().reverse)([count, inner], src, dst)
                     }
-                    (src, dst) => with_elements!(F32 | Bf16 | F16 | I64 | Bool, src, dst => {
+                    (src, dst) => with_elements!([F32, Bf16 | F16, I64, Bool], src, dst => {
                         unrolling!(inner in 1 => reverse_rows(src, count, inner, dst))
                     }),
                 }
@@ -112,7 +112,7 @@ impl Along {
         self.for_each_part(count, INDEX_TASK_ELEMENTS, dst, indices.len(), resources, &|matrix, rows, dst| {
             let src = src.skip(matrix * len * inner);
             let (indices, count) = (&indices[(matrix * count + rows.start) * inner..], rows.len());
-            let done = with_elements!(F32 | Bf16 | F16 | I64 | Bool, src, dst => match inner {
+            let done = with_elements!([F32, Bf16 | F16, I64, Bool], src, dst => match inner {
                 1 => unrolling!(count in 1 => gather_rows(src, [len, count, 1], indices, dst)),
                 _ => unrolling!(inner in 2 3 4 => gather_rows(src, [len, count, inner], indices, dst)),
             });

@@ -25,7 +25,7 @@ impl Along {
         let cycles = dst.len();
         resources.for_each_chunk(dst, task_len, cycles, 0, &|task, dst, _| {
             let src = src.skip(task * task_len);
-            with_elements!(F32 | I64, src, dst => self.sum_matrices(src, is_reversed, dst))
+            with_elements!([F32, I64], src, dst => self.sum_matrices(src, is_reversed, dst))
         });
     }
 

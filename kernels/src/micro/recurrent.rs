@@ -169,14 +169,17 @@ impl ForwardStep {
 #[inline(always)]
 unsafe fn forward<S: Backend>(simd: S, step: &ForwardStep) {
     let units = step.units;
-    let groups = units.count / (ABREAST * S::LANES);
+    let mut first = 0;
     // SAFETY: the same contract.
     unsafe {
-        for group in 0..groups {
-            let first = group * ABREAST * S::LANES;
-            open_gates(step, Lanes { simd: Doubled(Doubled(simd)), first, units });
+        // With fewer registers they would spill, and take the compiler seconds.
+        if const { S::REGISTERS >= 4 * ABREAST } {
+            while first + ABREAST * S::LANES <= units.count {
+                open_gates(step, Lanes { simd: Doubled(Doubled(simd)), first, units });
+                first += ABREAST * S::LANES;
+            }
         }
-        for vector in groups * ABREAST..units.count.div_ceil(S::LANES) {
+        for vector in first / S::LANES..units.count.div_ceil(S::LANES) {
             open_gates(step, Lanes { simd, first: vector * S::LANES, units });
         }
     }
