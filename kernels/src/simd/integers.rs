@@ -50,7 +50,21 @@ pub(crate) trait DotIntegers<S: Simd> {
     /// Adds the products in each lane to `sum`, where `a` was broadcast.
     unsafe fn multiply_add(simd: S, a: S::V, b: S::V, sum: S::V) -> S::V;
 
-    /// Likewise, where each lane has an `a` of its own.
+    /// Likewise, for a row of a tile.
+    #[inline(always)]
+    unsafe fn multiply_add_row<const N: usize>(
+        simd: S,
+        a: S::V,
+        b: [S::V; N],
+        sums: &mut [S::V; N],
+    ) {
+        for v in 0..N {
+            // SAFETY: the same contract.
+            sums[v] = unsafe { Self::multiply_add(simd, a, b[v], sums[v]) };
+        }
+    }
+
+    /// Like [`multiply_add`](Self::multiply_add), where each lane has an `a` of its own.
     #[inline(always)]
     unsafe fn multiply_add_lanes(simd: S, a: S::V, b: S::V, sum: S::V) -> S::V {
         // SAFETY: the same contract.

@@ -114,9 +114,7 @@ pub(super) unsafe fn multiply<S: Simd, D: DotIntegers<S>, const MR: usize, const
                         }
                         for i in 0..MR {
                             let a = D::broadcast(simd, rows[i].add(k));
-                            for v in 0..VECTORS {
-                                sums[i][v] = D::multiply_add(simd, a, b_values[v], sums[i][v]);
-                            }
+                            D::multiply_add_row(simd, a, b_values, &mut sums[i]);
                             keep_order();
                         }
                         b = b.add(columns * D::K_GROUP);
