@@ -286,13 +286,19 @@ unsafe fn step<
             let a_value = M::broadcast(simd, a);
             for v in 0..VECTORS {
                 sums[i][v] = M::multiply_add(simd, a_value, b_values[v], sums[i][v]);
-                if const { (MR + 1) * VECTORS + 1 == S::REGISTERS } {
+                if const { fills_registers::<S, M>((MR + 1) * VECTORS + 1) } {
                     sums[i][v] = sums[i][v].settled();
                 }
             }
             keep_order();
         }
     }
+}
+
+/// Whether a tile that holds this many vectors leaves the compiler no room to start the next step early.
+const fn fills_registers<S: Simd, M: Multiply<S>>(vectors: usize) -> bool {
+    let widens = size_of::<M::B>() < size_of::<M::A>();
+    vectors == S::REGISTERS || widens && vectors + 1 == S::REGISTERS
 }
 
 const fn by_lane<S: Simd, M: Multiply<S>, const MODE: usize>() -> bool {
