@@ -32,6 +32,14 @@ fn reverse<S: Backend>(simd: S, [rows, columns]: [usize; 2], from: &[f32], to: &
     let lanes = reversal(step);
     for start in (0..to.len()).step_by(len) {
         let mut done = 0;
+        if step == S::LANES {
+            // Whole vectors need no checks of their bounds.
+            let vectors = to[start..][..len].chunks_exact_mut(S::LANES);
+            for (to, from) in vectors.zip(from[start..][..len].rchunks_exact(S::LANES)) {
+                f32::write(simd, to, simd.permute(f32::read(simd, from), &lanes));
+            }
+            done = len / step * step;
+        }
         while done < len {
             // The last step overlaps the one before.
             done = (done + step).min(len);
