@@ -67,7 +67,6 @@ impl Problem {
     pub(super) fn integer_kernel(&self) -> &'static IntegerKernel {
         let kernel = &self.cpu.kernels().integer;
         let is_narrow = self.geometry.groups == 1 && self.outputs() <= tuning::BYTE_DOT_MAX_COLUMNS;
-
         let is_deep = self.inputs().saturating_mul(self.geometry.taps())
             >= tuning::BYTE_DOT_SUM_STEPS * kernel.k_group * self.outputs();
         kernel

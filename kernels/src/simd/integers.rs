@@ -40,8 +40,8 @@ pub(crate) trait DotIntegers<S: Simd> {
         let mut groups = [Self::A::from_byte(0); 64];
         // SAFETY: the caller grants the groups, which fill a vector unless this is overridden.
         unsafe {
-            for at in 0..S::LANES * Self::K_GROUP {
-                groups[at] = Self::A::from_byte(*a.add(at));
+            for (at, element) in groups[..S::LANES * Self::K_GROUP].iter_mut().enumerate() {
+                *element = Self::A::from_byte(*a.add(at));
             }
             simd.load_f32(groups.as_ptr().cast())
         }

@@ -164,8 +164,8 @@ impl<B: Copy> DotIntegers<Avx2> for Words<B> {
     ) {
         // SAFETY: the token proves AVX2.
         unsafe {
-            for v in 0..N {
-                b[v] = simd.of_bits(_mm256_madd_epi16(a.bits(), b[v].bits())).settled();
+            for b in &mut b {
+                *b = simd.of_bits(_mm256_madd_epi16(a.bits(), b.bits())).settled();
             }
             for v in 0..N {
                 sums[v] = simd.of_bits(_mm256_add_epi32(sums[v].bits(), b[v].bits())).settled();
