@@ -159,8 +159,11 @@ impl Map {
     /// Whether blocks are single rows, in which each operand is adjacent f32 or a constant of the function.
     fn needs_no_buffer(&self, inputs: &[Option<Slice<'_>>], output: DataType) -> bool {
         let strides = self.axes[0].strides;
+        // It must fold whatever the constant is, and on either side.
         let folds = inputs.len() == 2
-            && self.function.with_constant(false, 0.0).is_some()
+            && [false, true]
+                .iter()
+                .all(|&is_x| self.function.with_constant(is_x, f32::NAN).is_some())
             && strides[0] != strides[1];
         let is_direct = |(input, stride): (&Option<Slice<'_>>, usize)| {
             input.is_none_or(|data| {

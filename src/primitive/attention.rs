@@ -133,7 +133,7 @@ impl Attention {
                 "{mask}"
             );
             ensure!(
-                mask.dtype() != DType::I64,
+                mask.dtype().is_float() || mask.dtype() == DType::Bool,
                 TypeMismatch,
                 "mask",
                 "booleans or floating-point values",

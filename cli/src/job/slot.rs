@@ -31,7 +31,8 @@ impl Slot {
     /// The same with made-up values from `low` to `high`, as far as its type has them.
     pub(crate) fn within(self, low: f32, high: f32) -> Slot {
         let (min, max) = if self.desc.dtype().size_bytes() == 1 { self.range } else { (low, high) };
-        Slot { range: (low.clamp(min, max), high.clamp(min, max)), ..self }
+        // Unlike `clamp`, this lets NaN through to the library, which refuses it as a scale.
+        Slot { range: (low.max(min).min(max), high.max(min).min(max)), ..self }
     }
 }
 

@@ -329,3 +329,9 @@ fn users_data_goes_in_and_out_in_logical_order() {
     file("empty", safetensors::serialize(no_tensors, None).unwrap());
     assert_refused(&arguments("--load=empty"), 1, "no tensor \"src\"");
 }
+
+#[test]
+fn scales_that_have_no_ratio_are_refused() {
+    let scales = "--attr-scales=src:common:0+wei:per_oc+dst:common:0";
+    assert_refused(&["--matmul", "--dt=u8:s8:f32", scales, "2x3:3x4"], 1, "scale");
+}

@@ -1,9 +1,8 @@
 //! Arithmetic on integers and booleans, which is exact, and wraps on overflow.
 
-use super::operand::{Operand, promoted};
 use super::pointwise::joint_desc;
 use crate::autograd::graph::Tensor;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::memory::{DType, MemoryDesc};
 use crate::primitive::{BinaryOp, ReduceOp};
 
@@ -71,44 +70,5 @@ pub(super) fn reduce(
         ReduceOp::Mean | ReduceOp::SumOfSquares => {
             Err(error!(TypeMismatch, "input", "a floating-point type", "{dtype}"))
         }
-    }
-}
-
-/// The quotient, rounded down.
-fn floor_quotient(a: i64, b: i64) -> i64 {
-    a.wrapping_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0))
-}
-
-impl Tensor {
-    /// The quotient, rounded down: Python's `//`. Integers stay integers, and must not be divided by zero.
-    ///
-    /// ```
-    /// let x = anydnn::Tensor::new([-7, 7])?;
-    /// assert_eq!(x.floor_divide(2)?.to_vec::<i64>()?, [-4, 3]);
-    /// assert_eq!(x.remainder(3)?.to_vec::<i64>()?, [2, 1]);
-    /// # Ok::<(), anydnn::Error>(())
-    /// ```
-    pub fn floor_divide(&self, divisor: impl Operand) -> Result<Tensor> {
-        let checked = || {
-            let [dividend, divisor] = promoted(self, &divisor.beside(self.dtype())?)?;
-            if dividend.dtype().is_float() {
-                return dividend.div(&divisor)?.floor();
-            }
-            ensure!(
-                !divisor.to_vec::<i64>()?.contains(&0),
-                InvalidArgument,
-                "divisor",
-                "integers but 0",
-                "0"
-            );
-            zip(&dividend, &divisor, floor_quotient)
-        };
-        checked().map_err(|error| error.during("floor_divide"))
-    }
-
-    /// What [`floor_divide`](Self::floor_divide) leaves, which has the divisor's sign: Python's `%`.
-    pub fn remainder(&self, divisor: impl Operand) -> Result<Tensor> {
-        let divisor = divisor.beside(self.dtype())?;
-        (self - self.floor_divide(&divisor) * &divisor).map_err(|error| error.during("remainder"))
     }
 }

@@ -33,6 +33,7 @@ mod loss;
 pub(crate) mod loss_terms;
 mod masking;
 mod matmul;
+mod modulo;
 pub(crate) mod norm;
 mod operators;
 pub(crate) mod parts;

@@ -241,3 +241,29 @@ proptest! {
         assert_eq!(positions.to_vec::<i64>()?, Vec::from_iter(ranked));
     }
 }
+
+#[test]
+fn floats_are_divided_with_an_exact_remainder() -> Result<()> {
+    let x = Tensor::new([3.3, 1.0, 1e8, -7.5, 2.0])?.with_grad();
+    let y = Tensor::new([1.1, 0.1, 3.0, 2.0, f32::INFINITY])?.with_grad();
+    let quotients = [2.0, 9.0, 33_333_332.0, -4.0, 0.0];
+    assert_eq!(x.floor_divide(&y)?.to_values()?, quotients);
+    let remainders = x.remainder(&y)?;
+    assert_eq!(remainders.to_values()?, [3.3 % 1.1, 1.0 % 0.1, 1.0, 0.5, 2.0]);
+    remainders.sum()?.backward()?;
+    assert_eq!(x.grad().unwrap().to_values()?, [1.0; 5]);
+    assert_eq!(y.grad().unwrap().to_values()?, quotients.map(|quotient| -quotient));
+    assert_eq!(
+        Tensor::new([[1.0], [-1.0]])?.floor_divide(0.0)?.to_values()?,
+        [f32::INFINITY, f32::NEG_INFINITY]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_long_prelu_takes_a_slope_that_is_not_finite() -> Result<()> {
+    let x = Tensor::new([2.0, -2.0].repeat(5000))?;
+    let results = x.prelu(&Tensor::new([f32::INFINITY])?)?.to_values()?;
+    assert!(results == [2.0, f32::NEG_INFINITY].repeat(5000));
+    Ok(())
+}

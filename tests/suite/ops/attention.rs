@@ -227,3 +227,13 @@ fn scratch_is_linear_in_the_length() {
     };
     assert!(bytes(1 << 16) <= 17 * bytes(1 << 12));
 }
+
+#[test]
+fn a_mask_of_integers_is_refused() {
+    let heads = desc(&[1, 2, 8, 4], "abcd");
+    for dtype in [DType::U8, DType::I8, DType::I32, DType::I64] {
+        let mask = MemoryDesc::row_major([8, 8], dtype).unwrap();
+        let refusal = Attention::new(&heads, &heads, &heads).mask(&mask).forward().plan();
+        assert_eq!(refusal.unwrap_err().kind(), anydnn::ErrorKind::TypeMismatch, "{dtype}");
+    }
+}
