@@ -165,22 +165,16 @@ impl Map {
                 .iter()
                 .all(|&is_x| self.function.with_constant(is_x, f32::NAN).is_some())
             && strides[0] != strides[1];
+        self.block_rows == 1 && self.has_f32_rows(inputs, output, folds)
+    }
+
+    /// Whether each operand's rows are adjacent f32, or are constants if the function `folds` those.
+    fn has_f32_rows(&self, inputs: &[Option<Slice<'_>>], output: DataType, folds: bool) -> bool {
+        let strides = self.axes[0].strides;
         let is_direct = |(input, stride): (&Option<Slice<'_>>, usize)| {
             input.is_none_or(|data| {
                 data.dtype() == DataType::F32 && (stride == 1 || stride == 0 && folds)
             })
-        };
-        self.block_rows == 1
-            && output == DataType::F32
-            && strides[OUTPUT] == 1
-            && inputs.iter().zip(strides).all(is_direct)
-    }
-
-    /// Whether each operand's rows are adjacent f32.
-    fn has_f32_rows(&self, inputs: &[Option<Slice<'_>>], output: DataType) -> bool {
-        let strides = self.axes[0].strides;
-        let is_direct = |(input, stride): (&Option<Slice<'_>>, usize)| {
-            input.is_none_or(|data| data.dtype() == DataType::F32 && stride == 1)
         };
         output == DataType::F32 && strides[OUTPUT] == 1 && inputs.iter().zip(strides).all(is_direct)
     }
@@ -209,7 +203,7 @@ impl Map {
         if has_gaps
             && columns >= MAP_DIRECT_ROW
             && columns.is_multiple_of(LINE)
-            && self.has_f32_rows(inputs, to.dtype())
+            && self.has_f32_rows(inputs, to.dtype(), false)
         {
             for row in 0..rows {
                 let own = |operand: usize| {

@@ -77,7 +77,7 @@ impl Tensor {
     }
 
     /// Zeros that take no memory.
-    pub(super) fn repeated_zero(dims: &[usize], dtype: DType) -> Result<Tensor> {
+    pub(crate) fn repeated_zero(dims: &[usize], dtype: DType) -> Result<Tensor> {
         Tensor::zeros([])?.to_dtype(dtype)?.expand(dims)
     }
 }

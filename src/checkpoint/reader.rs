@@ -154,14 +154,13 @@ impl<'a> Reader<'a> {
         values: &mut [i64],
     ) -> Result<()> {
         let Stored { name, dtype, .. } = tensor;
-        let refusal = |found: &dyn Display| {
-            self.invalid(format_args!("integers that fit an i64 for {name:?}"), found)
+        let refusal = |file: &Self, found: &dyn Display| {
+            file.invalid(format_args!("integers that fit an i64 for {name:?}"), found)
         };
-        let too_large = refusal(&"a larger one");
-        let decode = elements::integer_decoder(*dtype).ok_or_else(|| refusal(dtype))?;
+        let decode = elements::integer_decoder(*dtype).ok_or_else(|| refusal(self, dtype))?;
         self.read_as(tensor, first, values, decode)?;
         if *dtype == Dtype::U64 && values.iter().any(|value| value.is_negative()) {
-            Err(too_large)
+            Err(refusal(self, &"a larger one"))
         } else {
             Ok(())
         }

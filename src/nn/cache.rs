@@ -119,8 +119,7 @@ fn extend(store: &mut Tensor, len: usize, new: &Tensor, along: usize) -> Result<
     if store.dims()[along] < needed || !is_writable || store.exclusive().is_none() {
         let mut dims = new.dims().to_vec();
         dims[along] = needed.next_power_of_two().max(MIN_CAPACITY);
-        let mut larger =
-            Tensor::zeros([])?.to_dtype(new.dtype())?.expand(dims)?.to_layout("abx")?;
+        let mut larger = Tensor::repeated_zero(&dims, new.dtype())?.to_layout("abx")?;
         write_part(
             larger.exclusive().expect("it was just made"),
             &start,

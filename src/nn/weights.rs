@@ -148,7 +148,7 @@ impl WeightAndBias {
         match &self.usage {
             WeightUse::Linear => input.linear(&weight, bias.as_ref()),
             WeightUse::Conv(op) => {
-                input.convolve(op.transposed, &weight, bias.as_ref(), &op.options, true)
+                input.convolve(op.transposed, &weight, bias.as_ref(), &op.options, op.expects_norm)
             }
         }
     }

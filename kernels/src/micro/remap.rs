@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::format::{LINE, Slice};
+use crate::ranges::overlap;
 use crate::simd::{Access, Backend, Stored, Vector, entry};
 
 /// One term of a weighted sum.
@@ -69,7 +70,7 @@ fn sum_spans<S: Backend, T: Stored<S>>(
     for (group, to) in to.chunks_mut(MATRIX_GROUP * to_len).enumerate() {
         let from = &from[group * MATRIX_GROUP * from_len..];
         for span in spans.list {
-            let own = span.outputs.start.max(outputs.start)..span.outputs.end.min(outputs.end);
+            let own = overlap(&span.outputs, outputs.clone());
             let (start, len) = ((own.start - outputs.start) * inner, own.len() * inner);
             let first = (own.start - span.outputs.start) * inner;
             let taps = &spans.taps[span.taps.clone()];

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::LINE;
 use crate::micro::remap::{Span, Spans, Tap, Term, Terms};
-use crate::ranges::blocks;
+use crate::ranges::{blocks, overlap};
 
 /// For each output, the inputs that it is a weighted sum of.
 #[derive(Clone, Debug)]
@@ -159,7 +159,7 @@ impl AxisMap {
         outputs: Range<usize>,
     ) -> impl Iterator<Item = (Range<usize>, Option<usize>)> {
         self.spans(outputs.clone(), 1, 0.0).list.iter().map(move |span| {
-            let own = span.outputs.start.max(outputs.start)..span.outputs.end.min(outputs.end);
+            let own = overlap(&span.outputs, outputs.clone());
             let first = self.taps[span.taps.clone()]
                 .first()
                 .map(|tap| tap.source + own.start - span.outputs.start);

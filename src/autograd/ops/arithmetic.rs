@@ -42,9 +42,8 @@ impl Tensor {
 
     /// `number / self`.
     pub(super) fn under_number(&self, number: f32) -> Result<Tensor> {
-        Tensor::full([], number)?
-            .div(&self.to_dtype(DType::F32)?)?
-            .to_dtype(self.floating()?.dtype())
+        let divisor = self.floating()?;
+        Tensor::full([], number)?.div(&divisor.to_dtype(DType::F32)?)?.to_dtype(divisor.dtype())
     }
 
     /// The larger of each pair of elements.

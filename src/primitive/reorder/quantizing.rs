@@ -5,7 +5,7 @@ use anydnn_kernels::{Resources, ScratchSize, Slice, SliceMut};
 
 use crate::error::{Result, ensure};
 use crate::memory::{AsWritten, DType, MemoryDesc};
-use crate::primitive::plan::{Plan, Planner, Primitive, Request};
+use crate::primitive::plan::{Plan, Planner, Primitive};
 use crate::primitive::quantized::Blocks;
 use crate::primitive::{ByBits, Quantization};
 
@@ -95,10 +95,6 @@ fn blockwise(function: Function, from: &MemoryDesc, counts: &[usize], to: &Memor
 impl Primitive for QuantizingProblem {
     fn name(&self) -> &'static str {
         "reorder"
-    }
-
-    fn takes_quantized(&self, _: &Request) -> bool {
-        true
     }
 
     fn negotiate(&self, mut planner: Planner<'_>) -> Result<Plan> {
