@@ -88,7 +88,7 @@ impl Error {
         Error::new(ErrorKind::OutOfMemory, what, format_args!("{bytes} bytes of memory"), "none")
     }
 
-    #[cfg(feature = "safetensors")]
+    #[cfg(any(feature = "safetensors", feature = "onnx"))]
     pub(crate) fn caused_by(mut self, source: io::Error) -> Self {
         self.0.source = Some(Arc::new(source));
         self
@@ -110,6 +110,16 @@ impl Error {
     #[cfg(feature = "autograd")]
     pub(crate) fn about_part(mut self, prefix: &str) -> Self {
         self.0.argument = format!("{}{}", prefix.escape_debug(), self.0.argument).into();
+        self
+    }
+
+    /// Says where in a model or a file the fault is, in front of all else.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn within(mut self, place: String) -> Self {
+        let operation = self.0.operation.take().map(|name| format!("{name}: ")).unwrap_or_default();
+        if !self.0.argument.starts_with(&place) {
+            self.0.argument = format!("{place}: {operation}{}", self.0.argument).into();
+        }
         self
     }
 

@@ -6,6 +6,7 @@
 //! | [`primitive`] | Convolution, matrix products and the rest, planned once and executed on views |
 //! | `autograd`, `nn`, `optim` | Tensors with gradients, layers, losses and optimizers |
 //! | `checkpoint` | Saving and loading, also of other people's models |
+//! | `onnx`, `graph` | Loading, running, fine-tuning and exporting whole models |
 //! | [`mod@reference`] | Slow f64 definitions to check results against |
 //!
 //! ```
@@ -18,7 +19,7 @@
 //! ```
 //!
 //! The features `rayon` (threads), `half` (slices of `half::bf16` and `half::f16`), `buffer` (owned buffers) and
-//! `autograd` are on by default, `safetensors` adds checkpoints, and `ndarray` conversions. Without any, the crate has no
+//! `autograd` are on by default, `safetensors` adds checkpoints, `onnx` ONNX files and tracing, and `ndarray` conversions. Without any, the crate has no
 //! dependency but its own kernels.
 //!
 //! Unoptimized kernels are a hundred times slower. To have fast ones in a debug build, put this in
@@ -36,11 +37,17 @@ pub mod autograd;
 #[cfg(feature = "safetensors")]
 pub mod checkpoint;
 mod error;
+#[cfg(any(feature = "safetensors", feature = "onnx"))]
+mod file;
+#[cfg(feature = "onnx")]
+pub mod graph;
 mod held;
 mod isa;
 pub mod memory;
 #[cfg(feature = "autograd")]
 pub mod nn;
+#[cfg(feature = "onnx")]
+pub mod onnx;
 #[cfg(feature = "autograd")]
 pub mod optim;
 pub mod primitive;

@@ -43,7 +43,7 @@ pub(super) fn from_start(axis: usize, rank: usize) -> Result<usize> {
 }
 
 /// `dims`, with the size in place of [`INFER`] that gives them the elements of `like`.
-pub(super) fn inferred(dims: &[usize], like: &[usize]) -> Result<Vec<usize>> {
+pub(crate) fn inferred(dims: &[usize], like: &[usize]) -> Result<Vec<usize>> {
     let mut dims = dims.to_vec();
     let Some(unknown) = dims.iter().position(|&size| size == INFER) else { return Ok(dims) };
     let others = [&dims[..unknown], &dims[unknown + 1..]].concat();

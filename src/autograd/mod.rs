@@ -48,6 +48,8 @@ mod backprop;
 mod backward;
 mod gradient_sum;
 
+#[cfg(feature = "onnx")]
+pub(crate) use axes::inferred;
 pub use axes::{INFER, axis};
 pub use backprop::{Backprop, grad};
 pub use graph::Tensor;

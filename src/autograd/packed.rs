@@ -37,9 +37,9 @@ pub(super) struct CopyKey {
 }
 
 /// Elements in the layout and type that a kernel needs.
-pub(super) struct PackedCopy {
+pub(crate) struct PackedCopy {
     pub desc: MemoryDesc,
-    pub memory: TensorMemory,
+    pub(super) memory: TensorMemory,
     /// Of the ingredients. Once one of them is gone, nobody can ask for this copy again.
     pub stamps: Vec<Weak<()>>,
 }

@@ -17,7 +17,7 @@ pub(super) struct Ingredients<'a> {
 }
 
 /// Weights as a kernel needs them.
-pub(super) enum KernelWeights {
+pub(crate) enum KernelWeights {
     AsGiven(Tensor),
     Packed(Arc<PackedCopy>),
 }
@@ -34,7 +34,7 @@ impl KernelWeights {
 impl Tensor {
     /// `source` in `desc`. If that takes a copy, it is kept for this tensor. `source` is this tensor
     /// with the dims that the kernel expects.
-    pub(super) fn packed(&self, source: &Tensor, desc: &MemoryDesc) -> Result<KernelWeights> {
+    pub(crate) fn packed(&self, source: &Tensor, desc: &MemoryDesc) -> Result<KernelWeights> {
         if source.desc() == desc {
             return Ok(KernelWeights::AsGiven(source.detach()));
         }

@@ -61,13 +61,25 @@ impl Parameter {
         let is_exact = role == Role::Buffer && !value.dtype().is_float();
         let dtype = if is_exact { value.dtype() } else { DType::F32 };
         let current = value.in_layout(&value.desc().densified()?.with_dtype(dtype))?.evaluated()?;
-        Ok(Parameter(Arc::new(Slot {
-            leaf: Origin::leaf(current.desc()),
-            current: current.into(),
+        Ok(Parameter::holding(&current, role))
+    }
+
+    /// One that holds the dense `value` as it is. If that is a narrow float, the parameter counts as cast.
+    pub(crate) fn holding(value: &Tensor, role: Role) -> Parameter {
+        let is_narrow = value.dtype().is_float() && value.dtype() != DType::F32;
+        Parameter(Arc::new(Slot {
+            leaf: Origin::leaf(value.desc()),
+            current: value.detach().into(),
             role,
             frozen: false.into(),
-            cast: OnceLock::new(),
-        })))
+            cast: if is_narrow { value.desc().clone().into() } else { OnceLock::new() },
+        }))
+    }
+
+    /// A number that changes whenever the value does.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn version(&self) -> u64 {
+        lock(&self.0.current).storage().id
     }
 
     /// The layout.

@@ -5,6 +5,7 @@
 //! that many small tensors had can serve a large one, and later pages stay untouched. Pages that
 //! go unused for a [`Period`] go back to the system.
 
+use std::cell::Cell;
 use std::sync::Mutex;
 
 use anydnn_kernels::{DataType, Region, Slice, SliceMut};
@@ -69,6 +70,20 @@ pub fn set_buffer_pool_capacity(bytes: usize) {
     let mut pool = lock(&POOL);
     pool.capacity = bytes;
     pool.release_above(bytes);
+}
+
+thread_local! {
+    /// The bytes that this thread may still take from the pool, if there is a limit.
+    static ALLOWANCE: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs `work`, and takes the large tensors that it makes off `allowance`. Past that, memory has run out.
+#[cfg(feature = "onnx")]
+pub fn with_allowance<R>(allowance: &Cell<usize>, work: impl FnOnce() -> R) -> R {
+    let outer = ALLOWANCE.replace(Some(allowance.get()));
+    let result = work();
+    allowance.set(ALLOWANCE.replace(outer).unwrap_or(0));
+    result
 }
 
 pub fn held_bytes() -> usize {
@@ -183,8 +198,11 @@ impl TensorMemory {
         if bytes < MIN_POOLED_BYTES {
             return Storage::zeros(dtype, len).map(TensorMemory::Own);
         }
-        let (allocation, region) =
-            lock(&POOL).take(bytes).ok_or_else(|| Error::out_of_memory("tensor", bytes))?;
+        let too_large = || Error::out_of_memory("tensor", bytes);
+        if let Some(left) = ALLOWANCE.get() {
+            ALLOWANCE.set(Some(left.checked_sub(bytes).ok_or_else(too_large)?));
+        }
+        let (allocation, region) = lock(&POOL).take(bytes).ok_or_else(too_large)?;
         Ok(TensorMemory::Pooled { dtype: dtype.for_kernels(), allocation, region })
     }
 

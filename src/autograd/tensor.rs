@@ -158,7 +158,7 @@ impl Tensor {
     }
 
     /// The same memory through another descriptor.
-    pub(super) fn described(&self, desc: MemoryDesc) -> Tensor {
+    pub(crate) fn described(&self, desc: MemoryDesc) -> Tensor {
         Tensor::of_storage(desc, self.data.storage.clone())
     }
 

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use anydnn_kernels::f16;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::format::{MAX_HEADER_BYTES, VERSION, VERSION_KEY};
 use crate::Tensor;
 use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::file::elements::{write_each, write_elements};
 use crate::memory::DType;
 
 /// What a file has under one name.
@@ -29,32 +29,13 @@ impl Payload {
     }
 
     fn write(&self, dtype: Dtype, file: &mut impl Write) -> io::Result<()> {
-        let tensor = match self {
-            Payload::Words(words) => return write_each(file, words, u64::to_le_bytes),
-            Payload::Tensor(tensor) => tensor,
-        };
-        let no_room = |error| io::Error::new(io::ErrorKind::OutOfMemory, error);
-        match dtype {
-            Dtype::I64 => write_each(file, &tensor.to_vec().map_err(no_room)?, i64::to_le_bytes),
-            Dtype::BOOL => {
-                write_each(file, &tensor.to_vec().map_err(no_room)?, |value: bool| [value.into()])
+        match self {
+            Payload::Words(words) => write_each(file, words, u64::to_le_bytes),
+            // A counter is held as a float.
+            Payload::Tensor(tensor) if dtype == Dtype::I64 => {
+                write_elements(tensor, DType::I64, file)
             }
-            Dtype::BF16 => {
-                let upper_half = |value: f32| ((value.to_bits() >> 16) as u16).to_le_bytes();
-                write_each(file, &tensor.to_values().map_err(no_room)?, upper_half)
-            }
-            Dtype::F16 => write_each(file, &tensor.to_values().map_err(no_room)?, |value| {
-                f16::round(value).to_le_bytes()
-            }),
-            Dtype::I32 => write_each(file, &tensor.to_vec().map_err(no_room)?, |value: i64| {
-                (value as i32).to_le_bytes()
-            }),
-            Dtype::U8 | Dtype::I8 => write_each(
-                file,
-                &tensor.to_values().map_err(no_room)?,
-                |value| [value as i32 as u8],
-            ),
-            _ => write_each(file, &tensor.to_values().map_err(no_room)?, f32::to_le_bytes),
+            Payload::Tensor(tensor) => write_elements(tensor, tensor.dtype(), file),
         }
     }
 }
@@ -71,16 +52,6 @@ pub(super) fn stored_type(dtype: DType) -> Dtype {
         DType::I64 => Dtype::I64,
         DType::Bool => Dtype::BOOL,
     }
-}
-
-fn write_each<T: Copy, const N: usize>(
-    file: &mut impl Write,
-    values: &[T],
-    bytes: impl Fn(T) -> [u8; N],
-) -> io::Result<()> {
-    values.chunks(4096).try_for_each(|run| {
-        file.write_all(Vec::from_iter(run.iter().map(|&value| bytes(value))).as_flattened())
-    })
 }
 
 /// A safetensors file that has yet to be written.

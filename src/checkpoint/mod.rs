@@ -2,8 +2,7 @@
 
 mod contents;
 mod elements;
-mod file;
-mod foreign;
+
 mod format;
 mod matching;
 mod options;
@@ -22,6 +21,7 @@ use safetensors::Dtype;
 
 use crate::autograd::{Parameter, Rng, Role};
 use crate::error::{Result, ensure, error};
+use crate::file;
 use crate::nn::Module;
 use crate::optim::Optimizer;
 use contents::{Contents, Payload, stored_type};

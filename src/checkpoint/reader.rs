@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::SeekFrom;
 use std::path::Path;
 
 use safetensors::tensor::Metadata;
@@ -10,8 +10,11 @@ use safetensors::{Dtype, SafeTensorError};
 
 use super::elements::{self, Decoder};
 use super::format::MAX_HEADER_BYTES;
-use super::{file, foreign};
 use crate::error::{Error, ErrorKind, Result, try_collect};
+use crate::file::{
+    self,
+    foreign::{self, Source},
+};
 
 /// The size of the number that starts a file, which is the length of its header.
 const LENGTH_BYTES: u64 = 8;
@@ -28,10 +31,6 @@ pub(super) struct Stored {
     offset: usize,
     decode: Decoder<f32>,
 }
-
-pub(super) trait Source: Read + Seek {}
-
-impl<T: Read + Seek> Source for T {}
 
 /// A file whose header is valid, and accounts for all its bytes.
 pub(super) struct Reader<'a> {

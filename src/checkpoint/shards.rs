@@ -8,8 +8,8 @@ use std::path::{Component, Path};
 
 use super::format::{MAX_HEADER_BYTES, VERSION, VERSION_KEY};
 use super::reader::Reader;
-use super::{file, foreign};
 use crate::error::{Error, ErrorKind, Result};
+use crate::file::{self, foreign};
 
 /// What a folder from the hub calls its model, in the order of preference. The last gets a message.
 const USUAL_NAMES: [&str; 5] = [

@@ -7,9 +7,10 @@ use safetensors::Dtype;
 
 use super::contents::{Contents, Payload, stored_type};
 use super::shards::Shards;
-use super::{elements, file, tiles};
+use super::{elements, tiles};
 use crate::Tensor;
 use crate::error::{Result, ensure};
+use crate::file;
 use crate::memory::DType;
 
 /// Reads every tensor of a safetensors file, of an index of shards, or of a folder with either.

@@ -18,7 +18,7 @@ mod view;
 pub use buffer::Buffer;
 pub use desc::MemoryDesc;
 pub(crate) use dtype::Storage;
-#[cfg(feature = "safetensors")]
+#[cfg(any(feature = "safetensors", feature = "onnx"))]
 pub(crate) use dtype::sealed::Sealed as AnyElement;
 pub use dtype::{DType, Element, Integer};
 pub(crate) use layout::AsWritten;

@@ -142,11 +142,7 @@ impl Convolution {
     }
 
     /// The caller's weights in a plan's layout.
-    pub(in crate::autograd) fn pack(
-        &self,
-        weights: &Tensor,
-        desc: &MemoryDesc,
-    ) -> Result<KernelWeights> {
+    pub fn pack(&self, weights: &Tensor, desc: &MemoryDesc) -> Result<KernelWeights> {
         weights.packed(&weights.redescribed(|desc| self.lower_weights(desc))?, desc)
     }
 }

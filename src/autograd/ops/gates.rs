@@ -34,9 +34,14 @@ impl Tensor {
             );
             let per_channel =
                 Vec::from_iter((1..dims.len()).map(|axis| if axis == 1 { count } else { 1 }));
-            apply(Gated::Prelu, &[self, &weight.reshape(per_channel)?])
+            self.prelu_of_slopes(&weight.reshape(per_channel)?)
         };
         checked().map_err(|error| error.during("prelu"))
+    }
+
+    /// The same with slopes that broadcast.
+    pub(crate) fn prelu_of_slopes(&self, slopes: &Tensor) -> Result<Tensor> {
+        apply(Gated::Prelu, &[self, slopes])
     }
 
     /// The gated linear unit: the first half along `axis`, times the sigmoid of the second.

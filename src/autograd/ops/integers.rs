@@ -7,7 +7,7 @@ use crate::memory::{DType, MemoryDesc};
 use crate::primitive::{BinaryOp, ReduceOp};
 
 /// `function` of each pair of elements of two tensors that broadcast, as i64.
-pub(super) fn zip(a: &Tensor, b: &Tensor, function: impl Fn(i64, i64) -> i64) -> Result<Tensor> {
+pub(crate) fn zip(a: &Tensor, b: &Tensor, function: impl Fn(i64, i64) -> i64) -> Result<Tensor> {
     let desc = joint_desc(a.desc(), b.desc())?.with_dtype(DType::I64);
     let spread = |tensor: &Tensor| match tensor.desc().element_count() {
         1 => tensor.in_layout(&MemoryDesc::row_major(tensor.dims(), DType::I64)?),

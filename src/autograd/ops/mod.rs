@@ -6,7 +6,7 @@ mod along;
 mod bilinear;
 mod checks;
 pub(super) mod factors;
-mod integers;
+pub(crate) mod integers;
 mod norm_gradient;
 pub(super) mod operand;
 pub(crate) mod pointwise;

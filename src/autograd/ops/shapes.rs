@@ -86,7 +86,7 @@ impl Tensor {
     fn copies(&self, count: usize, axis: usize, place: usize) -> Result<Tensor> {
         let raised = self.unsqueeze(place)?;
         let spread = raised.expand(resized(raised.dims(), place, count))?;
-        spread.reshape(resized(self.dims(), axis, self.dims()[axis] * count))
+        spread.reshape(resized(self.dims(), axis, self.dims()[axis].saturating_mul(count)))
     }
 
     /// The elements moved on by `shift` along `axis`. Those that leave at one end come back at the other.

@@ -1,8 +1,10 @@
-//! Files that people take for safetensors.
+//! Files that people take for safetensors or ONNX.
 
-use std::io::Read;
+use std::io::{Read, Seek};
 
-use super::reader::Source;
+pub trait Source: Read + Seek {}
+
+impl<T: Read + Seek> Source for T {}
 
 const PICKLE: &str = "a pickle, as PyTorch's .bin, .pt and .ckpt files are. Reading one can run code, so get the \
     model's .safetensors file, or make one with `safetensors.torch.save_file`";
@@ -28,8 +30,8 @@ const KINDS: [(&[u8], &str); 10] = [
     (b"<html", "a web page in its place. Download the file itself"),
 ];
 
-/// What a file that is not safetensors is instead, if that is known.
-pub(super) fn recognize(source: &mut dyn Source) -> Option<&'static str> {
+/// What a file that could not be read is instead, if that is known.
+pub fn recognize(source: &mut dyn Source) -> Option<&'static str> {
     let mut start = Vec::new();
     source.rewind().and_then(|()| source.take(64).read_to_end(&mut start)).ok()?;
     // A header whose length begins with the same bytes is a damaged safetensors file after all.

@@ -1,4 +1,8 @@
-//! Errors of the file system, and replacing a file atomically.
+//! What checkpoints and ONNX files share: errors of the file system, replacing a file atomically, and tensors as bytes.
+
+pub mod elements;
+pub mod foreign;
+pub mod tiles;
 
 use std::fs::{self, File};
 use std::io;
@@ -17,8 +21,13 @@ fn failure(origin: &str, expected: &str, error: io::Error) -> Error {
 }
 
 /// The error for a failed read of what errors call `origin`.
-pub(super) fn unreadable(origin: &str, error: io::Error) -> Error {
+pub fn unreadable(origin: &str, error: io::Error) -> Error {
     failure(origin, "a file that can be read", error)
+}
+
+/// The same for a failed write.
+pub fn unwritable(path: &Path, error: io::Error) -> Error {
+    failure(&format!("{path:?}"), "a file that can be written", error)
 }
 
 /// A file beside `path` that no one else has. Processes in several containers may share an id.
@@ -36,8 +45,8 @@ fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
 }
 
 /// Has `write` fill a new file beside `path`, and renames that once it is on the disk.
-pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-    let failure = |error| failure(&format!("{path:?}"), "a file that can be written", error);
+pub fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    let failure = |error| unwritable(path, error);
     // A link stays a link, and what it points to is replaced.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let old = fs::metadata(&target).ok();

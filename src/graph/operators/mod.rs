@@ -1,0 +1,34 @@
+//! What each operator computes. `table.rs` lists them, each with a function that reads a node's attributes from a
+//! [`Setup`](setup::Setup) and gives its kernel.
+
+// What operators are written with.
+mod epilogue;
+pub(crate) mod setup;
+pub(crate) mod stage;
+mod table;
+pub(crate) mod values;
+mod windows;
+
+pub(super) mod arithmetic;
+mod attention;
+mod control;
+pub(super) mod conv;
+mod einsum;
+pub(super) mod elementwise;
+mod gather;
+mod norms;
+mod pool;
+mod products;
+mod quantized;
+mod random;
+mod rearrange;
+mod recurrent;
+pub(super) mod reduce;
+mod resize;
+mod sampling;
+mod sequences;
+mod shapes;
+mod signal;
+mod softmax;
+
+pub(crate) use table::{MICROSOFT, OpType};

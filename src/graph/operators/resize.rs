@@ -1,0 +1,8 @@
+//! To be written.
+
+use super::setup::{Kernel, Setup};
+use crate::error::{Result, error};
+
+pub(super) fn resize(_: &Setup<'_>) -> Result<Kernel> {
+    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+}
