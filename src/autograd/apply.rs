@@ -8,6 +8,7 @@ use super::graph::{
     BackwardStep, Gradients, Node, NodeKind, OpState, Origin, Part, RecordedOp, Tensor, ViewShape,
 };
 use super::mode::{is_recording, no_grad};
+use super::names::NameRule;
 use super::op::{Inputs, Op};
 use crate::error::{Result, error};
 use crate::runtime::context::{Label, traced};
@@ -63,7 +64,21 @@ pub(super) fn run(call: Call<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     let variables = &inputs[..inputs.len() - constant_inputs];
     let are_recorded = variables.iter().any(|input| input.requires_grad()) && is_recording();
 
-    let inputs = Inputs { tensors: inputs, are_recorded };
+    // The forward pass gets no names, so it saves none, and a backward pass cannot meet a clash.
+    let mut names = None;
+    let unnamed: Vec<Tensor>;
+    let unnamed_refs: Vec<&Tensor>;
+    let mut tensors = inputs;
+    if inputs.iter().any(|input| input.names.is_some()) {
+        if let Call::BuiltIn(op) = &call {
+            names = op.name_rule().infer(inputs).map_err(|error| error.during(name))?;
+        }
+        unnamed = inputs.iter().map(|input| input.without_names()).collect();
+        unnamed_refs = unnamed.iter().collect();
+        tensors = &unnamed_refs;
+    }
+
+    let inputs = Inputs { tensors, are_recorded };
     let forward = || match call {
         Call::BuiltIn(op) => op.run_forward(&inputs),
         Call::Opaque { forward, .. } => forward(&inputs),
@@ -74,6 +89,13 @@ pub(super) fn run(call: Call<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     // A result may be an input that was passed through, with that input's history.
     for result in &mut results {
         result.origin = None;
+        result.names = None;
+    }
+    if let Some(names) = names {
+        let count = results.len() - constant_results;
+        for result in &mut results[..count] {
+            result.names = names.for_rank(result.rank());
+        }
     }
     if are_recorded && results.first().is_none_or(|first| first.dtype().is_float()) {
         let count = results.len() - constant_results;
@@ -107,6 +129,7 @@ pub(super) fn profiled<R>(name: &str, inputs: &[&Tensor], work: impl FnOnce() ->
 /// An [`Op`] of any type. To read its attributes, cast it to `dyn Any` and then down to that type.
 pub(super) trait AnyOp: Any + Debug + Send + Sync {
     fn signature(&self) -> Signature;
+    fn name_rule(&self) -> NameRule<'_>;
     fn run_forward(self: Arc<Self>, inputs: &Inputs<'_>) -> Result<Outcome>;
 }
 
@@ -126,6 +149,10 @@ impl<O: Op> AnyOp for O {
             constant_inputs: self.constant_inputs(),
             constant_results: self.constant_results(),
         }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        Op::name_rule(self)
     }
 
     fn run_forward(self: Arc<Self>, inputs: &Inputs<'_>) -> Result<Outcome> {

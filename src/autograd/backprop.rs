@@ -152,7 +152,7 @@ impl<'a> Backprop<'a> {
         let output = self.output.desc();
         if let Some(seed) = self.seed {
             check_gradient("seed", seed, output)?;
-            return Ok(seed.clone());
+            return Ok(seed.without_names());
         }
         let count = output.element_count();
         ensure!(count == 1, ShapeMismatch, "output", "one element, or a seed", "{output}");

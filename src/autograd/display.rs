@@ -126,6 +126,9 @@ impl fmt::Display for Tensor {
             Some(origin) => write!(f, ", grad_fn=<{}>", origin.node.name)?,
             None => {}
         }
+        if let Some(names) = &self.names {
+            write!(f, ", names={names}")?;
+        }
         f.write_char(')')
     }
 }

@@ -31,7 +31,16 @@ pub struct Tensor {
     pub(super) data: Arc<TensorData>,
     /// It has one exactly if it needs a gradient.
     pub(super) origin: Option<Origin>,
+    /// `None` if no axis has a name.
+    pub(super) names: Option<Arc<Names>>,
 }
+
+/// An entry for each axis. No name is there twice.
+#[derive(Clone)]
+pub(super) struct Names(pub Vec<Name>);
+
+/// `None` stands for an unnamed axis.
+pub(super) type Name = Option<Arc<str>>;
 
 /// One result of a node: PyTorch's `grad_fn` and `output_nr`.
 #[derive(Clone)]
@@ -165,7 +174,7 @@ impl BackwardStep<'_> {
 
     /// A saved `input` with its history again, for a backward pass that is recorded.
     pub fn as_input(&self, input: usize, saved: &Tensor) -> Tensor {
-        Tensor { data: saved.data.clone(), origin: self.node.inputs[input].clone() }
+        Tensor { data: saved.data.clone(), origin: self.node.inputs[input].clone(), names: None }
     }
 
     /// The same for the saved first result, which could not keep its history without keeping itself.
@@ -173,6 +182,7 @@ impl BackwardStep<'_> {
         Tensor {
             data: saved.data.clone(),
             origin: Some(Origin { node: self.node.clone(), result: 0 }),
+            names: None,
         }
     }
 

@@ -25,6 +25,7 @@ mod constructors;
 mod display;
 mod graph;
 mod mode;
+mod names;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod packing;

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::ops::Deref;
 
 use super::graph::{BackwardStep, Gradients, Part, Tensor, ViewShape};
+use super::names::NameRule;
 use crate::Result;
 
 /// An operation on tensors, as a value whose fields are its attributes: `Softmax { axis, .. }`.
@@ -20,6 +21,11 @@ pub(crate) trait Op: Debug + Send + Sync + 'static {
 
     /// The name in errors and profiles.
     fn name(&self) -> &'static str;
+
+    /// How the results' axes are named. `forward` and `backward` never see a name.
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unnamed
+    }
 
     /// Checks the inputs, and computes the results. Nothing that it does is recorded, so it may be
     /// made of other operations.

@@ -77,7 +77,9 @@ struct RecordedClosure {
 impl RecordedOp for RecordedClosure {
     fn backward(&self, step: &BackwardStep<'_>) -> Result<Gradients> {
         let gradients = (self.function)(step.gradient(), step.needed)?;
-        Ok(gradients.into_iter().map(|gradient| gradient.map(Gradient::Whole)).collect())
+        // The closure may have computed them from named tensors that it captured.
+        let whole = |gradient: Tensor| Gradient::Whole(Tensor { names: None, ..gradient });
+        Ok(gradients.into_iter().map(|gradient| gradient.map(whole)).collect())
     }
 
     fn is_twice_differentiable(&self) -> bool {
@@ -92,7 +94,7 @@ impl RecordedOp for RecordedClosure {
 /// Runs an operation of your own as one node of the graph.
 ///
 /// `forward` runs without recording, and returns the result together with its derivative. Only
-/// `inputs` get gradients, so list the parameters' tensors there too.
+/// `inputs` get gradients, so list the parameters' tensors there too. The result's axes have no names.
 ///
 /// ```
 /// use anydnn::Tensor;

@@ -85,7 +85,7 @@ impl Tensor {
     /// The same elements, with no history.
     #[must_use]
     pub fn detach(&self) -> Tensor {
-        Tensor { data: self.data.clone(), origin: None }
+        Tensor { data: self.data.clone(), origin: None, names: self.names.clone() }
     }
 
     /// The same elements, as the start of a graph: [`backward`](Self::backward) adds to its
@@ -95,6 +95,7 @@ impl Tensor {
         Tensor {
             data: self.data.clone(),
             origin: self.dtype().is_float().then(|| Origin::leaf(self.desc())),
+            names: self.names.clone(),
         }
     }
 
@@ -121,7 +122,7 @@ impl Tensor {
 /// For operations to make their results with. None of these tensors has a history.
 impl Tensor {
     fn of_storage(desc: MemoryDesc, storage: Arc<TensorStorage>) -> Tensor {
-        Tensor { data: Arc::new(TensorData::new(desc, storage)), origin: None }
+        Tensor { data: Arc::new(TensorData::new(desc, storage)), origin: None, names: None }
     }
 
     pub(super) fn from_memory(desc: MemoryDesc, memory: TensorMemory) -> Tensor {
@@ -181,9 +182,13 @@ impl Tensor {
         Tensor::written(desc, |copy| reorder(self.view()?, copy))
     }
 
-    /// The elements in `desc`. They are copied only if they must be.
+    /// The elements in `desc`, with no names. They are copied only if they must be.
     pub(crate) fn in_layout(&self, desc: &MemoryDesc) -> Result<Tensor> {
-        if self.desc() == desc { Ok(self.detach()) } else { self.copied(desc) }
+        if self.desc() == desc {
+            Ok(Tensor { data: self.data.clone(), origin: None, names: None })
+        } else {
+            self.copied(desc)
+        }
     }
 
     /// The elements in row-major order, likewise.

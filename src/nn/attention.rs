@@ -25,12 +25,12 @@ impl Masks {
 
     /// A mask `[L, S]`, or `[N × heads, L, S]`.
     pub fn attn_mask<'a>(self, mask: impl Into<Option<&'a Tensor>>) -> Self {
-        Masks { attn_mask: mask.into().cloned(), ..self }
+        Masks { attn_mask: mask.into().map(Tensor::without_names), ..self }
     }
 
     /// A mask `[N, S]`.
     pub fn key_padding_mask<'a>(self, mask: impl Into<Option<&'a Tensor>>) -> Self {
-        Masks { key_padding_mask: mask.into().cloned(), ..self }
+        Masks { key_padding_mask: mask.into().map(Tensor::without_names), ..self }
     }
 
     /// Whether later keys are hidden. That needs no mask, and is faster than one.

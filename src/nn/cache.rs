@@ -69,9 +69,10 @@ impl KvCache {
         Ok(())
     }
 
-    /// Adds the next positions, and gives the keys and the values of them all.
+    /// Adds the next positions, and gives the keys and the values of them all, with no axis names.
     pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
-        self.grow([keys, values]).map_err(|error| error.during("append"))
+        self.grow([&keys.without_names(), &values.without_names()])
+            .map_err(|error| error.during("append"))
     }
 
     fn grow(&mut self, news: [&Tensor; 2]) -> Result<(Tensor, Tensor)> {

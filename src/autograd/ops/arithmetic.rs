@@ -8,6 +8,7 @@ use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
 use crate::autograd::mode::is_recording;
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{FusionRule, Inputs, Op};
 use crate::memory::DType;
 use crate::primitive::{Binary, BinaryOp};
@@ -86,6 +87,10 @@ impl Op for Add {
         "add"
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
         Ok((results(BinaryOp::Add, inputs)?, ()))
     }
@@ -113,6 +118,10 @@ impl Op for Sub {
         "sub"
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
         Ok((results(BinaryOp::Sub, inputs)?, ()))
     }
@@ -137,6 +146,10 @@ impl Op for Mul {
 
     fn name(&self) -> &'static str {
         "mul"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {
@@ -169,6 +182,10 @@ impl Op for Div {
 
     fn name(&self) -> &'static str {
         "div"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Fraction)> {
@@ -204,6 +221,10 @@ impl Op for DivByNumber {
 
     fn name(&self) -> &'static str {
         "div"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
@@ -243,6 +264,10 @@ impl Op for Extremum {
             Extremum::Maximum => "maximum",
             Extremum::Minimum => "minimum",
         }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {

@@ -30,7 +30,7 @@ impl AttentionOptions {
     /// A mask that broadcasts to `[…, heads, L, S]`. Floating-point values are added to the scores, and of
     /// booleans, false hides a key.
     pub fn mask<'a>(self, mask: impl Into<Option<&'a Tensor>>) -> Self {
-        AttentionOptions { mask: mask.into().cloned(), ..self }
+        AttentionOptions { mask: mask.into().map(Tensor::without_names), ..self }
     }
 
     /// Hides later keys too. PyTorch's `is_causal` is [`Causal::UpperLeft`].
@@ -149,7 +149,8 @@ impl Tensor {
 
 /// The tensors with the axes before their heads broadcast, if they have one rank.
 fn with_one_batch<const N: usize>(tensors: [&Tensor; N]) -> Result<[Tensor; N]> {
-    let mut results = tensors.map(Tensor::clone);
+    // Queries and keys often share the name of their positions, which the scores would have twice.
+    let mut results = tensors.map(Tensor::without_names);
     let rank = tensors[0].rank();
     if tensors.iter().all(|tensor| tensor.rank() == rank) {
         for result in &mut results {

@@ -11,6 +11,7 @@ use super::pointwise::pointwise;
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::DType;
 
@@ -70,22 +71,21 @@ impl Tensor {
 
     /// Where both are true, or not zero. This is `&`.
     pub fn logical_and(&self, other: &Tensor) -> Result<Tensor> {
-        self.logic("logical_and", Function::Min, other)
+        self.logic(Logic::And, other)
     }
 
     /// Where either is. This is `|`.
     pub fn logical_or(&self, other: &Tensor) -> Result<Tensor> {
-        self.logic("logical_or", Function::Max, other)
+        self.logic(Logic::Or, other)
     }
 
     /// Where it is false, or zero. This is `!`.
     pub fn logical_not(&self) -> Result<Tensor> {
-        pointwise(Function::Compare([0.0, 1.0, 0.0]), self, &Tensor::zeros([])?, DType::Bool)
+        apply(LogicalNot, &[self])
     }
 
-    fn logic(&self, name: &'static str, function: Function, other: &Tensor) -> Result<Tensor> {
-        let [left, right] = [self.to_dtype(DType::Bool)?, other.to_dtype(DType::Bool)?];
-        pointwise(function, &left, &right, DType::Bool).map_err(|error| error.during(name))
+    fn logic(&self, op: Logic, other: &Tensor) -> Result<Tensor> {
+        apply(op, &[&self.to_dtype(DType::Bool)?, &other.to_dtype(DType::Bool)?])
     }
 
     /// Whether any element along `axes` is true, or not zero. They stay with size 1 if `keep_dims`.
@@ -139,6 +139,10 @@ impl Op for Relation {
         "compare"
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
         let mut sides = [inputs[0], inputs[1]];
         check_same_type(sides[0], sides[1])?;
@@ -158,6 +162,69 @@ impl Op for Relation {
         }
         let function = Function::Compare(outcomes.map(f32::from));
         Ok((vec![pointwise(function, sides[0], sides[1], DType::Bool)?], ()))
+    }
+
+    fn backward(&self, _: &(), _: &BackwardStep<'_>) -> Result<Gradients> {
+        unreachable!("booleans have no gradient")
+    }
+}
+
+/// Its inputs are two tensors of booleans.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Logic {
+    And,
+    Or,
+}
+
+impl Op for Logic {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        match self {
+            Logic::And => "logical_and",
+            Logic::Or => "logical_or",
+        }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        let function = match self {
+            Logic::And => Function::Min,
+            Logic::Or => Function::Max,
+        };
+        Ok((vec![pointwise(function, inputs[0], inputs[1], DType::Bool)?], ()))
+    }
+
+    fn backward(&self, _: &(), _: &BackwardStep<'_>) -> Result<Gradients> {
+        unreachable!("booleans have no gradient")
+    }
+}
+
+/// Its input may have any type.
+#[derive(Debug)]
+pub(crate) struct LogicalNot;
+
+impl Op for LogicalNot {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "logical_not"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        let is_equal = Function::Compare([0.0, 1.0, 0.0]);
+        Ok((vec![pointwise(is_equal, inputs[0], &Tensor::zeros([])?, DType::Bool)?], ()))
     }
 
     fn backward(&self, _: &(), _: &BackwardStep<'_>) -> Result<Gradients> {

@@ -5,6 +5,7 @@ use super::conv_options::{ConvOptions, Padding};
 use super::factors::Factors;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{FusionRule, Inputs, Op};
 use crate::autograd::packing::KernelWeights;
 use crate::autograd::tensor::Unwritten;
@@ -180,6 +181,10 @@ impl Op for Convolution {
 
     fn name(&self) -> &'static str {
         if self.transposed { "conv_transpose" } else { "conv" }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {

@@ -6,6 +6,7 @@ use super::checks::check_same_type;
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::{DType, Layout};
 use crate::primitive;
@@ -44,6 +45,10 @@ impl Op for ToDType {
         "to_dtype"
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
+    }
+
     fn takes_quantized(&self) -> bool {
         true
     }
@@ -72,6 +77,10 @@ impl Op for ToLayout {
 
     fn name(&self) -> &'static str {
         "to_layout"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn takes_quantized(&self) -> bool {
@@ -104,6 +113,10 @@ impl Op for Concat {
 
     fn name(&self) -> &'static str {
         "concat"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
     }
 
     fn takes_quantized(&self) -> bool {

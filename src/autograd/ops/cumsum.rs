@@ -6,6 +6,7 @@ use super::along::{along, computed, numeric};
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 
 impl Tensor {
@@ -31,6 +32,10 @@ impl Op for Cumsum {
 
     fn name(&self) -> &'static str {
         "cumsum"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {

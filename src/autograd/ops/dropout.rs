@@ -3,6 +3,7 @@
 use super::arithmetic::combine;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::autograd::rng::Rng;
 use crate::error::{Result, ensure};
@@ -29,6 +30,10 @@ impl Op for Dropout {
 
     fn name(&self) -> &'static str {
         "dropout"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {

@@ -5,6 +5,7 @@ use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
 use crate::autograd::mode::is_recording;
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{FusionRule, Inputs, Op};
 use crate::memory::{DType, ViewMut};
 use crate::primitive::{Activation, Eltwise, UnaryOp};
@@ -103,6 +104,10 @@ impl Op for Activate {
         }
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Activated)> {
         let result = map(self.function.into(), inputs[0])?;
         let saved = self.save(inputs[0], &result);
@@ -133,6 +138,10 @@ impl Op for Affine {
 
     fn name(&self) -> &'static str {
         "affine"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
@@ -184,6 +193,10 @@ impl Op for Unary {
         }
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
         Ok((vec![map(self.function, inputs[0])?], inputs[0].clone()))
     }
@@ -210,6 +223,10 @@ impl Op for Clamp {
 
     fn name(&self) -> &'static str {
         "clamp"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {

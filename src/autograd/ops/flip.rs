@@ -6,6 +6,7 @@ use super::along::{along, computed};
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 
 impl Tensor {
@@ -33,6 +34,10 @@ impl Op for Flip {
 
     fn name(&self) -> &'static str {
         "flip"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {

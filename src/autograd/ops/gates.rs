@@ -5,6 +5,7 @@ use super::slopes::sigmoid_slope;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
 use crate::autograd::mode::is_recording;
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 use crate::primitive::BinaryOp;
@@ -91,6 +92,10 @@ impl Op for Gated {
             Gated::Prelu => "prelu",
             Gated::Sigmoid => "glu",
         }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {

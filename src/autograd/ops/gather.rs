@@ -7,6 +7,7 @@ use super::checks::check_same_type;
 use super::operand::Operand;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 use crate::memory::MemoryDesc;
@@ -121,6 +122,10 @@ impl Op for Gather {
         "gather"
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
         let dense = ordered_like(
             &shared_order(inputs[0], inputs[1])?,
@@ -171,6 +176,10 @@ impl Op for Scatter {
 
     fn name(&self) -> &'static str {
         "scatter"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {

@@ -61,16 +61,7 @@ impl Tensor {
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     pub fn one_hot(&self, classes: usize) -> Result<Tensor> {
-        let checked = || {
-            let dense = dense_indices(self, &MemoryDesc::row_major(self.dims(), DType::I64)?)?;
-            check_indices(dense.integers()?, classes)?;
-            let indices = dense.integers()?;
-            let desc = MemoryDesc::row_major([self.dims(), &[classes]].concat(), DType::I64)?;
-            computed("one_hot", &desc, ScratchSize::default(), |dst, resources| {
-                one_hot(indices, classes, dst, resources)
-            })
-        };
-        checked().map_err(|error| error.during("one_hot"))
+        apply(OneHot { classes }, &[self])
     }
 
     /// The indices of the elements that are true or not zero, in row-major order: i64 `[count, rank]`.
@@ -80,16 +71,7 @@ impl Tensor {
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     pub fn nonzero(&self) -> Result<Tensor> {
-        let flags = self.to_vec::<bool>()?;
-        let positions = (0..flags.len()).filter(|&position| flags[position]);
-        Tensor::of_integers(&[positions.clone().count(), self.rank()], |values| {
-            for (index, mut position) in values.chunks_mut(self.rank().max(1)).zip(positions) {
-                for (digit, size) in index.iter_mut().zip(self.dims()).rev() {
-                    *digit = (position % size) as i64;
-                    position /= size;
-                }
-            }
-        })
+        apply(Nonzero, &[self])
     }
 
     /// The elements where `mask` is true, as PyTorch's `x[mask]`. The mask has the first axes of this tensor,
@@ -229,5 +211,73 @@ impl Op for AddSelected {
 
     fn constant_inputs(&self) -> usize {
         1
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct OneHot {
+    pub classes: usize,
+}
+
+impl Op for OneHot {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "one_hot"
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        let input = inputs[0];
+        let dense = dense_indices(input, &MemoryDesc::row_major(input.dims(), DType::I64)?)?;
+        let indices = dense.integers()?;
+        check_indices(indices, self.classes)?;
+        let desc = MemoryDesc::row_major([input.dims(), &[self.classes]].concat(), DType::I64)?;
+        let result = computed(self.name(), &desc, ScratchSize::default(), |dst, resources| {
+            one_hot(indices, self.classes, dst, resources)
+        })?;
+        Ok((vec![result], ()))
+    }
+
+    fn backward(&self, _: &(), _: &BackwardStep<'_>) -> Result<Gradients> {
+        unreachable!("integers have no gradient")
+    }
+}
+
+/// The dims of its result depend on its input's values.
+#[derive(Debug)]
+pub(crate) struct Nonzero;
+
+impl Op for Nonzero {
+    type Saved = ();
+
+    fn name(&self) -> &'static str {
+        "nonzero"
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
+    fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {
+        let input = inputs[0];
+        let flags = input.to_vec::<bool>()?;
+        let positions = (0..flags.len()).filter(|&position| flags[position]);
+        let indices = Tensor::of_integers(&[positions.clone().count(), input.rank()], |values| {
+            for (index, mut position) in values.chunks_mut(input.rank().max(1)).zip(positions) {
+                for (digit, size) in index.iter_mut().zip(input.dims()).rev() {
+                    *digit = (position % size) as i64;
+                    position /= size;
+                }
+            }
+        })?;
+        Ok((vec![indices], ()))
+    }
+
+    fn backward(&self, _: &(), _: &BackwardStep<'_>) -> Result<Gradients> {
+        unreachable!("indices have no gradient")
     }
 }

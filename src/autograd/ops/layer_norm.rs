@@ -5,6 +5,7 @@ use super::scale_shift::{AffineInputs, ScaleShift};
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
 use crate::autograd::mode::is_recording;
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 use crate::primitive;
@@ -66,6 +67,10 @@ impl Op for LayerNorm {
 
     fn name(&self) -> &'static str {
         if self.centres { "layer_norm" } else { "rms_norm" }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, LayerNormInputs)> {

@@ -5,6 +5,7 @@ use super::factors::Factors;
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::autograd::tensor::Unwritten;
 use crate::memory::{DType, MemoryDesc};
@@ -31,6 +32,10 @@ impl Op for Linear {
 
     fn name(&self) -> &'static str {
         "linear"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Linear
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {

@@ -7,6 +7,7 @@ use super::pointwise::pointwise;
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::DType;
 
@@ -40,6 +41,10 @@ impl Op for LossTerms {
             LossTerms::Huber { .. } => "huber_loss",
             LossTerms::BinaryCrossEntropy => "binary_cross_entropy",
         }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {

@@ -10,6 +10,7 @@ use super::operand::{Operand, promoted, sealed::Operand as _};
 use super::pointwise::{joint_desc, pointwise};
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
@@ -99,6 +100,10 @@ impl Op for Where {
         "where"
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
         let [then, otherwise, mask] = [inputs[0], inputs[1], inputs[2]];
         let given = mask.desc();
@@ -142,6 +147,10 @@ impl Op for Keep {
 
     fn name(&self) -> &'static str {
         if self.0.keeps_left { "tril" } else { "triu" }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {

@@ -4,8 +4,9 @@ use super::checks::check_same_type;
 use super::factors::Factors;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::memory::MemoryDesc;
 use crate::primitive::{self, blas};
 
@@ -18,6 +19,49 @@ impl Tensor {
         } else {
             apply(Matmul, &[self, other])
         }
+    }
+
+    /// The product of two matrices. Unlike [`matmul`](Self::matmul), it takes no other rank.
+    ///
+    /// ```
+    /// use anydnn::Tensor;
+    ///
+    /// assert_eq!(Tensor::ones([2, 3])?.mm(&Tensor::ones([3, 4])?)?.dims(), [2, 4]);
+    /// assert!(Tensor::ones([2, 3])?.mm(&Tensor::ones([3])?).is_err());
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    pub fn mm(&self, other: &Tensor) -> Result<Tensor> {
+        let checked = || {
+            let [left, right] = [self.dims(), other.dims()];
+            let fits = left.len() == 2 && right.len() == 2;
+            ensure!(fits, ShapeMismatch, "operands", "two matrices", "{left:?} and {right:?}");
+            apply(Matmul, &[self, other])
+        };
+        checked().map_err(|error| error.during("mm"))
+    }
+
+    /// The products of `[B, M, K]` and `[B, K, N]`. Unlike [`matmul`](Self::matmul), it does not broadcast.
+    ///
+    /// ```
+    /// use anydnn::Tensor;
+    ///
+    /// assert_eq!(Tensor::ones([5, 2, 3])?.bmm(&Tensor::ones([5, 3, 4])?)?.dims(), [5, 2, 4]);
+    /// assert!(Tensor::ones([5, 2, 3])?.bmm(&Tensor::ones([1, 3, 4])?).is_err());
+    /// # Ok::<(), anydnn::Error>(())
+    /// ```
+    pub fn bmm(&self, other: &Tensor) -> Result<Tensor> {
+        let checked = || {
+            let [left, right] = [self.dims(), other.dims()];
+            ensure!(
+                left.len() == 3 && right.len() == 3 && left[0] == right[0],
+                ShapeMismatch,
+                "operands",
+                "dims [B, M, K] and [B, K, N]",
+                "{left:?} and {right:?}"
+            );
+            apply(Matmul, &[self, other])
+        };
+        checked().map_err(|error| error.during("bmm"))
     }
 
     /// `beta self + alpha a b`, for matrices `a` and `b`. This tensor broadcasts, and is not read if
@@ -43,14 +87,10 @@ fn product_with_vector(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         if tensor.rank() == 1 { tensor.unsqueeze(axis) } else { Ok(tensor.clone()) }
     };
     let product = apply(Matmul, &[&as_matrix(a, 0)?, &as_matrix(b, 1)?])?;
-    let mut dims = product.dims().to_vec();
-    if a.rank() == 1 {
-        dims.remove(dims.len() - 2);
-    }
-    if b.rank() == 1 {
-        dims.pop();
-    }
-    product.reshape(dims)
+    let rank = product.rank();
+    let start = if a.rank() == 1 { rank - 2 } else { rank - 1 };
+    let end = if b.rank() == 1 { rank } else { rank - 1 };
+    product.replace_axes(start..end, &[])
 }
 
 /// The product of two batches of matrices.
@@ -62,6 +102,10 @@ impl Op for Matmul {
 
     fn name(&self) -> &'static str {
         "matmul"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Product
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {
@@ -99,6 +143,10 @@ impl Op for Addmm {
 
     fn name(&self) -> &'static str {
         "addmm"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::AddedProduct
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Factors)> {

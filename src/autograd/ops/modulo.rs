@@ -5,6 +5,7 @@ use super::operand::{Operand, promoted};
 use super::pointwise::joint_desc;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 
@@ -29,7 +30,7 @@ impl Tensor {
 
 /// One of the two results of a division that rounds down.
 #[derive(Clone, Copy, Debug)]
-enum Modulo {
+pub(crate) enum Modulo {
     Quotient,
     Remainder,
 }
@@ -38,17 +39,7 @@ impl Modulo {
     fn of(self, dividend: &Tensor, divisor: &Tensor) -> Result<Tensor> {
         let checked = || {
             let [dividend, divisor] = promoted(dividend, divisor)?;
-            if dividend.dtype().is_float() {
-                return apply(self, &[&dividend, &divisor]);
-            }
-            ensure!(
-                !divisor.to_vec::<i64>()?.contains(&0),
-                InvalidArgument,
-                "divisor",
-                "integers but 0",
-                "0"
-            );
-            integers::zip(&dividend, &divisor, |a, b| self.of_integers(a, b))
+            apply(self, &[&dividend, &divisor])
         };
         checked().map_err(|error| error.during(self.name()))
     }
@@ -84,8 +75,22 @@ impl Op for Modulo {
         }
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Unified
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {
         let saved = [inputs[0].detach(), inputs[1].detach()];
+        if !inputs[0].dtype().is_float() {
+            let has_zero = inputs[1].to_vec::<i64>()?.contains(&0);
+            ensure!(!has_zero, InvalidArgument, "divisor", "integers but 0", "0");
+            let result = integers::zip(inputs[0], inputs[1], |a, b| self.of_integers(a, b))?;
+            return Ok((vec![result], saved));
+        }
         let desc = joint_desc(inputs[0].desc(), inputs[1].desc())?;
         let [a, b] = saved.each_ref().map(|side| side.expand(desc.dims())?.to_values());
         let values = a?.into_iter().zip(b?).map(|(a, b)| self.of_floats(a.into(), b.into()) as f32);

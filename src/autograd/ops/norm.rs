@@ -8,6 +8,7 @@ use super::scale_shift::{AffineInputs, ScaleShift};
 use crate::autograd::apply::{apply, apply_multiple};
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
 use crate::autograd::mode::is_recording;
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{FusionRule, Inputs, Op};
 use crate::autograd::tensor::Unwritten;
 use crate::error::{Result, ensure};
@@ -241,6 +242,10 @@ impl Op for Norm {
 
     fn name(&self) -> &'static str {
         if matches!(self.source, StatisticsSource::Groups(_)) { "group_norm" } else { "batch_norm" }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Normalized)> {

@@ -4,6 +4,7 @@ use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
 use crate::autograd::mode::is_recording;
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::MemoryDesc;
 use crate::primitive::Pool;
@@ -129,6 +130,10 @@ impl Op for Pooling {
             Pooling::Average { .. } => "avg_pool",
             Pooling::AdaptiveAverage { .. } => "adaptive_avg_pool",
         }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {

@@ -6,6 +6,7 @@ use super::conv::Convolution;
 use crate::autograd::ConvOptions;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::autograd::storage::Recipe;
 use crate::error::{Result, error};
@@ -167,6 +168,13 @@ impl Op for Quantized {
         match self.usage {
             WeightUse::Linear => "quantized linear",
             WeightUse::Conv(_) => "quantized conv",
+        }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        match self.usage {
+            WeightUse::Linear => NameRule::Linear,
+            WeightUse::Conv(_) => NameRule::LikeInput,
         }
     }
 

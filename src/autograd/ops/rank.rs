@@ -6,6 +6,7 @@ use anydnn_kernels::index::Ranking;
 use super::along::{along, computed, numeric, ordered_like, resized};
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure, try_collect};
 use crate::memory::{DType, MemoryDesc};
@@ -114,6 +115,10 @@ impl Op for Rank {
 
     fn name(&self) -> &'static str {
         "rank"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {

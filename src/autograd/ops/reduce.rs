@@ -5,6 +5,7 @@ use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
 use crate::autograd::mode::is_recording;
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::DType;
 use crate::primitive::{self, ReduceOp};
@@ -134,6 +135,10 @@ impl Op for Reduce {
             ReduceOp::Max => "max",
             ReduceOp::Min => "min",
         }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        if self.keep_dims { NameRule::LikeInput } else { NameRule::Reduced(&self.axes) }
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {

@@ -4,6 +4,7 @@ use super::along::resized;
 use super::operand::sealed::Operand;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 use crate::memory::MemoryDesc;
@@ -86,6 +87,10 @@ impl Op for Remap {
 
     fn name(&self) -> &'static str {
         self.0.name()
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {

@@ -7,6 +7,7 @@ use super::along::{computed, ordered_like};
 use crate::autograd::apply::apply;
 use crate::autograd::axes::axis;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
@@ -71,6 +72,10 @@ impl Op for Rotate {
 
     fn name(&self) -> &'static str {
         "rotary"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Vec<Tensor>)> {

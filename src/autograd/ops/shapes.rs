@@ -32,7 +32,7 @@ impl Tensor {
     pub fn squeeze(&self, axis: usize) -> Result<Tensor> {
         let axis = self.checked_axis(axis, "squeeze")?;
         match self.dims()[axis] {
-            1 => self.reshape([&self.dims()[..axis], &self.dims()[axis + 1..]].concat()),
+            1 => self.replace_axes(axis..axis + 1, &[]),
             _ => Ok(self.clone()),
         }
     }
@@ -42,7 +42,7 @@ impl Tensor {
         let axis = self.checked_axis(axis, "unflatten")?;
         let dims = self.dims();
         inferred(sizes.as_ref(), &dims[axis..=axis])
-            .and_then(|sizes| self.reshape([&dims[..axis], &sizes, &dims[axis + 1..]].concat()))
+            .and_then(|sizes| self.replace_axes(axis..axis + 1, &sizes))
             .map_err(|error| error.during("unflatten"))
     }
 
@@ -69,7 +69,7 @@ impl Tensor {
                 "one for each of {dims:?}",
                 "{counts:?}"
             );
-            let raised = self.reshape([&vec![1; counts.len() - dims.len()], dims].concat())?;
+            let raised = self.replace_axes(0..0, &vec![1; counts.len() - dims.len()])?;
             let mut repeated = (0..counts.len()).rev().filter(|&axis| counts[axis] != 1);
             repeated.try_fold(raised, |so_far, axis| so_far.copies(counts[axis], axis, axis))
         };
@@ -86,7 +86,7 @@ impl Tensor {
     fn copies(&self, count: usize, axis: usize, place: usize) -> Result<Tensor> {
         let raised = self.unsqueeze(place)?;
         let spread = raised.expand(resized(raised.dims(), place, count))?;
-        spread.reshape(resized(self.dims(), axis, self.dims()[axis] * count))
+        spread.replace_axes(axis..axis + 2, &[self.dims()[axis] * count])
     }
 
     /// The elements moved on by `shift` along `axis`. Those that leave at one end come back at the other.
@@ -113,7 +113,8 @@ impl Tensor {
             let fits = dims.len() == 4 && factor > 0 && dims[1].is_multiple_of(area);
             ensure!(fits, ShapeMismatch, "input", "dims [N, C × {factor}², H, W]", "{dims:?}");
             let [batch, channels, height, width] = [dims[0], dims[1] / area, dims[2], dims[3]];
-            let cells = self.reshape([batch, channels, factor, factor, height, width])?;
+            let cells =
+                self.without_names().reshape([batch, channels, factor, factor, height, width])?;
             let sizes = [height, width].map(|size| size.saturating_mul(factor));
             match self.desc().is_channels_first() {
                 true => cells
@@ -148,7 +149,8 @@ impl Tensor {
                 "{dims:?}"
             );
             let [batch, height, width] = [dims[0], dims[2] / factor, dims[3] / factor];
-            let cells = self.reshape([batch, dims[1], height, factor, width, factor])?;
+            let cells =
+                self.without_names().reshape([batch, dims[1], height, factor, width, factor])?;
             let channels = dims[1] * factor * factor;
             match self.desc().is_channels_first() {
                 true => {

@@ -4,6 +4,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use crate::autograd::apply::{apply, apply_multiple};
 use crate::autograd::graph::{BackwardStep, Gradient, Gradients, Part, Tensor, ViewShape};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::memory::MemoryDesc;
@@ -108,6 +109,10 @@ impl Op for Slice {
         "slice"
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
+    }
+
     fn takes_quantized(&self) -> bool {
         true
     }
@@ -210,6 +215,10 @@ impl Op for Split {
         if matches!(self.pieces, Pieces::AtMost(_)) { "chunk" } else { "split" }
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
+    }
+
     fn takes_quantized(&self) -> bool {
         true
     }
@@ -245,6 +254,10 @@ impl Op for Unbind {
 
     fn name(&self) -> &'static str {
         "unbind"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Reduced(std::slice::from_ref(&self.axis))
     }
 
     fn takes_quantized(&self) -> bool {

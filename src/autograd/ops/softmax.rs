@@ -4,6 +4,7 @@ use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
 use crate::autograd::mode::is_recording;
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::MemoryDesc;
 use crate::primitive;
@@ -50,6 +51,10 @@ impl Op for Softmax {
 
     fn name(&self) -> &'static str {
         if self.is_log { "log_softmax" } else { "softmax" }
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {

@@ -44,8 +44,9 @@ impl Tensor {
             0.0 => x.ne(0.0)?.floating()?.sum_over(axes, keep_dims),
             _ if axes.as_ref().iter().all(|&axis| x.size(axis).is_ok_and(|size| size == 1)) => {
                 let axes = x.axes_from_start(axes.as_ref(), "norm")?;
-                let kept = (0..x.rank()).filter(|axis| keep_dims || !axes.contains(axis));
-                x.abs()?.reshape(Vec::from_iter(kept.map(|axis| x.dims()[axis])))
+                let mut dropped =
+                    (0..x.rank()).rev().filter(|axis| !keep_dims && axes.contains(axis));
+                dropped.try_fold(x.abs()?, |sizes, axis| sizes.squeeze(axis))
             }
             1.0 => x.abs()?.sum_over(axes, keep_dims),
             2.0 => x.sum_of_squares(axes.as_ref(), keep_dims)?.root(p),

@@ -5,6 +5,7 @@ use std::ops::RangeBounds;
 use super::along::{ordered_like, resized};
 use crate::autograd::apply::apply;
 use crate::autograd::graph::{BackwardStep, Gradients, Tensor};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, error};
 use crate::memory::MemoryDesc;
@@ -57,6 +58,10 @@ impl Op for Every {
 
     fn name(&self) -> &'static str {
         "slice"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, ())> {

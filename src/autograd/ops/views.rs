@@ -1,9 +1,12 @@
 //! Views of all of a tensor's elements.
 
+use std::ops::Range;
+
 use crate::Result;
 use crate::autograd::apply::apply;
 use crate::autograd::axes::{INFER, from_start, inferred};
 use crate::autograd::graph::{BackwardStep, Gradients, Part, Tensor, ViewShape};
+use crate::autograd::names::NameRule;
 use crate::autograd::op::{Inputs, Op};
 use crate::memory::MemoryDesc;
 
@@ -12,14 +15,19 @@ impl Tensor {
     /// if the layout allows.
     pub fn reshape(&self, dims: impl AsRef<[usize]>) -> Result<Tensor> {
         let dims = inferred(dims.as_ref(), self.dims()).map_err(|error| error.during("reshape"))?;
-        apply(Reshape { dims }, &[self])
+        apply(Reshape { dims, replaced: None }, &[self])
+    }
+
+    /// A reshape that puts axes of `sizes` in place of `axes`, and leaves the others as they are.
+    pub(super) fn replace_axes(&self, axes: Range<usize>, sizes: &[usize]) -> Result<Tensor> {
+        let dims = [&self.dims()[..axes.start], sizes, &self.dims()[axes.end..]].concat();
+        apply(Reshape { dims, replaced: Some(axes) }, &[self])
     }
 
     /// Joins the axes from `first` on into one.
     pub fn flatten(&self, first: usize) -> Result<Tensor> {
         let first = self.checked_axis(first, "flatten")?;
-        let (kept, joined) = self.dims().split_at(first);
-        self.reshape([kept, &[joined.iter().product()]].concat())
+        self.replace_axes(first..self.rank(), &[self.dims()[first..].iter().product()])
     }
 
     /// A view with a new axis of size 1 before `axis`, or after the last.
@@ -28,7 +36,7 @@ impl Tensor {
         if axis != self.rank() {
             self.checked_axis(axis, "unsqueeze")?;
         }
-        self.reshape([&self.dims()[..axis], &[1], &self.dims()[axis..]].concat())
+        self.replace_axes(axis..axis, &[1])
     }
 
     /// A view whose axis `i` is axis `axes[i]` of this tensor.
@@ -56,6 +64,8 @@ impl Tensor {
 #[derive(Debug)]
 pub(crate) struct Reshape {
     pub dims: Vec<usize>,
+    /// The input's axes that change, if the caller knows. Among axes of size 1, `dims` cannot tell.
+    pub replaced: Option<Range<usize>>,
 }
 
 impl Op for Reshape {
@@ -63,6 +73,10 @@ impl Op for Reshape {
 
     fn name(&self) -> &'static str {
         "reshape"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Reshaped { dims: &self.dims, replaced: self.replaced.clone() }
     }
 
     fn takes_quantized(&self) -> bool {
@@ -126,6 +140,10 @@ impl Op for Permute {
         "permute"
     }
 
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::Permuted(&self.axes)
+    }
+
     fn takes_quantized(&self) -> bool {
         true
     }
@@ -160,6 +178,10 @@ impl Op for Expand {
 
     fn name(&self) -> &'static str {
         "expand"
+    }
+
+    fn name_rule(&self) -> NameRule<'_> {
+        NameRule::LikeInput
     }
 
     fn takes_quantized(&self) -> bool {

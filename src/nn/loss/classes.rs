@@ -33,7 +33,7 @@ impl Classes {
             "one for each of {classes} classes",
             "{given:?}"
         );
-        weight.to_dtype(DType::F32).map(Some)
+        weight.without_names().to_dtype(DType::F32).map(Some)
     }
 
     /// For each sample, the sum of `values` over the classes, each times its weight.

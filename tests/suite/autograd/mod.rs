@@ -15,6 +15,7 @@ mod habits;
 mod hub_files;
 mod indexing;
 mod layers;
+mod names;
 mod network;
 mod operations;
 mod programs;
