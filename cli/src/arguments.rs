@@ -282,7 +282,7 @@ impl Reader {
 }
 
 /// No shell takes the quotes off a path in a batch file.
-fn unquoted(path: &str) -> PathBuf {
+pub(crate) fn unquoted(path: &str) -> PathBuf {
     path.strip_prefix('"').and_then(|path| path.strip_suffix('"')).unwrap_or(path).into()
 }
 

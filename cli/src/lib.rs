@@ -14,6 +14,7 @@ pub mod job;
 mod lacking;
 mod layout;
 mod log_line;
+mod onnx;
 mod post_ops;
 pub mod problem;
 mod quantization;

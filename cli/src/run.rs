@@ -11,7 +11,7 @@ use crate::job::{Data, Job};
 use crate::lacking::is_lacking;
 use crate::report::{self, Outcome, Status};
 use crate::timing::Samples;
-use crate::{check, files};
+use crate::{check, files, onnx};
 
 /// Depthwise 3x3 on 960 channels: what the command runs when it is given no problem.
 pub const HEADLINE: &str = "g960mb96_ic960oc960_ih7oh7kh3sh1dh0ph1_iw7ow7kw3sw1dw0pw1";
@@ -26,6 +26,9 @@ pub fn main(words: &[String]) -> Result<bool> {
         return Ok(writeln!(out, "anydnn {}", env!("CARGO_PKG_VERSION")).is_ok());
     }
     let isa = anydnn::Isa::current()?;
+    if words.iter().any(|word| word.starts_with("--onnx=")) {
+        return onnx::main(words);
+    }
     let mut arguments = Arguments::parse(words)?;
     let uses_files = arguments.load.is_some() || arguments.save.is_some();
     let headline = arguments.cases.is_empty() && !arguments.selects_problems && !uses_files;

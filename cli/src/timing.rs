@@ -37,6 +37,11 @@ impl Samples {
         }));
     }
 
+    /// How many times there are.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// The shortest time.
     pub fn min(&self) -> f64 {
         self.0.iter().copied().fold(f64::INFINITY, f64::min)
