@@ -153,7 +153,7 @@ impl Tensor {
     }
 
     /// The same tensor, computed now if it was deferred.
-    pub(super) fn evaluated(&self) -> Result<Tensor> {
+    pub(crate) fn evaluated(&self) -> Result<Tensor> {
         self.view()?;
         Ok(self.detach())
     }

@@ -150,3 +150,23 @@ pub(crate) struct Definition {
     pub inner_ports: HashMap<ValueId, Port>,
     pub metadata: Vec<(String, String)>,
 }
+
+impl Definition {
+    /// Whether an input, an initializer or an attribute may bring this type into the graph.
+    pub fn mentions(&self, dtype: DType) -> bool {
+        fn is_in(graph: &Graph, element: ElementType) -> bool {
+            graph.nodes.iter().flat_map(|node| &node.attributes).any(|(name, value)| match value {
+                Attribute::Int(number) => {
+                    (name == "to" || name.ends_with("type")) && *number == i64::from(element.0)
+                }
+                Attribute::Tensor(_, own) => *own == element,
+                Attribute::Graph(inner) => is_in(inner, element),
+                _ => false,
+            })
+        }
+        let element = ElementType::of(dtype);
+        self.inputs.iter().any(|port| port.dtype == dtype)
+            || self.initializers.iter().any(|initializer| initializer.element == element)
+            || is_in(&self.graph, element)
+    }
+}

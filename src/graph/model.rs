@@ -148,7 +148,11 @@ impl Model {
             let tensor = value.tensor()?;
             Ok((
                 port.name.clone(),
-                if purpose == Purpose::Training { tensor.clone() } else { tensor.row_major()? },
+                if purpose == Purpose::Training {
+                    tensor.clone()
+                } else {
+                    tensor.row_major()?.evaluated()?
+                },
             ))
         };
         self.outputs().iter().zip(values).map(output).collect::<Result<_>>().map(Outputs)

@@ -5,7 +5,7 @@ use super::shapes::reshaped_dims;
 use super::stage::{Stage, apply_all};
 use super::values::{Inputs, integers};
 use crate::memory::{DType, MemoryDesc, View};
-use crate::primitive::{BinaryOp, PostOps};
+use crate::primitive::{BinaryOp, PostOps, UnaryOp};
 use crate::{Result, Tensor};
 
 /// The first of a layer's stages: those that its primitive can do. Stages that are views do nothing to the elements, so
@@ -43,6 +43,9 @@ impl<'a> Epilogue<'a> {
             match *stage {
                 Stage::Activation(function) => {
                     epilogue.post_ops = epilogue.post_ops.activation(function)
+                }
+                Stage::Scale(factor) => {
+                    epilogue.post_ops = epilogue.post_ops.unary(UnaryOp::Affine(factor, -0.0))
                 }
                 Stage::Arithmetic { function, operand } if inputs[operand].dtype() == dtype => {
                     let Some(operand) = epilogue.viewed_back(&inputs[operand], &dims) else {
@@ -113,7 +116,7 @@ impl<'a> Epilogue<'a> {
 
     /// Applies to the primitive's `result` what it has not done.
     pub fn finish(&self, result: Tensor, inputs: &Inputs<'_>) -> Result<Tensor> {
-        let viewed = self.views.iter().try_fold(result, |x, (view, _)| view.apply(&x, inputs))?;
-        apply_all(self.rest, viewed, inputs)
+        let stages = self.views.iter().map(|(view, _)| *view).chain(self.rest);
+        apply_all(&Vec::from_iter(stages.cloned()), result, inputs)
     }
 }

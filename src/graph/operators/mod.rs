@@ -2,11 +2,13 @@
 //! [`Setup`](setup::Setup) and gives its kernel.
 
 // What operators are written with.
+mod cells;
 mod epilogue;
 pub(crate) mod setup;
 pub(crate) mod stage;
 mod table;
 pub(crate) mod values;
+mod views;
 mod windows;
 
 pub(super) mod arithmetic;
@@ -16,7 +18,7 @@ pub(super) mod conv;
 mod einsum;
 pub(super) mod elementwise;
 mod gather;
-mod norms;
+pub(super) mod norms;
 mod pool;
 mod products;
 mod quantized;

@@ -1,6 +1,7 @@
 //! Shapes, constants and views.
 
 use super::setup::{Kernel, Setup, kernel, kernel_of_several, kernel_of_values};
+use super::stage::{Stage, apply_all};
 use super::values::{
     Inputs, axes_of, axis_of, broadcast_dims, cast, integer, integers, keeping_type, sizes,
 };
@@ -99,13 +100,9 @@ pub(super) fn reshaped_dims(
     crate::autograd::inferred(&wanted, dims)
 }
 
-pub(super) fn reshape(x: &Tensor, shape: &[i64], allows_zero: bool) -> Result<Tensor> {
-    x.reshape(reshaped_dims(x.dims(), shape, allows_zero)?)
-}
-
 pub(super) fn reshape_to(setup: &Setup<'_>) -> Result<Kernel> {
-    let allows_zero = setup.or("allowzero", false)?;
-    kernel(move |inputs| reshape(&inputs[0], &integers(&inputs[1])?, allows_zero))
+    let stage = [Stage::Reshape { shape: 1, allows_zero: setup.or("allowzero", false)? }];
+    kernel(move |inputs| apply_all(&stage, inputs[0].clone(), inputs))
 }
 
 pub(super) fn flatten(setup: &Setup<'_>) -> Result<Kernel> {
@@ -172,14 +169,11 @@ pub(super) fn unsqueeze(setup: &Setup<'_>) -> Result<Kernel> {
     })
 }
 
-/// Without `axes`, their order is reversed.
-pub(super) fn transpose(x: &Tensor, axes: Option<&[usize]>) -> Result<Tensor> {
-    axes.map_or_else(|| x.permute(Vec::from_iter((0..x.rank()).rev())), |axes| x.permute(axes))
-}
-
 pub(super) fn permute(setup: &Setup<'_>) -> Result<Kernel> {
     let axes: Option<Vec<usize>> = setup.optional("perm")?;
-    kernel(move |inputs| transpose(&inputs[0], axes.as_deref()))
+    kernel(move |inputs| {
+        inputs[0].permute(axes.clone().unwrap_or_else(|| (0..inputs[0].rank()).rev().collect()))
+    })
 }
 
 pub(super) fn expand(_: &Setup<'_>) -> Result<Kernel> {

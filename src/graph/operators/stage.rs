@@ -2,8 +2,9 @@
 //! and applies the others one by one. So no fusion needs to know a shape, and none can change a result's.
 
 use super::arithmetic::{Arithmetic, select};
-use super::shapes::{reshape, transpose};
+use super::shapes::reshaped_dims;
 use super::values::{Inputs, integers, keeping_type};
+use super::views::Factored;
 use crate::primitive::Activation;
 use crate::{Result, Tensor};
 
@@ -11,6 +12,7 @@ use crate::{Result, Tensor};
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Stage {
     Activation(Activation),
+    Scale(f32),
     /// The result so far is the left side.
     Arithmetic {
         function: Arithmetic,
@@ -44,6 +46,7 @@ impl Stage {
             Stage::Activation(Activation::Softplus(_)) => "Softplus",
             Stage::Activation(Activation::Mish) => "Mish",
             Stage::Activation(Activation::HardSigmoid) => "HardSigmoid",
+            Stage::Scale(_) => "Mul",
             Stage::Arithmetic { function, .. } => function.name(),
             Stage::Fill { .. } => "Where",
             Stage::Transpose(_) => "Transpose",
@@ -51,14 +54,19 @@ impl Stage {
         }
     }
 
+    pub fn is_view(&self) -> bool {
+        matches!(self, Stage::Transpose(_) | Stage::Reshape { .. })
+    }
+
     /// Whether the values of the node's input with this number decide the dims of its result.
     pub fn is_shaped_by(&self, input: usize) -> bool {
         matches!(*self, Stage::Reshape { shape, .. } if shape == input)
     }
 
-    pub fn apply(&self, x: &Tensor, inputs: &Inputs<'_>) -> Result<Tensor> {
+    fn apply(&self, x: &Tensor, inputs: &Inputs<'_>) -> Result<Tensor> {
         match *self {
             Stage::Activation(function) => keeping_type(x, |x| x.activation(function)),
+            Stage::Scale(factor) => x * factor,
             Stage::Arithmetic { function, operand } => function.of(x, &inputs[operand]),
             Stage::Fill { mask, value, fills_where: true } => {
                 select(&inputs[mask], &inputs[value], x)
@@ -66,14 +74,52 @@ impl Stage {
             Stage::Fill { mask, value, fills_where: false } => {
                 select(&inputs[mask], x, &inputs[value])
             }
-            Stage::Transpose(ref axes) => transpose(x, Some(axes)),
+            Stage::Transpose(ref axes) => x.permute(axes),
             Stage::Reshape { shape, allows_zero } => {
-                reshape(x, &integers(&inputs[shape])?, allows_zero)
+                x.reshape(reshaped_dims(x.dims(), &integers(&inputs[shape])?, allows_zero)?)
             }
         }
     }
 }
 
-pub(super) fn apply_all(stages: &[Stage], x: Tensor, inputs: &Inputs<'_>) -> Result<Tensor> {
-    stages.iter().try_fold(x, |x, stage| stage.apply(&x, inputs))
+pub(super) fn apply_all(
+    mut stages: &[Stage],
+    mut x: Tensor,
+    inputs: &Inputs<'_>,
+) -> Result<Tensor> {
+    while let [stage, rest @ ..] = stages {
+        (x, stages) = match apply_views(stages, &x, inputs)? {
+            Some(viewed) => viewed,
+            None => (stage.apply(&x, inputs)?, rest),
+        };
+    }
+    Ok(x)
+}
+
+/// Applies together the views that `stages` begin with, if it can. Gives the stages that are left too.
+fn apply_views<'a>(
+    mut stages: &'a [Stage],
+    x: &Tensor,
+    inputs: &Inputs<'_>,
+) -> Result<Option<(Tensor, &'a [Stage])>> {
+    let count = stages.len();
+    let Some(mut view) =
+        (stages[0].is_view() && !x.requires_grad()).then(|| Factored::new(x)).flatten()
+    else {
+        return Ok(None);
+    };
+    while let [stage, rest @ ..] = stages {
+        let next = match *stage {
+            Stage::Transpose(ref axes) => view.transposed(axes),
+            Stage::Reshape { shape, allows_zero } => view.reshaped(&reshaped_dims(
+                &view.dims(),
+                &integers(&inputs[shape])?,
+                allows_zero,
+            )?),
+            _ => None,
+        };
+        let Some(next) = next else { break };
+        (view, stages) = (next, rest);
+    }
+    (stages.len() < count).then(|| Ok((view.finish()?, stages))).transpose()
 }

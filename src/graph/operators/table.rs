@@ -18,7 +18,7 @@ pub(crate) struct Schema {
     /// The oldest opset in which it means what we compute.
     pub since: u32,
     required_inputs: usize,
-    max_inputs: usize,
+    pub max_inputs: usize,
     /// The first of the inputs whose values, and not only their dims, decide the dims of the outputs.
     pub shaped_by: usize,
     /// Whether it may take far longer than reading its inputs and writing its outputs.
@@ -333,6 +333,6 @@ operators! {
     ProductShape: ours().inputs(2, 2), products::product_shape;
     Elementwise: ours().inputs(1, 1), elementwise::stages;
     Normalization: ours().inputs(1, 1), norms::normalization;
-    FusedAttention: ours().inputs(3, 3).costly(), attention::fused;
+    FusedAttention: ours().inputs(3, 5).costly(), attention::fused;
     ChannelsLast: ours().inputs(1, 1), shapes::channels_last;
 }

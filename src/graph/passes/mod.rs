@@ -1,7 +1,12 @@
 //! From a graph to a program.
 
+mod activations;
+mod attention;
 mod fold;
+mod linear;
+mod norms;
 mod rewriter;
+mod stages;
 
 use std::cell::Cell;
 
@@ -9,6 +14,7 @@ use super::ir::{Definition, Graph};
 use super::operators::setup::Setup;
 use super::program::Program;
 use crate::autograd::{Parameter, Role};
+use crate::memory::DType;
 use crate::{Result, Tensor};
 use rewriter::Rewriter;
 
@@ -29,6 +35,8 @@ impl Purpose {
 pub(super) struct Compiler<'a> {
     definition: &'a Definition,
     purpose: Purpose,
+    /// Whether no tensor can be a narrower float.
+    has_only_f32: bool,
     /// The bytes that folding constants may still write.
     allowance: Cell<usize>,
 }
@@ -54,7 +62,8 @@ impl Compiler<'_> {
             let constant = || parameter.tensor().detach().to_dtype(initializer.element.dtype()?);
             constants.push(purpose.takes_for_constant(parameter).then(constant).transpose()?);
         }
-        Compiler { definition, purpose, allowance: Cell::new(fold::allowance(bytes)) }
+        let has_only_f32 = !definition.mentions(DType::F16) && !definition.mentions(DType::Bf16);
+        Compiler { definition, purpose, has_only_f32, allowance: Cell::new(fold::allowance(bytes)) }
             .program(&definition.graph, &constants)
     }
 
@@ -63,6 +72,12 @@ impl Compiler<'_> {
         let mut graph = Rewriter::new(self, graph, constants);
         fold::simplify(&mut graph, fold::Dequantizing::Stays)?;
         fold::simplify(&mut graph, fold::Dequantizing::IsFolded)?;
+        activations::fuse(&mut graph);
+        norms::find_formulas(&mut graph);
+        attention::fuse(&mut graph);
+        linear::find(&mut graph);
+        norms::fold_into_layers(&mut graph);
+        stages::fuse(&mut graph);
         graph.finish()
     }
 }

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 
 use super::Compiler;
 use crate::graph::NodeInfo;
-use crate::graph::ir::{Graph, Node, ValueId};
-use crate::graph::operators::OpType;
+use crate::graph::ir::{ElementType, Graph, Node, ValueId};
 use crate::graph::operators::setup::{Kernel, Setup};
 use crate::graph::operators::values::Value;
+use crate::graph::operators::{OpType, elementwise};
 use crate::graph::program::{Program, Step};
+use crate::memory::DType;
+use crate::primitive::Activation;
 use crate::{Result, Tensor};
 
 /// What a value changes with, from the least to the most.
@@ -98,12 +100,33 @@ impl<'a> Rewriter<'a> {
         self.values[value].constant.as_ref()
     }
 
-    /// A constant float without axes, which cannot change the dims of what it is combined with.
+    /// A constant without axes, which cannot change the dims of what it is combined with.
+    pub fn number(&self, value: ValueId) -> Option<f32> {
+        self.constant(value).filter(|tensor| tensor.rank() == 0)?.item().ok()
+    }
+
+    /// The same if it is a float.
     pub fn scalar(&self, value: ValueId) -> Option<f32> {
         self.constant(value)
-            .filter(|tensor| tensor.rank() == 0 && tensor.dtype().is_float())?
-            .item()
-            .ok()
+            .filter(|tensor| tensor.dtype().is_float())
+            .and_then(|_| self.number(value))
+    }
+
+    /// The activation that a node is.
+    pub fn activation(&self, node: &Node) -> Option<Activation> {
+        if node.op != OpType::Clip {
+            return elementwise::activation(&self.setup(node)).ok()?;
+        }
+        let bound = |index: usize, default: f32| {
+            node.input(index).map_or(Some(default), |bound| self.scalar(bound))
+        };
+        let [low, high] = [bound(1, f32::NEG_INFINITY)?, bound(2, f32::INFINITY)?];
+        (low <= high).then_some(Activation::Clip(low, high))
+    }
+
+    pub fn is_cast_to_f32(&self, node: &Node) -> bool {
+        node.op == OpType::Cast
+            && self.setup(node).required("to").ok() == Some(ElementType::of(DType::F32))
     }
 
     pub fn uses(&self, value: ValueId) -> usize {
@@ -149,6 +172,18 @@ impl<'a> Rewriter<'a> {
         let old = self.nodes[place].take();
         self.put(place, node);
         self.release(old.into_iter().flat_map(|old| old.inputs).flatten().collect());
+    }
+
+    /// Replaces each node for which `rule` gives another. That gets the outputs, and if it has no name the name.
+    pub fn rewrite(&mut self, rule: impl Fn(&Self, &Node) -> Option<Node>) {
+        for place in 0..self.len() {
+            if let Some(old) = self.node(place).filter(|node| node.outputs.len() == 1)
+                && let Some(new) = rule(self, old)
+            {
+                let name = if new.name.is_empty() { old.name.clone() } else { new.name };
+                self.replace(place, Node { name, outputs: old.outputs.clone(), ..new });
+            }
+        }
     }
 
     /// Removes a node whose outputs have become constants, or will no longer be read.
