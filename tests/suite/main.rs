@@ -11,6 +11,8 @@ mod descriptors;
 mod half_precision;
 mod matmul;
 mod matmul_cases;
+#[cfg(all(feature = "onnx", feature = "safetensors"))]
+mod onnx;
 mod ops;
 mod passes;
 mod quantized;

@@ -4,7 +4,7 @@
 mod callers;
 mod cases;
 #[cfg(feature = "safetensors")]
-mod checkpoint;
+pub mod checkpoint;
 mod corners;
 mod decay;
 mod fine_tuning;
@@ -48,7 +48,7 @@ fn stored(file: &SafeTensors, name: &str) -> Option<Tensor> {
 
 /// Within `tolerance` of the largest expected value, or of 1.
 #[track_caller]
-fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f32, context: &str) {
+pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f32, context: &str) {
     assert_eq!(actual.dims(), expected.dims(), "{context}");
     let (actual, expected) = (actual.to_values().unwrap(), expected.to_values().unwrap());
     let slack =
