@@ -34,6 +34,16 @@ pub(super) enum Call<'a> {
     Opaque { name: &'static str, forward: &'a mut dyn FnMut(&Inputs<'_>) -> Result<Outcome> },
 }
 
+#[cfg(feature = "onnx")]
+impl Call<'_> {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Call::BuiltIn(op) => op.signature().name,
+            Call::Opaque { name, .. } => name,
+        }
+    }
+}
+
 /// What a forward pass gives.
 pub(super) struct Outcome {
     pub results: Vec<Tensor>,
@@ -44,6 +54,15 @@ pub(super) struct Outcome {
 /// Every operation goes through here, views too, whether or not a graph is being recorded. So this
 /// is the place for whatever must see them all.
 pub(super) fn run(call: Call<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+    #[cfg(feature = "onnx")]
+    if super::tape::is_watching() {
+        return super::tape::run(call, inputs);
+    }
+    run_untaped(call, inputs)
+}
+
+/// All of [`run`] but showing the operation to a tracer.
+pub(super) fn run_untaped(call: Call<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     let Signature { name, takes_quantized, constant_inputs, constant_results } = match &call {
         Call::BuiltIn(op) => op.signature(),
         Call::Opaque { name, .. } => {

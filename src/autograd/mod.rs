@@ -39,6 +39,8 @@ mod values;
 mod apply;
 mod op;
 mod opaque;
+#[cfg(feature = "onnx")]
+pub(crate) mod tape;
 
 // The built-in operations, and the rules that fuse them.
 mod fusion;

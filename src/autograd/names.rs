@@ -26,6 +26,12 @@ impl Tensor {
         self.renamed(Names(names)).map_err(|error| error.during("with_names"))
     }
 
+    /// The same tensor with the names of one of its rank.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn named_like(self, other: &Tensor) -> Tensor {
+        Tensor { names: other.names.clone(), ..self }
+    }
+
     fn renamed(&self, names: Names) -> Result<Tensor> {
         let dims = self.dims();
         let fits = names.0.len() == dims.len();

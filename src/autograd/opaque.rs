@@ -112,11 +112,14 @@ impl RecordedOp for RecordedClosure {
 /// assert_eq!(x.grad().unwrap().item()?, 12.0);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
+#[track_caller]
 pub fn operation(
     name: &'static str,
     inputs: &[&Tensor],
     forward: impl FnOnce() -> Result<(Tensor, Derivative)>,
 ) -> Result<Tensor> {
+    #[cfg(feature = "onnx")]
+    super::tape::check_opaque(name)?;
     let mut forward = Some(forward);
     let forward = &mut |inputs: &Inputs<'_>| {
         let (result, derivative) = forward.take().expect("a forward pass runs once")()?;

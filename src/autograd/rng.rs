@@ -160,6 +160,7 @@ impl Rng {
     /// assert_eq!(anydnn::autograd::Rng::new(7).multinomial(&weights, 1)?.to_vec::<i64>()?, [1]);
     /// # Ok::<(), anydnn::Error>(())
     /// ```
+    #[track_caller]
     pub fn multinomial(&self, weights: &Tensor, count: usize) -> Result<Tensor> {
         let weights = weights.detach().to_dtype(DType::F32)?;
         // Each index waits a time with its weight as the rate, and the first to arrive are drawn.

@@ -46,6 +46,9 @@ pub(super) struct TensorStorage {
     pending: Mutex<Option<Box<Pending>>>,
     stamp: OnceLock<Stamp>,
     pub copies: StorageCopies,
+    /// That of the trace from whose inputs the elements derive.
+    #[cfg(feature = "onnx")]
+    pub recorder: OnceLock<Weak<super::tape::Recorder>>,
 }
 
 impl TensorStorage {
@@ -56,6 +59,8 @@ impl TensorStorage {
             pending: Mutex::new(pending),
             stamp: OnceLock::new(),
             copies: StorageCopies::default(),
+            #[cfg(feature = "onnx")]
+            recorder: OnceLock::new(),
         }
     }
 
@@ -117,11 +122,20 @@ pub(super) struct TensorData {
     pub desc: MemoryDesc,
     pub storage: Arc<TensorStorage>,
     pub copies: ViewCopies,
+    /// Set once a trace has asked for it.
+    #[cfg(feature = "onnx")]
+    pub identity: OnceLock<u64>,
 }
 
 impl TensorData {
     pub fn new(desc: MemoryDesc, storage: Arc<TensorStorage>) -> TensorData {
-        TensorData { desc, storage, copies: ViewCopies::default() }
+        TensorData {
+            desc,
+            storage,
+            copies: ViewCopies::default(),
+            #[cfg(feature = "onnx")]
+            identity: OnceLock::new(),
+        }
     }
 
     /// The elements to write, if they have been computed and no other view shares them.

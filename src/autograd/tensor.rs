@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::display::for_printing;
 use super::graph::{Origin, Tensor};
 use super::recycle::TensorMemory;
 use super::storage::{Recipe, TensorData, TensorStorage};
@@ -57,7 +58,10 @@ impl Tensor {
     }
 
     /// The elements, for a primitive to read.
+    #[track_caller]
     pub fn view(&self) -> Result<View<'_>> {
+        #[cfg(feature = "onnx")]
+        self.check_readable()?;
         Ok(View {
             desc: self.desc(),
             data: self.storage().elements()?.head(self.desc().required_len()),
@@ -65,11 +69,13 @@ impl Tensor {
     }
 
     /// The elements as f32, in row-major order.
+    #[track_caller]
     pub fn to_values(&self) -> Result<Vec<f32>> {
         self.view()?.to_values()
     }
 
     /// The value of a tensor with one element. For an exact integer, see [`to_scalar`](Self::to_scalar).
+    #[track_caller]
     pub fn item(&self) -> Result<f32> {
         let dims = self.dims();
         ensure!(
@@ -249,7 +255,7 @@ impl fmt::Debug for Tensor {
         const MAX_VALUES_SHOWN: usize = 32;
         write!(f, "Tensor({}", self.desc())?;
         if self.desc().element_count() <= MAX_VALUES_SHOWN
-            && let Ok(values) = self.to_values()
+            && let Ok(values) = for_printing(|| self.to_values())
         {
             write!(f, ", {values:?}")?;
         }

@@ -146,7 +146,10 @@ impl Tensor {
     }
 
     /// The elements in row-major order, converted as by [`to_dtype`](Self::to_dtype).
+    #[track_caller]
     pub fn to_vec<T: Value>(&self) -> Result<Vec<T>> {
+        #[cfg(feature = "onnx")]
+        self.check_readable()?;
         let plain = self.in_layout(&MemoryDesc::row_major(self.dims(), T::DTYPE)?)?;
         T::collect(plain.view()?.data)
     }
@@ -157,6 +160,7 @@ impl Tensor {
     /// assert_eq!(anydnn::Tensor::new([(1 << 24) + 1])?.to_scalar::<i64>()?, (1 << 24) + 1);
     /// # Ok::<(), anydnn::Error>(())
     /// ```
+    #[track_caller]
     pub fn to_scalar<T: Value>(&self) -> Result<T> {
         let (dims, count) = (self.dims(), self.desc().element_count());
         ensure!(count == 1, ShapeMismatch, "to_scalar", "a tensor of one element", "{dims:?}");

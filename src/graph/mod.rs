@@ -21,6 +21,10 @@ pub(crate) mod weights;
 
 mod model;
 
+// From code to a model.
+mod trace;
+
 pub use model::{Model, Outputs};
 pub use port::{Dim, Port};
 pub use program::NodeInfo;
+pub use trace::Tracer;

@@ -14,11 +14,26 @@ pub(crate) struct Context {
     pub trace: Option<Arc<Trace>>,
     /// The spans that are open.
     pub depth: usize,
+    /// What notes the operations for a [`Tracer`](crate::graph::Tracer). Its type belongs to autograd.
+    #[cfg(feature = "onnx")]
+    pub recorder: Option<Arc<dyn std::any::Any + Send + Sync>>,
+    /// Whether the work is hidden from tracers, as the inside of an operation is.
+    #[cfg(feature = "onnx")]
+    pub is_off_tape: bool,
 }
 
 thread_local! {
-    static CURRENT: RefCell<Context> =
-        const { RefCell::new(Context { no_grad: false, trace: None, depth: 0 }) };
+    static CURRENT: RefCell<Context> = const {
+        RefCell::new(Context {
+            no_grad: false,
+            trace: None,
+            depth: 0,
+            #[cfg(feature = "onnx")]
+            recorder: None,
+            #[cfg(feature = "onnx")]
+            is_off_tape: false,
+        })
+    };
 }
 
 /// The traces that exist, so that no one else need look at their context.

@@ -99,11 +99,13 @@ impl Tensor {
     }
 
     /// Whether any element is true, or not zero.
+    #[track_caller]
     pub fn any(&self) -> Result<bool> {
         Ok(self.any_over(Vec::from_iter(0..self.rank()), false)?.item()? != 0.0)
     }
 
     /// Whether all are.
+    #[track_caller]
     pub fn all(&self) -> Result<bool> {
         Ok(!self.logical_not()?.any()?)
     }

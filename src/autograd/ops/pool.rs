@@ -50,7 +50,7 @@ pub(crate) struct Windows {
 }
 
 impl Windows {
-    fn adjacent(kernel: &[usize]) -> Windows {
+    pub fn adjacent(kernel: &[usize]) -> Windows {
         Windows { kernel: kernel.into(), stride: None, padding: None, ceil_mode: false }
     }
 

@@ -62,6 +62,7 @@ impl Tensor {
 
     /// The index of the first largest element along `axis`, for each index of the other axes in
     /// row-major order. NaN counts as the largest. [`argmax_along`](Self::argmax_along) gives a tensor.
+    #[track_caller]
     pub fn argmax(&self, axis: usize) -> Result<Vec<usize>> {
         let indices = self.ranked("argmax", Some(1), axis, true)?.to_vec::<i64>()?;
         try_collect("indices", indices.into_iter().map(|index| index as usize))

@@ -36,8 +36,8 @@ impl Bits for PadMode {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Padding {
     /// Before and after each axis, from the last.
-    amounts: Vec<isize>,
-    mode: ByBits<PadMode>,
+    pub amounts: Vec<isize>,
+    pub mode: ByBits<PadMode>,
 }
 
 impl Padding {

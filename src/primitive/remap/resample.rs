@@ -34,7 +34,7 @@ enum Target {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Resampling {
     target: Target,
-    mode: Interpolation,
+    pub mode: Interpolation,
 }
 
 /// Keys' weight of a sample at this `distance`, which is at most 2.
@@ -47,6 +47,13 @@ fn cubic_weight(distance: f32) -> f32 {
 }
 
 impl Resampling {
+    /// The factors, unless it has sizes.
+    #[cfg(feature = "onnx")]
+    pub fn scales(&self) -> Option<Vec<f64>> {
+        let Target::Scales(bits) = &self.target else { return None };
+        Some(bits.iter().copied().map(f64::from_bits).collect())
+    }
+
     pub fn to_sizes(sizes: &[usize], mode: Interpolation) -> Resampling {
         Resampling { target: Target::Sizes(sizes.into()), mode }
     }
