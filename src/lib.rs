@@ -72,3 +72,7 @@ pub use isa::{Isa, set_max_isa};
 #[doc = include_str!("../docs/tensors.md")]
 #[doc = include_str!("../docs/training.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "onnx"))]
+#[doc = include_str!("../docs/onnx.md")]
+struct OnnxManual;

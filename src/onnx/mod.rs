@@ -1,4 +1,16 @@
 //! Loading and saving ONNX files.
+//!
+//! ```
+//! use anydnn::{Tensor, onnx};
+//!
+//! let model = onnx::load("tests/fixtures/onnx/images.onnx")?;
+//! let outputs = model.run([("x", &Tensor::ones([4, 3, 32, 32])?)])?;
+//! assert_eq!(outputs.get("y")?.dims(), [4, 5]);
+//!
+//! let copy = onnx::load_bytes(&onnx::to_bytes(&model)?)?;
+//! assert_eq!(copy.inputs(), model.inputs());
+//! # Ok::<(), anydnn::Error>(())
+//! ```
 
 mod export;
 mod import;
