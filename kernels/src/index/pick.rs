@@ -22,7 +22,7 @@ impl Along {
         let cycles = dst.len() / inner.clamp(1, 4);
         self.for_each_part(indices.len(), INDEX_TASK_ELEMENTS, dst, cycles, resources, &|matrix, rows, dst| {
             let (src, indices, count) = (src.skip(matrix * len * inner), &indices[rows.clone()], rows.len());
-            with_elements!([F32, Bf16 | F16, I64, Bool], src, dst => match inner {
+            with_elements!([F32, Bf16 | F16, I64, I32, I8, U8 | Bool], src, dst => match inner {
                 1 => unrolling!(count => copy_rows(src, len, indices[..count].iter().map(|&row| row as usize), 1, dst)),
                 _ => unrolling!(inner in 2 3 4 5 6 7 8 => copy_rows(src, len, indices.iter().map(|&row| row as usize), inner, dst)),
             })
