@@ -1,13 +1,15 @@
 //! Trains an autoencoder with deconvolutions on Fashion-MNIST, and draws its reconstructions.
 //!
-//! `cargo run --release --example autoencoder -- --help`
+//! `cargo run --release --features onnx --example autoencoder -- --help`
 
+#[path = "common/export.rs"]
+mod export;
 #[path = "common/idx.rs"]
 mod idx;
 #[path = "common/options.rs"]
 mod options;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anydnn::Tensor;
 use anydnn::autograd::{Rng, no_grad};
@@ -23,6 +25,7 @@ Usage: autoencoder [FOLDER] [OPTIONS]
   FOLDER          has the four IDX files; by default where Debian puts them
   --bf16          computes in bf16, with f32 master weights
   --epochs N      (default 2)
+  --export FILE   writes the trained model there as ONNX, in f32
   --picture FILE  gets test images above their reconstructions (default reconstructions.png)";
 
 const BATCH: usize = 64;
@@ -52,6 +55,7 @@ fn model(rng: &Rng) -> anydnn::Result<Sequential> {
 
 fn main() -> Result<()> {
     let mut options = options::Options::new(USAGE);
+    let export = options.value::<PathBuf>("--export")?;
     let dtype = if options.switch("--bf16") { DType::Bf16 } else { DType::F32 };
     let (epochs, picture) = (
         options.value("--epochs")?.unwrap_or(2),
@@ -76,6 +80,10 @@ fn main() -> Result<()> {
             total += loss.item()? * indices.len() as f32;
         }
         println!("epoch {epoch}: mean squared error {:.4}", total / order.len() as f32);
+    }
+
+    if let Some(path) = export {
+        export::save(&model, &test.images(&[0])?, "reconstructions", &path)?;
     }
 
     let shown = SHOWN.min(test.labels.len());

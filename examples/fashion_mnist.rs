@@ -1,7 +1,9 @@
 //! Trains a MobileNet-style classifier on Fashion-MNIST.
 //!
-//! `cargo run --release --example fashion_mnist -- --help`
+//! `cargo run --release --features onnx,safetensors --example fashion_mnist -- --help`
 
+#[path = "common/export.rs"]
+mod export;
 #[path = "common/idx.rs"]
 mod idx;
 #[path = "common/options.rs"]
@@ -30,6 +32,7 @@ Usage: fashion_mnist [FOLDER] [OPTIONS]
   --checkpoint FILE  saves there after each epoch
   --resume           goes on from that file; give the same --epochs and --bf16
   --stop-after N     stops when N epochs of the run are done
+  --export FILE      writes the trained model there as ONNX, in f32
   --seed N           (default 0)";
 
 const BATCH: usize = 64;
@@ -80,6 +83,7 @@ fn accuracy(model: &Sequential, data: &Dataset, dtype: DType) -> anydnn::Result<
 
 fn main() -> Result<()> {
     let mut options = options::Options::new(USAGE);
+    let export = options.value::<PathBuf>("--export")?;
     let (dtype, resumes) = (
         if options.switch("--bf16") { DType::Bf16 } else { DType::F32 },
         options.switch("--resume"),
@@ -145,6 +149,9 @@ fn main() -> Result<()> {
                 .step(epoch + 1)
                 .save(path)?;
         }
+    }
+    if let Some(path) = export {
+        export::save(&model, &test.images(&[0])?, "logits", &path)?;
     }
     if quantizes {
         let samples = train.images(&Vec::from_iter(0..train.labels.len().min(256)))?;

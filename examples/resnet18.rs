@@ -1,11 +1,15 @@
 //! Classifies an image with a pretrained ResNet-18.
 //!
-//! `cargo run --release --example resnet18 -- model.safetensors cat.jpg`
+//! `cargo run --release --features onnx,safetensors --example resnet18 -- model.safetensors cat.jpg`
 
+#[path = "common/export.rs"]
+mod export;
 #[path = "common/options.rs"]
 mod options;
 #[path = "common/resnet.rs"]
 mod resnet;
+
+use std::path::PathBuf;
 
 use anydnn::Tensor;
 use anydnn::autograd::{Rng, no_grad};
@@ -18,6 +22,7 @@ const USAGE: &str = "\
 Usage: resnet18 WEIGHTS IMAGE [OPTIONS]
   WEIGHTS        model.safetensors from https://huggingface.co/timm/resnet18.a1_in1k
   IMAGE          a JPEG or PNG file, which is scaled and cropped to 224x224
+  --export FILE  writes the model there as ONNX
   --labels FILE  has a line for each of ImageNet's 1000 classes
   --logits       prints all the logits instead of the five likeliest classes";
 
@@ -36,6 +41,7 @@ fn read_image(path: &str) -> Result<Tensor> {
 
 fn main() -> Result<()> {
     let mut options = options::Options::new(USAGE);
+    let export = options.value::<PathBuf>("--export")?;
     let (labels, prints_logits) =
         (options.value::<String>("--labels")?, options.switch("--logits"));
     let paths = options.rest(2..=2)?;
@@ -49,6 +55,9 @@ fn main() -> Result<()> {
     let model = resnet::resnet18(1000, &Rng::new(0))?;
     Checkpoint::new(&model).load(&paths[0])?;
     model.eval();
+    if let Some(path) = export {
+        export::save(&model, &image, "logits", &path)?;
+    }
     let logits = no_grad(|| model.forward(&image))?;
     if prints_logits {
         println!("{:?}", logits.to_values()?);

@@ -6,6 +6,7 @@ mod models;
 #[path = "../../../src/onnx/proto.rs"]
 mod proto;
 mod text;
+mod tracing;
 
 use anydnn::graph::Model;
 
