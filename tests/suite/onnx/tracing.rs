@@ -207,19 +207,21 @@ fn linear_is_one_node_until_it_is_exported() -> Result<()> {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_failed_export_leaves_the_earlier_file() -> Result<()> {
-    let path = env::temp_dir().join(format!("anydnn-export-{}.onnx", std::process::id()));
-    let tracer = Tracer::default().input("x", &normal([2]));
-    onnx::save(&tracer.trace(|x| Ok([("y", x[0].exp()?)]))?, &path)?;
-    let earlier = fs::read(&path).unwrap();
+    // Paths have less than 4096 bytes, which leaves room for the file, but not for a temporary one beside it.
+    let folder = crate::autograd::checkpoint::Folder::new("export");
+    let mut deep = folder.0.canonicalize().unwrap();
+    while deep.as_os_str().len() < 4085 {
+        deep.push("d".repeat((4085 - deep.as_os_str().len()).min(200)));
+    }
+    fs::create_dir_all(&deep).unwrap();
+    let path = deep.join("a.onnx");
+    fs::write(&path, "earlier").unwrap();
 
-    let layer = nn::Linear::builder(2, 2).build(&Rng::new(0))?;
-    let refused = batched(&layer, &normal([2, 2]))
-        .trace(|x| Ok([("y", layer.forward(&x[0])?.dropout(0.5, &Rng::new(0))?)]))
-        .and_then(|model| onnx::save(&model, &path));
-    assert!(refused.is_err());
-    assert_eq!(fs::read(&path).unwrap(), earlier);
-    fs::remove_file(path).unwrap();
+    let model = Tracer::default().input("x", &normal([2])).trace(|x| Ok([("y", x[0].exp()?)]))?;
+    assert!(onnx::save(&model, &path).is_err());
+    assert_eq!(fs::read_to_string(&path).unwrap(), "earlier");
     Ok(())
 }
 
