@@ -5,7 +5,7 @@
 
 // What a primitive is written with. `plan` explains the scheme.
 mod activation;
-mod bits;
+pub(crate) mod bits;
 mod common;
 #[cfg(feature = "autograd")]
 pub(crate) mod direct;

@@ -9,6 +9,8 @@ use crate::autograd::op::{Inputs, Op};
 use crate::error::{Result, ensure};
 use crate::memory::MemoryDesc;
 use crate::primitive::remap::any::{Remapping, Rules};
+#[cfg(feature = "onnx")]
+use crate::primitive::remap::resize::Resizing;
 use crate::primitive::remap::{AxisRules, Padding, Resampling};
 use crate::primitive::{Interpolation, PadMode};
 
@@ -45,6 +47,12 @@ impl Tensor {
     /// ```
     pub fn pad(&self, padding: impl AsRef<[isize]>, mode: PadMode) -> Result<Tensor> {
         apply(Remap(Rules::Pad(Padding::new(padding.as_ref(), mode))), &[self])
+    }
+
+    /// ONNX's Resize. `resizing` must be for this tensor's dims.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn resize(&self, resizing: &Resizing) -> Result<Tensor> {
+        apply(Remap(Rules::Resize(resizing.clone())), &[self])
     }
 }
 

@@ -219,8 +219,8 @@ operators! {
     EyeLike: since(9).inputs(1, 1), rearrange::eye_like;
     ReverseSequence: since(10).inputs(2, 2), rearrange::reverse_sequence;
     Col2Im: since(18).inputs(3, 3).shaped_by(1), rearrange::col2im;
-    CenterCropPad: since(18).inputs(2, 2).shaped_by(1), rearrange::center_crop_pad;
-    Pad: since(11).inputs(2, 4).shaped_by(1), rearrange::pad;
+    CenterCropPad: since(18).inputs(2, 2).shaped_by(1), pad::center_crop_pad;
+    Pad: since(11).inputs(2, 4).shaped_by(1), pad::pad;
 
     Resize: since(11).inputs(1, 4).shaped_by(1), resize::resize;
 
@@ -285,18 +285,18 @@ operators! {
     QLinearMatMul: since(10).inputs(8, 8).costly(), quantized::qlinear_matmul;
     QLinearConv: since(10).inputs(8, 9).costly(), quantized::qlinear_conv;
 
-    RandomNormal: since(1).inputs(0, 0).unrepeatable(), random::random_normal;
-    RandomNormalLike: since(1).inputs(1, 1).unrepeatable(), random::random_normal_like;
-    RandomUniform: since(1).inputs(0, 0).unrepeatable(), random::random_uniform;
-    RandomUniformLike: since(1).inputs(1, 1).unrepeatable(), random::random_uniform_like;
+    RandomNormal: since(1).inputs(0, 0).unrepeatable(), random::normal;
+    RandomNormalLike: since(1).inputs(1, 1).unrepeatable(), random::normal;
+    RandomUniform: since(1).inputs(0, 0).unrepeatable(), random::uniform;
+    RandomUniformLike: since(1).inputs(1, 1).unrepeatable(), random::uniform;
     Bernoulli: since(15).inputs(1, 1).unrepeatable(), random::bernoulli;
     Multinomial: since(7).inputs(1, 1).unrepeatable(), random::multinomial;
     Dropout: since(7).inputs(1, 3).unrepeatable(), random::dropout;
 
     GridSample: since(16).inputs(2, 2).costly(), sampling::grid_sample;
     AffineGrid: since(20).inputs(2, 2).shaped_by(1), sampling::affine_grid;
-    RoiAlign: since(10).inputs(3, 3).costly(), sampling::roi_align;
-    NonMaxSuppression: since(10).inputs(2, 5).shaped_by(0).costly(), sampling::non_max_suppression;
+    RoiAlign: since(10).inputs(3, 3).costly(), detection::roi_align;
+    NonMaxSuppression: since(10).inputs(2, 5).shaped_by(0).costly(), detection::non_max_suppression;
 
     DFT: since(17).inputs(1, 3).shaped_by(1).costly(), signal::dft;
     STFT: since(17).inputs(2, 4).shaped_by(1).costly(), signal::stft;

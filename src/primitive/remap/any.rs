@@ -1,4 +1,4 @@
-//! Either map along the axes, for tensor operations.
+//! Any of the maps along the axes, for tensor operations.
 
 use super::{AxisMap, AxisRules, Padding, Resampling, Result};
 use crate::memory::AsWritten;
@@ -7,6 +7,8 @@ use crate::memory::AsWritten;
 pub(crate) enum Rules {
     Resample(Resampling),
     Pad(Padding),
+    #[cfg(feature = "onnx")]
+    Resize(super::resize::Resizing),
 }
 
 impl AxisRules for Rules {
@@ -14,6 +16,8 @@ impl AxisRules for Rules {
         match self {
             Rules::Resample(_) => "interpolate",
             Rules::Pad(rules) => rules.name(),
+            #[cfg(feature = "onnx")]
+            Rules::Resize(rules) => rules.name(),
         }
     }
 
@@ -21,6 +25,8 @@ impl AxisRules for Rules {
         match self {
             Rules::Resample(rules) => rules.maps(dims),
             Rules::Pad(rules) => rules.maps(dims),
+            #[cfg(feature = "onnx")]
+            Rules::Resize(rules) => rules.maps(dims),
         }
     }
 

@@ -4,6 +4,8 @@
 pub(crate) mod any;
 mod pad;
 mod resample;
+#[cfg(feature = "onnx")]
+pub(crate) mod resize;
 
 use std::fmt::Debug;
 use std::hash::Hash;

@@ -37,12 +37,14 @@ pub(crate) struct Resampling {
     mode: Interpolation,
 }
 
-/// Keys' weight of a sample at this `distance`, which is at most 2.
-fn cubic_weight(distance: f32) -> f32 {
-    const A: f32 = -0.75;
+/// PyTorch's choice for Keys' kernel.
+const CUBIC_PARAMETER: f32 = -0.75;
+
+/// Keys' weight of a sample at this `distance`, which is at most 2, for the parameter `a`.
+pub(super) fn cubic_weight(distance: f32, a: f32) -> f32 {
     match distance <= 1.0 {
-        true => ((A + 2.0) * distance - (A + 3.0)) * distance * distance + 1.0,
-        false => ((A * distance - 5.0 * A) * distance + 8.0 * A) * distance - 4.0 * A,
+        true => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
+        false => ((a * distance - 5.0 * a) * distance + 8.0 * a) * distance - 4.0 * a,
     }
 }
 
@@ -84,7 +86,9 @@ impl Resampling {
                     map.push(1, &[tap(left, 1.0 - past), tap(left + 1.0, past)])
                 }
                 Cubic | CubicAligned => {
-                    let at = |offset: f32| tap(left + offset, cubic_weight((offset - past).abs()));
+                    let at = |offset: f32| {
+                        tap(left + offset, cubic_weight((offset - past).abs(), CUBIC_PARAMETER))
+                    };
                     map.push(1, &[-1.0, 0.0, 1.0, 2.0].map(at));
                 }
             }
