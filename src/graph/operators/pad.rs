@@ -1,7 +1,7 @@
 //! Padding and cropping.
 
 use super::setup::{Kernel, Setup, kernel};
-use super::values::{axes_of, cast, integers, sizes};
+use super::values::{axes_of, cast, integers, keeping_type, sizes};
 use crate::Tensor;
 use crate::error::{Result, ensure, error};
 use crate::primitive::PadMode;
@@ -58,7 +58,7 @@ fn pad_axis(
             *index = source(mode, position, len as i64);
         }
     })?;
-    x.index_select(axis, &indices)
+    keeping_type(x, |x| x.index_select(axis, &indices))
 }
 
 /// `margins` has an entry for each axis. Cutting comes first, so that no mode repeats what is cut.

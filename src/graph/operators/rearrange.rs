@@ -104,9 +104,8 @@ pub(super) fn reverse_sequence(setup: &Setup<'_>) -> Result<Kernel> {
                 *row = (if step < len { at - step + (len - 1 - step) } else { at }) as i64;
             }
         })?;
-        x.reshape([&[batch * steps], &x.dims()[2..]].concat())?
-            .index_select(0, &rows)?
-            .transpose(0, batch_axis)
+        let flat = x.reshape([&[batch * steps], &x.dims()[2..]].concat())?;
+        keeping_type(&flat, |flat| flat.index_select(0, &rows))?.transpose(0, batch_axis)
     })
 }
 

@@ -138,8 +138,12 @@ impl Resize {
         }
         ensure!(!x.dims().contains(&0), ShapeMismatch, "input", "some samples", "{x:?}");
         let resizing = Resizing { method: self.method, axes };
-        let resized = if x.dtype().is_float() || matches!(self.method.filter, Filter::Nearest(_)) {
-            x.resize(&resizing)?
+        // Wide integers do not fit f32, so they are copied as they are where that is all it takes.
+        let is_wide = matches!(x.dtype(), DType::I32 | DType::I64);
+        let resized = if x.dtype().is_float()
+            || is_wide && matches!(self.method.filter, Filter::Nearest(_))
+        {
+            keeping_type(x, |x| x.resize(&resizing))?
         } else {
             x.to_dtype(DType::F32)?.resize(&resizing)?.round()?.to_dtype(x.dtype())?
         };
