@@ -124,6 +124,10 @@ impl Op for IndexSelect {
         "index_select"
     }
 
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Tensor)> {
         let input = inputs[0];
         let count = inputs[1].dims()[0];

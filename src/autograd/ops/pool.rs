@@ -65,7 +65,7 @@ impl Windows {
     }
 
     /// The element of `values` where each window has the first maximum of `input`. The result has `dims`.
-    fn at_maxima(
+    pub fn at_maxima(
         &self,
         dilation: Option<&[usize]>,
         input: &Tensor,
@@ -134,6 +134,10 @@ impl Op for Pooling {
 
     fn name_rule(&self) -> NameRule<'_> {
         NameRule::LikeInput
+    }
+
+    fn takes_quantized(&self) -> bool {
+        matches!(self, Pooling::Max { .. })
     }
 
     fn forward(&self, inputs: &Inputs<'_>) -> Result<(Vec<Tensor>, Self::Saved)> {

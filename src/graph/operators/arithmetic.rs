@@ -1,10 +1,11 @@
 //! Functions of several tensors that broadcast.
 
+use super::scalar;
 use super::setup::{Kernel, Setup, kernel};
-use super::values::{cast, wide};
+use super::values::{Inputs, broadcast_dims, cast, keeping_type, wide};
 use crate::Tensor;
 use crate::autograd::ops::integers::zip;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::primitive::BinaryOp;
 
 /// The functions that a layer can do as post-ops.
@@ -46,28 +47,14 @@ impl Arithmetic {
             Arithmetic::Sub => a.sub(b),
             Arithmetic::Mul => a.mul(b),
             Arithmetic::Div if a.dtype().is_float() => a.div(b),
-            Arithmetic::Div => {
-                ensure!(
-                    !b.to_vec::<i64>()?.contains(&0),
-                    InvalidArgument,
-                    "divisor",
-                    "integers but 0",
-                    "0"
-                );
-                zip(a, b, i64::wrapping_div)
-            }
+            Arithmetic::Div => divided(a, b, i64::wrapping_div),
             Arithmetic::Prelu if a.dtype().is_float() => a.prelu_of_slopes(b),
             Arithmetic::Prelu => a.gt(0)?.where_(a, a.mul(b)?),
         })
     }
 }
 
-/// `function` of the [`wide`] tensors, in the one type that they must have.
-fn of_one_type(
-    a: &Tensor,
-    b: &Tensor,
-    function: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
+pub(super) fn check_one_type(a: &Tensor, b: &Tensor) -> Result<()> {
     let [left, right] = [a.desc(), b.desc()];
     ensure!(
         left.dtype() == right.dtype(),
@@ -76,6 +63,16 @@ fn of_one_type(
         "one type",
         "{left} and {right}"
     );
+    Ok(())
+}
+
+/// `function` of the [`wide`] tensors, in the one type that they must have.
+pub(super) fn of_one_type(
+    a: &Tensor,
+    b: &Tensor,
+    function: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    check_one_type(a, b)?;
     cast(&function(&wide(a)?, &wide(b)?)?, a.dtype())
 }
 
@@ -83,102 +80,96 @@ pub(super) fn select(mask: &Tensor, then: &Tensor, otherwise: &Tensor) -> Result
     of_one_type(then, otherwise, |then, otherwise| mask.where_(then, otherwise))
 }
 
+/// A `division` of integers, none of which may be by zero.
+fn divided(a: &Tensor, b: &Tensor, division: impl Fn(i64, i64) -> i64) -> Result<Tensor> {
+    ensure!(!b.to_vec::<i64>()?.contains(&0), InvalidArgument, "divisor", "integers but 0", "0");
+    zip(a, b, division)
+}
+
 pub(super) fn add(_: &Setup<'_>) -> Result<Kernel> {
     kernel(|inputs| Arithmetic::Add.of(&inputs[0], &inputs[1]))
 }
 
 pub(super) fn sub(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| Arithmetic::Sub.of(&inputs[0], &inputs[1]))
 }
 
 pub(super) fn mul(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| Arithmetic::Mul.of(&inputs[0], &inputs[1]))
 }
 
 pub(super) fn div(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn pow(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn modulo(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| Arithmetic::Div.of(&inputs[0], &inputs[1]))
 }
 
 pub(super) fn prelu(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| Arithmetic::Prelu.of(&inputs[0], &inputs[1]))
+}
+
+pub(super) fn pow(_: &Setup<'_>) -> Result<Kernel> {
+    kernel(|inputs| {
+        let [base, exponent] = [&inputs[0], &inputs[1]];
+        let is_number = exponent.desc().element_count() == 1 && !exponent.requires_grad();
+        match [base.dtype().is_float(), exponent.dtype().is_float()] {
+            [true, _] if is_number => {
+                base.powf(exponent.item()?)?.reshape(broadcast_dims(base.dims(), exponent.dims())?)
+            }
+            [false, false] => keeping_type(base, |base| zip(base, &wide(exponent)?, integer_power)),
+            _ => cast(&scalar::pow(base, exponent)?, base.dtype()),
+        }
+    })
+}
+
+/// It wraps on overflow, and rounds a negative power towards zero.
+fn integer_power(mut base: i64, exponent: i64) -> i64 {
+    if exponent < 0 && base.unsigned_abs() != 1 {
+        return 0;
+    }
+    let mut power: i64 = 1;
+    let mut bits = exponent.unsigned_abs();
+    while bits > 0 {
+        if bits & 1 == 1 {
+            power = power.wrapping_mul(base);
+        }
+        base = base.wrapping_mul(base);
+        bits >>= 1;
+    }
+    power
+}
+
+/// With `fmod` the remainder has the sign of the dividend, and else that of the divisor.
+pub(super) fn modulo(setup: &Setup<'_>) -> Result<Kernel> {
+    let fmod = setup.or("fmod", false)?;
+    kernel(move |inputs| {
+        of_one_type(&inputs[0], &inputs[1], |a, b| match fmod {
+            false => a.remainder(b),
+            true if a.dtype().is_float() => a.abs()?.remainder(b.abs()?)?.mul(&a.sign()?),
+            true => divided(a, b, i64::wrapping_rem),
+        })
+    })
+}
+
+/// Combines any number of inputs, from the left.
+fn folded(inputs: &Inputs<'_>, function: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    inputs.iter().skip(1).try_fold(inputs[0].clone(), |a, b| of_one_type(&a, b, function))
 }
 
 pub(super) fn max(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| folded(inputs, Tensor::maximum))
 }
 
 pub(super) fn min(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| folded(inputs, Tensor::minimum))
 }
 
 pub(super) fn sum(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| folded(inputs, Tensor::add))
 }
 
 pub(super) fn mean(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn equal(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn less(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn less_or_equal(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn greater(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn greater_or_equal(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn and(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn or(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn xor(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn bit_shift(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn bitwise_and(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn bitwise_not(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn bitwise_or(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
-}
-
-pub(super) fn bitwise_xor(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| keeping_type(&folded(inputs, Tensor::add)?, |sum| sum / inputs.0.len() as f32))
 }
 
 pub(super) fn where_(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| select(&inputs[0], &inputs[1], &inputs[2]))
 }

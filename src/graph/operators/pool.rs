@@ -1,32 +1,180 @@
-//! To be written.
+//! Pooling and unpooling.
 
-use super::setup::{Kernel, Setup};
-use crate::error::{Result, error};
+use super::gather::flat;
+use super::pool_windows::{PoolAttributes, PoolWindows};
+use super::setup::{Kernel, Setup, kernel, kernel_of_several};
+use super::values::{keeping_type, sizes, wide};
+use super::windows::{AutoPad, Windows};
+use crate::Tensor;
+use crate::autograd::ops::pool::Pooling;
+use crate::error::{Result, ensure, error};
+use crate::memory::DType;
+use crate::nn::PadMode;
 
-pub(super) fn max_pool(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+/// `pool` of `x`, unless that is empty, which the primitive refuses.
+fn unless_empty(
+    x: &Tensor,
+    windows: &PoolWindows,
+    pool: impl FnOnce() -> Result<Tensor>,
+) -> Result<Tensor> {
+    if x.dims().contains(&0) {
+        return Tensor::repeated_zero(&[&x.dims()[..2], &windows.outputs].concat(), x.dtype());
+    }
+    pool()
 }
 
-pub(super) fn average_pool(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+pub(super) fn max_pool(setup: &Setup<'_>) -> Result<Kernel> {
+    let attributes = PoolAttributes::read(setup)?;
+    let is_column_major = setup.or("storage_order", false)?;
+    let gives_indices = setup.has_output(1);
+    kernel_of_several(move |inputs| {
+        let x = &inputs[0];
+        let windows = attributes.place(x.dims())?;
+        let maxima = unless_empty(x, &windows, || maxima(x, &windows))?;
+        if !gives_indices {
+            return Ok(vec![maxima]);
+        }
+        let indices = windows.with_padding(Some(windows.placed.before.clone()), false).at_maxima(
+            Some(&windows.placed.dilations),
+            &wide(x)?.detach(),
+            &element_numbers(x, is_column_major)?,
+            maxima.dims(),
+        )?;
+        Ok(vec![maxima, indices])
+    })
 }
 
-pub(super) fn lp_pool(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+fn maxima(x: &Tensor, windows: &PoolWindows) -> Result<Tensor> {
+    let dilation = Some(windows.placed.dilations.clone());
+    if let Some(windows) = windows.native(false) {
+        return x.pool(Pooling::Max { windows, dilation });
+    }
+    let padded = windows.padded(&x.floating()?, f32::NEG_INFINITY)?;
+    padded
+        .pool(Pooling::Max { windows: windows.with_padding(None, false), dilation })?
+        .to_dtype(x.dtype())
+}
+
+/// The flat index of each element. Only the spatial axes can be column-major.
+fn element_numbers(x: &Tensor, is_column_major: bool) -> Result<Tensor> {
+    let mut order = Vec::from_iter(0..x.rank());
+    if is_column_major {
+        order[2..].reverse();
+    }
+    Tensor::arange_step(0, x.desc().element_count() as i64, 1)?
+        .reshape(Vec::from_iter(order.iter().map(|&axis| x.dims()[axis])))?
+        .permute(order)
+}
+
+/// The average of all the taps of each window, of which those outside the input are zeros.
+fn averages_with_zeros(x: &Tensor, windows: &PoolWindows) -> Result<Tensor> {
+    let padded = windows.padded(x, 0.0)?;
+    if !windows.is_dilated() {
+        return padded.pool(Pooling::Average {
+            windows: windows.with_padding(None, false),
+            counts_padding: true,
+        });
+    }
+    (2..x.rank()).try_fold(padded, |x, axis| {
+        x.index_select(axis, &windows.taps(axis - 2)?)?.mean_over([axis + 1], false)
+    })
+}
+
+/// The function of a node that has AveragePool's attributes.
+pub(super) fn average_pool_of(
+    setup: &Setup<'_>,
+) -> Result<impl Fn(&Tensor) -> Result<Tensor> + use<>> {
+    let attributes = PoolAttributes::read(setup)?;
+    let counts_padding = setup.or("count_include_pad", false)?;
+    Ok(move |x: &Tensor| {
+        let windows = attributes.place(x.dims())?;
+        unless_empty(x, &windows, || match windows.native(counts_padding) {
+            Some(native) if !windows.is_dilated() => {
+                x.pool(Pooling::Average { windows: native, counts_padding })
+            }
+            _ => averages_with_zeros(&x.to_dtype(DType::F32)?, &windows)?
+                .div(&windows.counted_shares(counts_padding)?)?
+                .to_dtype(x.dtype()),
+        })
+    })
+}
+
+pub(super) fn average_pool(setup: &Setup<'_>) -> Result<Kernel> {
+    let pool = average_pool_of(setup)?;
+    kernel(move |inputs| pool(&inputs[0]))
+}
+
+/// The `p` of a norm.
+fn norm_order(setup: &Setup<'_>) -> Result<f32> {
+    let p: usize = setup.or("p", 2)?;
+    ensure!(p > 0, InvalidFile, "p", "an integer from 1", "{p}");
+    Ok(p as f32)
+}
+
+pub(super) fn lp_pool(setup: &Setup<'_>) -> Result<Kernel> {
+    let attributes = PoolAttributes::read(setup)?;
+    let p = norm_order(setup)?;
+    kernel(move |inputs| {
+        let x = &inputs[0];
+        let windows = attributes.place(x.dims())?;
+        let taps: f32 = windows.placed.kernel.iter().map(|&size| size as f32).product();
+        unless_empty(x, &windows, || {
+            let powers = x.to_dtype(DType::F32)?.abs()?.powf(p)?;
+            (averages_with_zeros(&powers, &windows)? * taps)?.powf(p.recip())?.to_dtype(x.dtype())
+        })
+    })
+}
+
+fn spatial_axes(x: &Tensor) -> Vec<usize> {
+    Vec::from_iter(2..x.rank())
 }
 
 pub(super) fn global_average_pool(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| inputs[0].mean_over(spatial_axes(&inputs[0]), true))
 }
 
 pub(super) fn global_max_pool(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+    kernel(|inputs| keeping_type(&inputs[0], |x| x.max_over(spatial_axes(x), true)))
 }
 
-pub(super) fn global_lp_pool(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+pub(super) fn global_lp_pool(setup: &Setup<'_>) -> Result<Kernel> {
+    let p = norm_order(setup)?;
+    kernel(move |inputs| inputs[0].norm_over(p, spatial_axes(&inputs[0]), true))
 }
 
-pub(super) fn max_unpool(_: &Setup<'_>) -> Result<Kernel> {
-    Err(error!(Unsupported, "operator", "one that is written", "a stub"))
+/// As in ONNX's reference, the indices are into the tensor that the windows cover. A larger `output_shape` adds zeros
+/// after that.
+pub(super) fn max_unpool(setup: &Setup<'_>) -> Result<Kernel> {
+    let windows = Windows::read(setup)?;
+    let kernel_dims: Vec<usize> = setup.required("kernel_shape")?;
+    ensure!(windows.auto_pad == AutoPad::Explicit, InvalidFile, "auto_pad", "none", "one");
+    kernel(move |inputs| {
+        let [x, indices] = [&inputs[0], &inputs[1]];
+        let given = indices.dims();
+        ensure!(given == x.dims(), ShapeMismatch, "indices", "the dims of {x:?}", "{given:?}");
+        let asked = inputs.integers(2)?.map(|dims| sizes(&dims)).transpose()?;
+        let placed = windows.place(x.dims(), &kernel_dims)?;
+        let mut dims = x.dims().to_vec();
+        for (axis, size) in dims[2..].iter_mut().enumerate() {
+            let last_start = size.saturating_sub(1).saturating_mul(placed.strides[axis]);
+            // Padding has no effect beside an `output_shape`.
+            let padding =
+                if asked.is_some() { 0 } else { placed.before[axis] + placed.after[axis] };
+            *size = last_start.saturating_add(placed.extent(axis)).saturating_sub(padding);
+        }
+        let zeros = flat(&Tensor::repeated_zero(&dims, x.dtype())?)?;
+        let result = zeros.scatter(0, &flat(indices)?, flat(x)?)?.reshape(&dims)?;
+        asked.map_or(Ok(result.clone()), |asked| grown(&result, &asked))
+    })
+}
+
+/// `x` with zeros after each axis, up to `dims`.
+fn grown(x: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    let sides = |(&size, &own): (&usize, &usize)| Some([0, size.checked_sub(own)? as isize]);
+    let padding: Option<Vec<_>> = dims.iter().zip(x.dims()).rev().map(sides).collect();
+    let own = x.dims();
+    let padding = padding
+        .filter(|_| dims.len() == x.rank())
+        .ok_or_else(|| error!(ShapeMismatch, "output_shape", "at least {own:?}", "{dims:?}"))?;
+    x.pad(padding.concat(), PadMode::Constant(0.0))
 }
