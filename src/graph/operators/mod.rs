@@ -20,7 +20,6 @@ mod einsum;
 pub(super) mod elementwise;
 mod gather;
 mod logic;
-mod norms;
 pub(super) mod norms;
 mod pad;
 mod pool;

@@ -125,7 +125,7 @@ fn folded(graph: &Rewriter<'_>, norm: &Node) -> Option<(Node, [Tensor; 2])> {
         return None;
     }
     let fold = || -> Result<[Tensor; 2]> {
-        let factors = (scale / (variance + norms::epsilon(&setup)?)?.sqrt())?;
+        let factors = scale.div(&variance.affine(1.0, norms::epsilon(&setup)?)?.sqrt()?)?;
         let scaled = match groups {
             None => weights.reshape([channels, INFER])?.mul(&factors.unsqueeze(1)?)?,
             // A deconvolution's are `[groups × in, out, …]`.
