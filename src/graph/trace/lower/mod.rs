@@ -17,7 +17,7 @@ use super::builder::{Builder, Value, wide_type};
 use super::runs::Run;
 use crate::autograd::ops::{self, norm::StatisticsSource};
 use crate::autograd::tape::{Source, Tape, TapedCall};
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::graph::ir::{Node, ValueId};
 
 /// The graph of one run.
@@ -136,7 +136,11 @@ fn lower_call(call: Call<'_>) -> Result<Vec<Value>> {
         sequences: attention, rotary, recurrence;
         spatial: convolution, pool, remap;
     }
-    Err(error!(Unsupported, "trace", "an operation that can be exported", "one that cannot"))
+    Err(not_exported())
+}
+
+fn not_exported() -> Error {
+    error!(Unsupported, "trace", "an operation that can be exported", "one that cannot")
 }
 
 /// Refuses what only training does.

@@ -1,7 +1,8 @@
 //! Convolutions, pools, padding and resampling.
 
 use super::layers::factors;
-use super::{Builder, Call, Value};
+use super::{Builder, Call, Value, not_exported};
+use crate::Result;
 use crate::autograd::ops::pool::{Pooling, Windows};
 use crate::autograd::ops::{conv::Convolution, remap::Remap};
 use crate::graph::operators::OpType::{self, *};
@@ -78,10 +79,12 @@ fn averaging_matrix(from: usize, to: usize, graph: &Builder) -> Value {
     graph.op(Div, [members, graph.op(ReduceSum, [members, graph.sizes(&[0])])])
 }
 
-pub(super) fn remap(Remap(rules): &Remap, graph: &Builder, call: Call<'_>) -> Value {
+pub(super) fn remap(Remap(rules): &Remap, graph: &Builder, call: Call<'_>) -> Result<Value> {
     match rules {
-        Rules::Pad(padding) => pad(padding, graph, call),
-        Rules::Resample(resampling) => resample(resampling, graph, call),
+        Rules::Pad(padding) => Ok(pad(padding, graph, call)),
+        Rules::Resample(resampling) => Ok(resample(resampling, graph, call)),
+        // Only a graph's own nodes apply it.
+        Rules::Resize(_) => Err(not_exported()),
     }
 }
 
