@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::graph::Tensor;
+use super::mode::untraced;
 use crate::Result;
 use crate::memory::DType;
 
@@ -112,7 +113,7 @@ impl fmt::Display for Tensor {
         if dims.contains(&0) {
             write!(f, "[], size={dims:?}")?;
         } else {
-            match for_printing(|| Shown::of(self, f.precision().unwrap_or(4))) {
+            match untraced(|| Shown::of(self, f.precision().unwrap_or(4))) {
                 Ok(shown) => f.write_str(&shown.nested(&shown.texts, dims, PREFIX.len()))?,
                 Err(error) => write!(f, "<{error}>")?,
             }
@@ -131,11 +132,4 @@ impl fmt::Display for Tensor {
         }
         f.write_char(')')
     }
-}
-
-/// Runs `read`, which may read a tensor that is being traced: printing steers nothing.
-pub(super) fn for_printing<R>(read: impl FnOnce() -> R) -> R {
-    #[cfg(feature = "onnx")]
-    let read = || super::tape::off_tape(read);
-    read()
 }

@@ -56,6 +56,7 @@ pub(crate) use axes::inferred;
 pub use axes::{INFER, axis};
 pub use backprop::{Backprop, grad};
 pub use graph::Tensor;
+pub(crate) use mode::untraced;
 pub use mode::{enable_grad, is_recording, no_grad};
 pub use opaque::{Derivative, operation};
 pub use ops::attention::AttentionOptions;

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::apply::{Call, run_untaped};
 use super::graph::Tensor;
+use super::mode::untraced;
 use super::storage::next_id;
 use crate::error::{Error, Result, error};
 use crate::memory::{DType, MemoryDesc};
@@ -144,11 +145,6 @@ pub(crate) fn record(
     Ok((tape, outputs))
 }
 
-/// Runs `work` where it may read traced tensors, and no tape sees its operations.
-pub(super) fn off_tape<R>(work: impl FnOnce() -> R) -> R {
-    Context { is_off_tape: true, ..Context::current() }.enter(work)
-}
-
 /// Whether an operation on this thread may concern a tape.
 #[inline]
 pub(super) fn is_watching() -> bool {
@@ -173,9 +169,9 @@ pub(super) fn run(call: Call<'_>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     let op: Arc<dyn Any + Send + Sync> = op.clone();
     let refuse = |error: Error| recorder.refuse(error.during(name));
 
-    let mut results = off_tape(|| run_untaped(call, inputs))?;
+    let mut results = untraced(|| run_untaped(call, inputs))?;
     if is_traced {
-        off_tape(|| (recorder.inspect)(&*op, &mut results)).map_err(refuse)?;
+        untraced(|| (recorder.inspect)(&*op, &mut results)).map_err(refuse)?;
     }
     for result in &mut results {
         // An input that was passed through needs an identity of its own.

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::display::for_printing;
 use super::graph::{Origin, Tensor};
+use super::mode::untraced;
 use super::recycle::TensorMemory;
 use super::storage::{Recipe, TensorData, TensorStorage};
 use crate::error::{ErrorKind, Result, ensure};
@@ -255,7 +255,7 @@ impl fmt::Debug for Tensor {
         const MAX_VALUES_SHOWN: usize = 32;
         write!(f, "Tensor({}", self.desc())?;
         if self.desc().element_count() <= MAX_VALUES_SHOWN
-            && let Ok(values) = for_printing(|| self.to_values())
+            && let Ok(values) = untraced(|| self.to_values())
         {
             write!(f, ", {values:?}")?;
         }

@@ -121,27 +121,24 @@ impl Sizes {
         let pairs = |op| sizes().flat_map(move |a| sizes().map(move |b| a.clone().then(op, b)));
         let triples = pairs(Mul).flat_map(|pair| sizes().map(move |c| pair.clone().then(Mul, c)));
         let sums = pairs(Add).chain(pairs(Sub)).filter_map(|sum| sum.shifted_to(signature));
-        let multiples = pairs(Mul).chain(triples).filter_map(|product| {
-            let factor = signature[0].checked_div(product.in_run(0)?)?;
-            Some(product.then(Mul, Size::Fixed(factor)))
-        });
         [Size::Fixed(signature[0])]
             .into_iter()
             .chain(sizes())
-            .chain(axes.clone().filter_map(|axis| line(axis, signature)))
+            .chain(sizes().filter_map(|size| line(size, signature)))
             .chain(sums)
-            .chain(multiples)
+            .chain(pairs(Mul).chain(triples).filter_map(|product| line(product, signature)))
             .chain(sizes().filter_map(|size| quotient(&size, signature)))
             .find(|size| size.fits(signature))
     }
 }
 
 /// `a × size + b`, through the first run and one in which the size is another.
-fn line(axis: &Axis, signature: &[i64]) -> Option<Size> {
-    let sizes = &axis.signature;
-    let run = sizes.iter().position(|&size| size != sizes[0])?;
-    let slope = signature[run].checked_sub(signature[0])?.checked_div(sizes[run] - sizes[0])?;
-    Size::Of(axis.clone()).then(Mul, Size::Fixed(slope)).shifted_to(signature)
+fn line(size: Size, signature: &[i64]) -> Option<Size> {
+    let slope = (1..signature.len()).find_map(|run| {
+        let change = size.in_run(run)?.checked_sub(size.in_run(0)?)?;
+        signature[run].checked_sub(signature[0])?.checked_div(change)
+    })?;
+    size.then(Mul, Size::Fixed(slope)).shifted_to(signature)
 }
 
 /// `size / c`, rounded down or else up, if only one `c` fits.

@@ -2,6 +2,7 @@
 
 use super::{Reduction, loss, widened};
 use crate::autograd::ops::loss_terms::LossTerms;
+use crate::autograd::untraced;
 use crate::error::ensure;
 use crate::memory::DType;
 use crate::{Result, Tensor};
@@ -118,7 +119,10 @@ impl BceLoss {
     fn reduced(&self, input: &Tensor, target: &Tensor) -> Result<Tensor> {
         let [input, target] = widened(input, target)?;
         if !input.dims().contains(&0) {
-            for extreme in [input.detach().min()?.item()?, input.detach().max()?.item()?] {
+            let extremes = || -> Result<_> {
+                Ok([input.detach().min()?.item()?, input.detach().max()?.item()?])
+            };
+            for extreme in untraced(extremes)? {
                 ensure!(
                     (0.0..=1.0).contains(&extreme),
                     InvalidArgument,
