@@ -40,7 +40,8 @@ impl RoiAlign {
                 return (0, 0.0);
             }
             let position = position.clamp(0.0, (len - 1) as f32);
-            let weight = if at % 2 == 0 { 1.0 - position.fract() } else { position.fract() };
+            let weight =
+                if at.is_multiple_of(2) { 1.0 - position.fract() } else { position.fract() };
             ((position as usize + at % 2).min(len - 1) as i64, weight)
         };
         let taps = (0..bins.saturating_mul(dims[1])).map(tap);
