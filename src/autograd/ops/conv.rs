@@ -84,7 +84,7 @@ impl Convolution {
     }
 
     /// The primitive's problem. It checks only what the primitive cannot.
-    pub(super) fn problem(&self, input: &[usize], weight: &[usize]) -> Result<primitive::Conv> {
+    pub fn problem(&self, input: &[usize], weight: &[usize]) -> Result<primitive::Conv> {
         ensure!(
             (3..=5).contains(&input.len()) && input.len() == weight.len(),
             ShapeMismatch,

@@ -19,7 +19,7 @@ mod gather;
 mod norms;
 mod pool;
 mod products;
-mod quantized;
+pub(super) mod quantized;
 mod random;
 mod rearrange;
 mod recurrent;

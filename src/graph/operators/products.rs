@@ -23,7 +23,7 @@ pub(super) fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     cast(&terms.sum_over([axis(-2)], false)?.reshape(dims)?, a.dtype())
 }
 
-fn product_dims(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+pub(super) fn product_dims(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let [(left_batch, left), (right_batch, right)] =
         [a, b].map(|dims| dims.split_at(dims.len().saturating_sub(2)));
     let fits = !left.is_empty() && left.last() == right.first();

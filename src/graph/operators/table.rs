@@ -330,6 +330,8 @@ operators! {
 
     // A traced graph has the first, and the passes make them all.
     Linear: ours().inputs(2, 3).costly(), products::linear;
+    QuantizedConv: ours().inputs(2, 9).costly(), quantized::quantized_conv;
+    QuantizedLinear: ours().inputs(2, 9).costly(), quantized::quantized_linear;
     ProductShape: ours().inputs(2, 2), products::product_shape;
     Elementwise: ours().inputs(1, 1), elementwise::stages;
     Normalization: ours().inputs(1, 1), norms::normalization;

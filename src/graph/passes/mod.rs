@@ -1,6 +1,7 @@
 //! From a graph to a program.
 
 mod fold;
+mod quantized;
 mod rewriter;
 
 use std::cell::Cell;
@@ -62,6 +63,9 @@ impl Compiler<'_> {
     fn program(&self, graph: &Graph, constants: &[Option<Tensor>]) -> Result<Program> {
         let mut graph = Rewriter::new(self, graph, constants);
         fold::simplify(&mut graph, fold::Dequantizing::Stays)?;
+        if self.purpose == Purpose::Inference {
+            quantized::fuse(&mut graph)?;
+        }
         fold::simplify(&mut graph, fold::Dequantizing::IsFolded)?;
         graph.finish()
     }
