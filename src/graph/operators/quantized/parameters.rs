@@ -83,7 +83,7 @@ impl<'a> Parameters<'a> {
     }
 }
 
-pub(super) fn is_single(parameter: &Tensor) -> bool {
+pub(crate) fn is_single(parameter: &Tensor) -> bool {
     parameter.desc().element_count() == 1
 }
 

@@ -1,52 +1,20 @@
-//! Finds the layers that can multiply bytes, among the nodes that quantize and dequantize around them.
+//! The two ways in which files write a quantized layer as several nodes.
 
-use super::rewriter::Rewriter;
+use super::{Quantized, dequantized, is_byte, per_tensor};
+use crate::Result;
 use crate::graph::attributes::AttributeValue;
-use crate::graph::ir::{ElementType, Node, ValueId};
+use crate::graph::ir::{Node, ValueId};
 use crate::graph::operators::OpType;
-use crate::graph::operators::quantized::layer::slot;
-use crate::graph::operators::stage::Stage;
+use crate::graph::operators::quantized::{is_single, slot};
 use crate::graph::operators::values::axis_of;
+use crate::graph::passes::rewriter::Rewriter;
 use crate::memory::DType;
-use crate::primitive::Activation;
-use crate::{Result, Tensor};
 
 /// The most terms of a sum that the primitives take whatever the zero points are.
 const MAX_TERMS: usize = i32::MAX as usize / (255 * 255);
 
-pub(super) fn fuse(graph: &mut Rewriter<'_>) -> Result<()> {
-    for place in 0..graph.len() {
-        let Some(node) = graph.node(place) else { continue };
-        let layer = match node.op {
-            OpType::Conv | OpType::ConvTranspose | OpType::MatMul | OpType::Gemm => {
-                layer_of_dequantized(graph, node)
-            }
-            OpType::Mul => layer_of_scaled_sums(graph, node),
-            _ => None,
-        };
-        let outputs = node.outputs.clone();
-        let fused = match layer {
-            Some(layer) => Some(layer.into_node(graph)?),
-            None if node.op == OpType::QuantizeLinear => without_floats(graph, place)?,
-            None => None,
-        };
-        if let Some(fused) = fused {
-            graph.replace(place, Node { outputs, ..fused });
-        }
-    }
-    Ok(())
-}
-
-/// Integers with their scale and zero point.
-#[derive(Clone, Copy)]
-struct Quantized {
-    integers: ValueId,
-    scale: ValueId,
-    zero_point: Option<ValueId>,
-}
-
 /// A layer that has been found.
-struct Layer {
+pub(super) struct Layer {
     /// The node that it was, for its operator, name and attributes.
     source: Node,
     input: Quantized,
@@ -58,7 +26,7 @@ struct Layer {
 
 impl Layer {
     /// Its node, which gives floats.
-    fn into_node(self, graph: &mut Rewriter<'_>) -> Result<Node> {
+    pub fn into_node(self, graph: &mut Rewriter<'_>) -> Result<Node> {
         let Layer { mut source, input, mut weights, channel_axis, bias } = self;
         let constant = |value| graph.constant(value).cloned().expect("the weights are constant");
         let [bytes, scales] = [weights.integers, weights.scale].map(constant);
@@ -115,14 +83,6 @@ impl Layer {
     }
 }
 
-fn is_single(tensor: &Tensor) -> bool {
-    tensor.desc().element_count() == 1
-}
-
-fn is_byte(tensor: &Tensor) -> bool {
-    tensor.dtype().byte_range().is_some()
-}
-
 /// Every node has been checked, so its attributes can be read.
 fn attribute<T: AttributeValue>(
     graph: &Rewriter<'_>,
@@ -132,56 +92,9 @@ fn attribute<T: AttributeValue>(
     graph.setup(node).optional(name).ok().flatten()
 }
 
-fn has_type(graph: &Rewriter<'_>, node: &Node, name: &'static str, dtype: DType) -> bool {
-    attribute(graph, node, name)
-        .is_none_or(|element: ElementType| element.0 == 0 || element == ElementType::of(dtype))
-}
-
 /// The node that makes `value`, if it is an `op` and nothing else reads that.
 fn only_for<'g>(graph: &'g Rewriter<'_>, op: OpType, value: ValueId) -> Option<&'g Node> {
     graph.made_by(op, value).filter(|_| graph.uses(value) == 1)
-}
-
-/// What `value` is the f32 form of, and the node that converts it.
-fn dequantized<'g>(graph: &'g Rewriter<'_>, value: ValueId) -> Option<(Quantized, &'g Node)> {
-    let node = graph.made_by(OpType::DequantizeLinear, value)?;
-    let quantized =
-        Quantized { integers: node.input(0)?, scale: node.input(1)?, zero_point: node.input(2) };
-    has_type(graph, node, "output_dtype", DType::F32).then_some((quantized, node))
-}
-
-/// The constant parameters of a whole tensor of bytes.
-#[derive(PartialEq)]
-struct PerTensor {
-    scale: f32,
-    zero_point: f32,
-    dtype: DType,
-}
-
-/// Those that a `QuantizeLinear` or a `DequantizeLinear` has, if its scale is a positive f32.
-fn per_tensor(graph: &Rewriter<'_>, node: &Node) -> Option<PerTensor> {
-    let scale = graph.constant(node.input(1)?).filter(|scale| scale.dtype() == DType::F32)?;
-    let scale = scale.item().ok().filter(|scale| scale.is_normal() && *scale > 0.0)?;
-    let Some(zero_point) = node.input(2) else {
-        return Some(PerTensor { scale, zero_point: 0.0, dtype: bytes_of(graph, node)? });
-    };
-    let point = graph.constant(zero_point).filter(|point| is_byte(point))?;
-    Some(PerTensor { scale, zero_point: point.item().ok()?, dtype: point.dtype() })
-}
-
-/// The type of the bytes that a `QuantizeLinear` gives or a `DequantizeLinear` takes, where it has no zero point.
-fn bytes_of(graph: &Rewriter<'_>, node: &Node) -> Option<DType> {
-    if node.op == OpType::QuantizeLinear {
-        return Some(graph.setup(node).dtype("output_dtype").ok()?.unwrap_or(DType::U8));
-    }
-    let producer = graph.producer(node.input(0)?)?;
-    match producer.op {
-        OpType::QuantizeLinear => Some(per_tensor(graph, producer)?.dtype),
-        OpType::QuantizedConv | OpType::QuantizedLinear => {
-            Some(graph.constant(producer.input(slot::OUTPUT_SCALE + 1)?)?.dtype())
-        }
-        _ => None,
-    }
 }
 
 /// Whether a `DynamicQuantizeLinear` gives all of it.
@@ -192,7 +105,7 @@ fn is_dynamic(graph: &Rewriter<'_>, input: Quantized) -> bool {
 }
 
 /// A layer on floats whose input and weights are both dequantized for it.
-fn layer_of_dequantized(graph: &Rewriter<'_>, node: &Node) -> Option<Layer> {
+pub(super) fn layer_of_dequantized(graph: &Rewriter<'_>, node: &Node) -> Option<Layer> {
     let (input, of_input) = dequantized(graph, node.input(0)?)?;
     let (weights, of_weights) = dequantized(graph, node.input(1)?)?;
     let dims = graph.constant(weights.integers)?.dims();
@@ -235,10 +148,10 @@ fn either_way<T>(mul: &Node, find: impl Fn(ValueId, ValueId) -> Option<T>) -> Op
 }
 
 /// Dynamic quantization: integer sums that are cast, and multiplied by the product of their operands' scales.
-fn layer_of_scaled_sums(graph: &Rewriter<'_>, mul: &Node) -> Option<Layer> {
+pub(super) fn layer_of_scaled_sums(graph: &Rewriter<'_>, mul: &Node) -> Option<Layer> {
     either_way(mul, |floats, scales| {
-        let cast = only_for(graph, OpType::Cast, floats)
-            .filter(|cast| has_type(graph, cast, "to", DType::F32))?;
+        let cast =
+            only_for(graph, OpType::Cast, floats).filter(|cast| graph.is_cast_to_f32(cast))?;
         let sums = cast.input(0)?;
         let node = only_for(graph, OpType::MatMulInteger, sums)
             .or_else(|| only_for(graph, OpType::ConvInteger, sums))?;
@@ -261,64 +174,5 @@ fn layer_of_scaled_sums(graph: &Rewriter<'_>, mul: &Node) -> Option<Layer> {
                 .then(|| Layer { source: node.clone(), input, weights, channel_axis, bias: None })?
                 .checked(graph)
         })
-    })
-}
-
-/// A node that gives the bytes of the `QuantizeLinear` at `place` without the floats that this reads.
-fn without_floats(graph: &mut Rewriter<'_>, place: usize) -> Result<Option<Node>> {
-    let Some(quantize) = graph.node(place) else { return Ok(None) };
-    let (Some(floats), Some(scale), Some(output)) =
-        (quantize.input(0), quantize.input(1), per_tensor(graph, quantize))
-    else {
-        return Ok(None);
-    };
-    let Some(mut layer) = layer_before(graph, floats) else {
-        return Ok(moving_bytes(graph, floats, &output));
-    };
-    // It says what type the bytes have, so it cannot be left out.
-    let zero_point = Tensor::full([], output.zero_point)?.to_dtype(output.dtype)?;
-    layer.inputs[slot::OUTPUT_SCALE] = Some(scale);
-    layer.inputs[slot::OUTPUT_SCALE + 1] = Some(graph.add_constant(zero_point, scale));
-    Ok(Some(layer))
-}
-
-/// The quantized layer that `floats` come from, with a `Relu` or a `Clip` between them as its stage.
-fn layer_before(graph: &Rewriter<'_>, floats: ValueId) -> Option<Node> {
-    let mut node = graph.producer(floats).filter(|_| graph.uses(floats) == 1)?;
-    let mut stages = Vec::new();
-    if let Some(function) = clipping(graph, node) {
-        stages.push(Stage::Activation(function));
-        node = graph.producer(node.input(0).filter(|&value| graph.uses(value) == 1)?)?;
-    }
-    let gives_floats = matches!(node.op, OpType::QuantizedConv | OpType::QuantizedLinear)
-        && node.input(slot::OUTPUT_SCALE).is_none();
-    gives_floats.then(|| Node { stages, ..node.clone() })
-}
-
-fn clipping(graph: &Rewriter<'_>, node: &Node) -> Option<Activation> {
-    let bound = |number, default| node.input(number).map_or(Some(default), |id| graph.scalar(id));
-    match node.op {
-        OpType::Relu => Some(Activation::Relu),
-        OpType::Clip => {
-            let [low, high] = [bound(1, f32::NEG_INFINITY)?, bound(2, f32::INFINITY)?];
-            (low <= high).then_some(Activation::Clip(low, high))
-        }
-        _ => None,
-    }
-}
-
-/// The node that makes `floats`, on bytes, if it only picks among floats that stand for bytes like the `output`'s.
-fn moving_bytes(graph: &Rewriter<'_>, floats: ValueId, output: &PerTensor) -> Option<Node> {
-    use OpType::*;
-    let node = graph.producer(floats).filter(|node| {
-        matches!(node.op, MaxPool | Reshape | Flatten | Squeeze | Unsqueeze | Transpose)
-            && node.outputs.len() == 1
-            && graph.uses(floats) == 1
-    })?;
-    let (input, dequantize) = dequantized(graph, node.input(0)?)?;
-    (per_tensor(graph, dequantize)? == *output).then(|| {
-        let mut node = node.clone();
-        node.inputs[0] = Some(input.integers);
-        node
     })
 }
