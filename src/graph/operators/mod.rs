@@ -25,7 +25,7 @@ mod pad;
 mod pool;
 mod pool_windows;
 mod products;
-mod quantized;
+pub(super) mod quantized;
 mod random;
 mod rearrange;
 mod recurrent;

@@ -5,6 +5,7 @@ mod attention;
 mod fold;
 mod linear;
 mod norms;
+mod quantized;
 mod rewriter;
 mod stages;
 
@@ -71,6 +72,9 @@ impl Compiler<'_> {
     fn program(&self, graph: &Graph, constants: &[Option<Tensor>]) -> Result<Program> {
         let mut graph = Rewriter::new(self, graph, constants);
         fold::simplify(&mut graph, fold::Dequantizing::Stays)?;
+        if self.purpose == Purpose::Inference {
+            quantized::fuse(&mut graph)?;
+        }
         fold::simplify(&mut graph, fold::Dequantizing::IsFolded)?;
         activations::fuse(&mut graph);
         norms::find_formulas(&mut graph);
