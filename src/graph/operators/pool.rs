@@ -4,12 +4,11 @@ use super::gather::flat;
 use super::pool_windows::{PoolAttributes, PoolWindows};
 use super::setup::{Kernel, Setup, kernel, kernel_of_several};
 use super::values::{keeping_type, sizes, wide};
-use super::windows::{AutoPad, Windows};
+use super::windows::{AutoPad, Placed, Windows};
 use crate::Tensor;
 use crate::autograd::ops::pool::Pooling;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::memory::DType;
-use crate::nn::PadMode;
 
 /// `pool` of `x`, unless that is empty, which the primitive refuses.
 fn unless_empty(
@@ -142,8 +141,7 @@ pub(super) fn global_lp_pool(setup: &Setup<'_>) -> Result<Kernel> {
     kernel(move |inputs| inputs[0].norm_over(p, spatial_axes(&inputs[0]), true))
 }
 
-/// As in ONNX's reference, the indices are into the tensor that the windows cover. A larger `output_shape` adds zeros
-/// after that.
+/// The indices are into the whole result, flattened.
 pub(super) fn max_unpool(setup: &Setup<'_>) -> Result<Kernel> {
     let windows = Windows::read(setup)?;
     let kernel_dims: Vec<usize> = setup.required("kernel_shape")?;
@@ -152,29 +150,22 @@ pub(super) fn max_unpool(setup: &Setup<'_>) -> Result<Kernel> {
         let [x, indices] = [&inputs[0], &inputs[1]];
         let given = indices.dims();
         ensure!(given == x.dims(), ShapeMismatch, "indices", "the dims of {x:?}", "{given:?}");
-        let asked = inputs.integers(2)?.map(|dims| sizes(&dims)).transpose()?;
-        let placed = windows.place(x.dims(), &kernel_dims)?;
-        let mut dims = x.dims().to_vec();
-        for (axis, size) in dims[2..].iter_mut().enumerate() {
-            let last_start = size.saturating_sub(1).saturating_mul(placed.strides[axis]);
-            // Padding has no effect beside an `output_shape`.
-            let padding =
-                if asked.is_some() { 0 } else { placed.before[axis] + placed.after[axis] };
-            *size = last_start.saturating_add(placed.extent(axis)).saturating_sub(padding);
-        }
+        let dims = match inputs.integers(2)? {
+            Some(dims) => sizes(&dims)?,
+            None => unpooled_dims(x.dims(), &windows.place(x.dims(), &kernel_dims)?),
+        };
         let zeros = flat(&Tensor::repeated_zero(&dims, x.dtype())?)?;
-        let result = zeros.scatter(0, &flat(indices)?, flat(x)?)?.reshape(&dims)?;
-        asked.map_or(Ok(result.clone()), |asked| grown(&result, &asked))
+        zeros.scatter(0, &flat(indices)?, flat(x)?)?.reshape(dims)
     })
 }
 
-/// `x` with zeros after each axis, up to `dims`.
-fn grown(x: &Tensor, dims: &[usize]) -> Result<Tensor> {
-    let sides = |(&size, &own): (&usize, &usize)| Some([0, size.checked_sub(own)? as isize]);
-    let padding: Option<Vec<_>> = dims.iter().zip(x.dims()).rev().map(sides).collect();
-    let own = x.dims();
-    let padding = padding
-        .filter(|_| dims.len() == x.rank())
-        .ok_or_else(|| error!(ShapeMismatch, "output_shape", "at least {own:?}", "{dims:?}"))?;
-    x.pad(padding.concat(), PadMode::Constant(0.0))
+/// The least dims that pool to `pooled`.
+fn unpooled_dims(pooled: &[usize], placed: &Placed) -> Vec<usize> {
+    let mut dims = pooled.to_vec();
+    for (axis, size) in dims[2..].iter_mut().enumerate() {
+        let last_start = size.saturating_sub(1).saturating_mul(placed.strides[axis]);
+        let padding = placed.before[axis] + placed.after[axis];
+        *size = last_start.saturating_add(placed.extent(axis)).saturating_sub(padding);
+    }
+    dims
 }

@@ -1,6 +1,6 @@
 //! Putting elements in by index.
 
-use super::arithmetic::{Arithmetic, of_one_type};
+use super::arithmetic::of_one_type;
 use super::gather::{Slices, flat, from_start};
 use super::setup::{Kernel, Setup, kernel};
 use super::values::axis_of;
@@ -45,7 +45,8 @@ impl Reduction {
             Reduction::Add => data.scatter_add(axis, index, updates),
             Reduction::Mean => {
                 let counts = data.ones_like()?.scatter_add(axis, index, 1)?;
-                Arithmetic::Div.of(&data.scatter_add(axis, index, updates)?, &counts)
+                let sums = data.scatter_add(axis, index, updates)?;
+                if sums.dtype().is_float() { sums.div(&counts) } else { sums.floor_divide(counts) }
             }
             Reduction::Other(combine) => {
                 let places = Tensor::arange_step(0, data.desc().element_count() as i64, 1)?;

@@ -29,7 +29,17 @@ pub(super) fn softmax(setup: &Setup<'_>) -> Result<Kernel> {
 }
 
 pub(super) fn log_softmax(setup: &Setup<'_>) -> Result<Kernel> {
-    along_axis(setup, Tensor::log_softmax)
+    along_axis(setup, |x, axis| precise_log_softmax(x, axis)?.to_dtype(x.dtype()))
+}
+
+/// The result in f32. ONNX asks that it keep its digits near zero, where [`Tensor::log_softmax`], like PyTorch's,
+/// rounds the other terms away beside the largest, which is 1. So that one is left out of the sum.
+fn precise_log_softmax(x: &Tensor, axis: usize) -> Result<Tensor> {
+    let x = x.to_dtype(DType::F32)?;
+    let (largest, index) = x.max_along(axis, true)?;
+    let shifted = x.sub(&largest)?;
+    let others = shifted.exp()?.scatter(axis, &index, 0.0)?.sum_over([axis], true)?;
+    shifted.sub(&others.log1p()?)
 }
 
 pub(super) fn hardmax(setup: &Setup<'_>) -> Result<Kernel> {
@@ -62,7 +72,7 @@ pub(super) fn negative_log_likelihood_loss(setup: &Setup<'_>) -> Result<Kernel> 
 pub(super) fn softmax_cross_entropy_loss(setup: &Setup<'_>) -> Result<Kernel> {
     let loss = loss_of(setup)?;
     kernel_of_several(move |inputs| {
-        let logs = inputs[0].to_dtype(DType::F32)?.log_softmax(1)?;
+        let logs = precise_log_softmax(&inputs[0], 1)?;
         Ok(vec![loss(&logs, inputs)?, logs.to_dtype(inputs[0].dtype())?])
     })
 }
