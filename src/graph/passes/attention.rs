@@ -21,7 +21,11 @@ pub(super) fn fuse(graph: &mut Rewriter<'_>) {
         let product = graph.made_by(OpType::MatMul, value).filter(|product| {
             product.input(1).is_some_and(|right| graph.constant(right).is_none())
         })?;
-        Some(Node { inputs: product.inputs.clone(), ..Node::new(OpType::ProductShape, &[], &[]) })
+        let gives_scores = softmax_before(graph, product.input(0)?).is_none();
+        gives_scores.then(|| Node {
+            inputs: product.inputs.clone(),
+            ..Node::new(OpType::ProductShape, &[], &[])
+        })
     });
     let dependences = graph.dependences();
     graph.rewrite(|graph, node| {

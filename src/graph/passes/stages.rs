@@ -5,6 +5,7 @@ use super::rewriter::Rewriter;
 use crate::graph::ir::{Node, ValueId};
 use crate::graph::operators::OpType;
 use crate::graph::operators::arithmetic::Arithmetic;
+use crate::graph::operators::quantized::slot;
 use crate::graph::operators::stage::Stage;
 
 /// The most that a node takes.
@@ -66,6 +67,7 @@ fn takes(graph: &Rewriter<'_>, host: &Node, node: &Node) -> bool {
         }
         _ if graph.compiler.purpose == Purpose::Training => false,
         OpType::Conv | OpType::ConvTranspose | OpType::Linear => true,
+        OpType::QuantizedConv | OpType::QuantizedLinear => host.input(slot::OUTPUT_SCALE).is_none(),
         OpType::Reshape | OpType::Transpose => is_view(node),
         OpType::Elementwise => is_view(node) && host.stages.iter().all(Stage::is_view),
         _ => false,
