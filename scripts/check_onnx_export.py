@@ -86,7 +86,8 @@ def check(path, command):
     theirs = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)
     given, saved = path.with_suffix(".in"), path.with_suffix(".out")
     save_file(inputs, given)
-    subprocess.run([command, f"--onnx={path}", f"--load={given}", f"--save={saved}"], check=True, stdout=subprocess.PIPE)
+    flags = [f"--onnx={path}", f"--load={given}", f"--save={saved}"]
+    subprocess.run([command, *flags], check=True, stdout=subprocess.PIPE)
     ours = load_file(saved)
 
     tolerance = case["tolerance"] if case else TOLERANCE
@@ -110,7 +111,7 @@ def main():
         folder = arguments.models or Path(temporary)
         if not arguments.models:
             export_examples(folder)
-            cargo("test", FEATURES, "--test=suite", "onnx::tracing", ANYDNN_TRACED_MODELS=temporary)
+            cargo("test", FEATURES, "--profile=dev", "--test=suite", "onnx::tracing", ANYDNN_TRACED_MODELS=temporary)
         paths = sorted(folder.glob("*.onnx"))
         for path in paths:
             try:

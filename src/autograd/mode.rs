@@ -38,8 +38,8 @@ pub(super) fn recording<R>(on: bool, work: impl FnOnce() -> R) -> R {
     Context { no_grad: !on, ..Context::current() }.enter(work)
 }
 
-/// Runs `work` where no tracer sees it, so that it may read traced tensors. That suits printing and checking them, which
-/// steer nothing.
+/// Runs `work` where no tracer sees it, so that it may read traced tensors. That suits printing and checking them,
+/// which steer nothing.
 pub(crate) fn untraced<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(feature = "onnx")]
     let work = || Context { is_off_tape: true, ..Context::current() }.enter(work);

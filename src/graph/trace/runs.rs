@@ -1,5 +1,5 @@
-//! Running the traced code at several sizes. Sizes reach it as plain numbers, so only a comparison of runs can tell which
-//! numbers follow from which sizes.
+//! Running the traced code at several sizes. Sizes reach it as plain numbers, so only a comparison of runs can tell
+//! which numbers follow from which sizes.
 
 use std::any::Any;
 

@@ -107,7 +107,7 @@ struct Parts(Vec<Sequential>);
 impl Module for Parts {
     fn visit(&self, visitor: &mut Visitor) {
         for (index, part) in self.0.iter().enumerate() {
-            visitor.module(&index.to_string(), part);
+            visitor.module(index.to_string(), part);
         }
     }
 }
@@ -238,7 +238,8 @@ fn assert_mentions(message: &str, parts: &[&str]) {
 
 #[test]
 fn reading_values_is_an_error_that_names_the_place() {
-    let reads: [(fn(&Tensor) -> bool, u32); 8] = [
+    type Read = fn(&Tensor) -> bool;
+    let reads: [(Read, u32); 8] = [
         (|x| x.sum().unwrap().item().is_ok(), line!()),
         (|x| x.sum().unwrap().to_scalar::<i64>().is_ok(), line!()),
         (|x| x.to_values().is_ok(), line!()),

@@ -85,7 +85,7 @@ pub(super) fn rotary(op: &Rotate, graph: &Builder, call: Call<'_>) -> Value {
     }
 }
 
-/// ONNX's operators take in the linear layer before the recurrence. A batch that comes first is swapped between the two.
+/// ONNX's operators take in the linear layer before the recurrence. A batch that comes first is swapped in between.
 pub(super) fn recurrence(op: &Recurrence, graph: &Builder, call: Call<'_>) -> Result<Vec<Value>> {
     let swap = call.after::<Permute>();
     let Some((_, projection)) = swap.map_or(call, |(_, call)| call).after::<linear::Linear>()

@@ -1,4 +1,4 @@
-//! Every operation that can be exported, traced at one size and run at another.
+//! Every operation that can be exported, run on another input than it was traced with.
 
 use anydnn::autograd::{AttentionOptions, ConvOptions};
 use anydnn::graph::Tracer;
@@ -87,11 +87,13 @@ const CASES: &[Case] = cases! { x;
         x.transpose(1, 2)?.adaptive_avg_pool([2, 2]),
         nn::MaxPool2d::new(3).stride(2).padding(1).dilation([1, 2]).ceil_mode(true).forward(x),
         nn::AvgPool2d::new(3).stride(2).padding(1).count_include_pad(false).forward(x);
-    "norms": x.layer_norm([6], Some(&normal([6])), Some(&normal([6])), 1e-3), x.layer_norm(&x.dims()[2..], None, None, 1e-5),
+    "norms": x.layer_norm([6], Some(&normal([6])), Some(&normal([6])), 1e-3),
+        x.layer_norm(&x.dims()[2..], None, None, 1e-5),
         x.rms_norm([6], Some(&normal([6])), 1e-5), x.group_norm(2, Some(&normal([4])), Some(&normal([4])), 1e-5),
         x.instance_norm(None, None, 1e-5);
     "padding": x.pad([1, -1, 2, 0], PadMode::Constant(1.5)), x.pad([2, 1], PadMode::Reflect),
-        x.pad([0, 1, 3, 0], PadMode::Replicate), x.pad([1, 2], PadMode::Circular), integers(x)?.pad([1, 0], PadMode::Constant(3.0));
+        x.pad([0, 1, 3, 0], PadMode::Replicate), x.pad([1, 2], PadMode::Circular),
+        integers(x)?.pad([1, 0], PadMode::Constant(3.0));
     "resampling": resampled(|mode| x.interpolate([5, 7], mode)), resampled(|mode| x.interpolate_by([2.0, 1.5], mode)),
         resampled(|mode| x.select(2, 0)?.interpolate_by([2.0], mode));
     "attention": attend(x, x, AttentionOptions::new().causal(Causal::UpperLeft)),
@@ -107,17 +109,25 @@ const CASES: &[Case] = cases! { x;
     "bf16": narrow(x, DType::Bf16);
 };
 
-#[test]
-fn every_operation_is_exported() -> Result<()> {
-    let example = normal([2, 4, 4, 6]);
-    let tracer = Tracer::default().input("x", &example);
-    let tracer = tracer.dynamic_axis("x", 0, "batch").dynamic_axis("x", 2, "length");
-    let inputs = [vec![normal([7, 4, 11, 6])]];
+fn check_all(kind: &str, tracer: &Tracer, input: Tensor) {
+    let inputs = [vec![input]];
     let failures = Vec::from_iter(CASES.iter().filter_map(|(name, forward)| {
-        check(name, &tracer, &inputs, |x| forward(&x[0]))
-            .err()
-            .map(|error| format!("{name}: {error}"))
+        let checked = check(&format!("{kind}-{name}"), tracer, &inputs, |x| forward(&x[0]));
+        checked.err().map(|error| format!("{name}: {error}"))
     }));
     assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn every_operation_is_exported_with_dynamic_axes() {
+    let tracer = Tracer::default().input("x", &normal([2, 4, 4, 6]));
+    let tracer = tracer.dynamic_axis("x", 0, "batch").dynamic_axis("x", 2, "length");
+    check_all("dynamic", &tracer, normal([7, 4, 11, 6]));
+}
+
+#[test]
+fn every_operation_is_exported_with_fixed_axes() -> Result<()> {
+    let x = normal([1, 4, 6, 6]);
+    check_all("fixed", &Tracer::default().input("x", &(&x + 0.4)?), x);
     Ok(())
 }
