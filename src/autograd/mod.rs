@@ -62,6 +62,8 @@ pub use opaque::{Derivative, operation};
 pub use ops::attention::AttentionOptions;
 pub use ops::conv_options::ConvOptions;
 pub use ops::operand::Operand;
+#[cfg(feature = "onnx")]
+pub(crate) use packing::KernelWeights;
 pub use parameter::Parameter;
 pub(crate) use parameter::Role;
 pub use profile::{Event, Profile, profile};

@@ -151,7 +151,8 @@ impl BufferPool {
             .min(self.capacity)
             .max(bytes);
         self.release_above(0);
-        let region = Region::allocate(generous).or_else(|| Region::allocate(bytes))?;
+        let mut region = Region::allocate(generous).or_else(|| Region::allocate(bytes))?;
+        region.prefer_huge_pages();
         self.total_bytes += region.bytes();
         self.allocations += 1;
         self.free.push(Free { allocation: self.allocations, region, resident: 0, recent: 0 });

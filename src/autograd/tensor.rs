@@ -208,6 +208,12 @@ impl Tensor {
         &self.data.storage
     }
 
+    /// Whether one is a view of the other, or both of a third.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn shares_memory_with(&self, other: &Tensor) -> bool {
+        Arc::ptr_eq(&self.data.storage, &other.data.storage)
+    }
+
     /// The memory of a dense f32 tensor.
     pub(crate) fn memory(&self) -> Result<&[f32]> {
         Ok(self.view()?.elements().f32s())

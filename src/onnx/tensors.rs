@@ -14,7 +14,7 @@ use crate::file::foreign::Source;
 use crate::file::{tiles, unreadable};
 use crate::graph::ir::ElementType;
 use crate::graph::operators::values::sizes;
-use crate::memory::{Buffer, DType, MemoryDesc};
+use crate::memory::{DType, MemoryDesc};
 
 /// The elements that pass through a buffer at once, on the way to their layout. They stay in the second-level cache.
 const TILE_ELEMENTS: usize = 32 << 10;
@@ -45,28 +45,27 @@ pub(super) fn read(
             (Box::new(Cursor::new(bytes)), 0, len)
         };
         ensure!(len == needed, InvalidFile, "data", "{needed} bytes for {dtype} {dims:?}", "{len}");
-        // A buffer takes just its own size, whereas the pool of tensors grows ahead of need.
-        let mut buffer = Buffer::zeros(&choose(&dims, dtype)?)?;
         let mut reader = Elements { source: &mut *source, start, bytes: Vec::new() };
-        macro_rules! fill {
-            ($stored:ty, $widen:expr) => {
-                tiles::fill(buffer.view_mut(), TILE_ELEMENTS, &mut |first, values| {
-                    reader.read(first, values, |bytes| $widen(<$stored>::from_le_bytes(bytes)))
-                })?
-            };
-        }
-        match dtype {
-            DType::F32 if element == ElementType::DOUBLE => fill!(f64, |value| value as f32),
-            DType::F32 => fill!(u32, f32::from_bits),
-            DType::Bf16 => fill!(u16, bf16::widen),
-            DType::F16 => fill!(u16, f16::widen),
-            DType::U8 => fill!(u8, std::convert::identity),
-            DType::I8 => fill!(i8, std::convert::identity),
-            DType::I32 => fill!(i32, std::convert::identity),
-            DType::I64 => fill!(i64, std::convert::identity),
-            DType::Bool => fill!(u8, i64::from),
-        }
-        Ok(buffer.into())
+        Tensor::written(&choose(&dims, dtype)?, |dst| {
+            macro_rules! fill {
+                ($stored:ty, $widen:expr) => {
+                    tiles::fill(dst, TILE_ELEMENTS, &mut |first, values| {
+                        reader.read(first, values, |bytes| $widen(<$stored>::from_le_bytes(bytes)))
+                    })
+                };
+            }
+            match dtype {
+                DType::F32 if element == ElementType::DOUBLE => fill!(f64, |value| value as f32),
+                DType::F32 => fill!(u32, f32::from_bits),
+                DType::Bf16 => fill!(u16, bf16::widen),
+                DType::F16 => fill!(u16, f16::widen),
+                DType::U8 => fill!(u8, std::convert::identity),
+                DType::I8 => fill!(i8, std::convert::identity),
+                DType::I32 => fill!(i32, std::convert::identity),
+                DType::I64 => fill!(i64, std::convert::identity),
+                DType::Bool => fill!(u8, i64::from),
+            }
+        })
     };
     checked().map_err(|error| error.within(format!("tensor {:?}", message.name)))
 }

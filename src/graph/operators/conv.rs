@@ -1,6 +1,7 @@
 //! Convolution and deconvolution.
 
-use super::epilogue::Epilogue;
+use super::epilogue::{Epilogue, Sums};
+use super::planned::{Layer, Planned};
 use super::setup::{Kernel, Setup, kernel};
 use super::stage::{Stage, apply_all};
 use super::values::Inputs;
@@ -9,7 +10,7 @@ use crate::Tensor;
 use crate::autograd::ops::conv::Convolution;
 use crate::autograd::{ConvOptions, is_recording};
 use crate::error::{Result, ensure};
-use crate::primitive::Extras;
+use crate::primitive::{ConvPlan, Extras, Forward};
 
 #[derive(Clone, Debug)]
 pub(crate) struct ConvAttributes {
@@ -102,38 +103,50 @@ pub(super) fn conv_transpose(setup: &Setup<'_>) -> Result<Kernel> {
 
 fn layer(setup: &Setup<'_>, transposed: bool) -> Result<Kernel> {
     let attributes = ConvAttributes::read(setup, transposed)?;
-    let stages = setup.stages();
+    let layer = Layer::new(setup);
     kernel(move |inputs| {
-        let op = attributes.op(inputs[0].dims(), inputs[1].dims())?;
+        let op = || attributes.op(inputs[0].dims(), inputs[1].dims());
         if is_recording() {
             let result =
-                inputs[0].convolve(transposed, &inputs[1], inputs.get(2), &op.options, false)?;
-            return apply_all(&stages, result, inputs);
+                inputs[0].convolve(transposed, &inputs[1], inputs.get(2), &op()?.options, false)?;
+            return apply_all(&layer.stages, result, inputs);
         }
-        infer(&op, &stages, inputs)
+        layer.run(
+            inputs,
+            || plan(&op()?, &layer.stages, inputs),
+            |Planned { plan, weights, epilogue }| {
+                let operands = epilogue.operand_views(inputs)?;
+                Tensor::written(plan.dst_desc(), |dst| {
+                    plan.execute_with(
+                        inputs[0].view()?,
+                        weights.view()?,
+                        epilogue.bias_view(inputs)?,
+                        dst,
+                        Extras::new().operands(&operands),
+                    )
+                })
+            },
+        )
     })
 }
 
-fn infer(op: &Convolution, stages: &[Stage], inputs: &Inputs<'_>) -> Result<Tensor> {
+fn plan(
+    op: &Convolution,
+    stages: &[Stage],
+    inputs: &Inputs<'_>,
+) -> Result<Planned<ConvPlan<Forward>>> {
     let [input, weights] = [&inputs[0], &inputs[1]];
     let problem = op.checked_problem(input, weights)?;
-    let epilogue =
-        Epilogue::new(stages, inputs, inputs.get(2), &problem.dst_dims()?, input.dtype(), 1)?;
+    let epilogue = Epilogue::new(
+        stages,
+        inputs,
+        2,
+        Sums { dims: &problem.dst_dims()?, dtype: input.dtype(), channel_axis: 1 },
+    )?;
     let mut builder = problem.forward().src(input.desc()).post_ops(epilogue.post_ops.clone());
-    if let Some(bias) = &epilogue.bias {
-        builder = builder.bias(bias.dtype());
+    if let Some(dtype) = epilogue.bias_dtype() {
+        builder = builder.bias(dtype);
     }
     let plan = builder.plan()?;
-    let packed = op.pack(weights, plan.weights_desc())?;
-    let operands = epilogue.operand_views()?;
-    let result = Tensor::written(plan.dst_desc(), |dst| {
-        plan.execute_with(
-            input.view()?,
-            packed.view()?,
-            epilogue.bias_view()?,
-            dst,
-            Extras::new().operands(&operands),
-        )
-    })?;
-    epilogue.finish(result, inputs)
+    Ok(Planned { weights: op.pack(weights, plan.weights_desc())?, plan, epilogue })
 }

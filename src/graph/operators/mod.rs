@@ -4,6 +4,7 @@
 // What operators are written with.
 mod cells;
 mod epilogue;
+mod planned;
 pub(crate) mod setup;
 pub(crate) mod stage;
 mod table;

@@ -3,7 +3,7 @@
 use super::arithmetic::Arithmetic;
 use super::setup::{Kernel, Setup, kernel, kernel_of_several};
 use super::stage::{Stage, apply_all};
-use super::values::{Inputs, axes_of, axis_of};
+use super::values::{Inputs, axes_of, axis_of, inverse};
 use crate::Tensor;
 use crate::autograd::ops::norm::Statistics;
 use crate::error::{Result, ensure};
@@ -140,9 +140,7 @@ impl Normalization {
         if order.is_sorted() {
             return apply_all(stages, normalize(x)?, inputs);
         }
-        let mut back = Vec::from_iter(0..x.rank());
-        back.sort_by_key(|&axis| order[axis]);
-        apply_all(stages, normalize(&x.permute(order)?)?.permute(back)?, inputs)
+        apply_all(stages, normalize(&x.permute(&order)?)?.permute(inverse(&order))?, inputs)
     }
 }
 

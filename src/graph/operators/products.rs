@@ -1,14 +1,15 @@
 //! Matrix products.
 
-use super::epilogue::Epilogue;
+use super::epilogue::{Epilogue, Sums};
+use super::planned::{Layer, Planned};
 use super::setup::{Kernel, Setup, kernel};
 use super::shapes::listed;
 use super::stage::{Stage, apply_all};
 use super::values::{Inputs, broadcast_dims, cast, wide};
 use crate::autograd::is_recording;
 use crate::error::{Result, ensure};
-use crate::memory::DType;
-use crate::primitive::{self, Extras};
+use crate::memory::{DType, MemoryDesc};
+use crate::primitive::{self, Extras, Forward, LinearPlan};
 use crate::{Tensor, axis};
 
 /// The product as NumPy has it. That of integers is exact.
@@ -73,48 +74,58 @@ pub(super) fn gemm(setup: &Setup<'_>) -> Result<Kernel> {
 /// Its inputs are those of [`Tensor::linear`]. The attribute `rank` is the input's, for an export.
 pub(super) fn linear(setup: &Setup<'_>) -> Result<Kernel> {
     setup.optional::<usize>("rank")?;
-    let stages = setup.stages();
-    kernel(move |inputs| match is_recording() {
-        true => apply_all(&stages, inputs[0].linear(&inputs[1], inputs.get(2))?, inputs),
-        false => infer(&stages, inputs),
+    let layer = Layer::new(setup);
+    kernel(move |inputs| {
+        if is_recording() {
+            return apply_all(&layer.stages, inputs[0].linear(&inputs[1], inputs.get(2))?, inputs);
+        }
+        layer.run(
+            inputs,
+            || plan(&layer.stages, inputs),
+            |Planned { plan, weights, epilogue }| {
+                let input = inputs[0].in_layout(plan.src_desc())?;
+                let operands = epilogue.operand_views(inputs)?;
+                Tensor::written(plan.dst_desc(), |dst| {
+                    plan.execute_with(
+                        input.view()?,
+                        weights.view()?,
+                        epilogue.bias_view(inputs)?,
+                        dst,
+                        Extras::new().operands(&operands),
+                    )
+                })
+            },
+        )
     })
 }
 
-fn infer(stages: &[Stage], inputs: &Inputs<'_>) -> Result<Tensor> {
-    let weights = &inputs[1];
-    let problem = primitive::Linear::new(inputs[0].dims(), weights.dims());
+fn plan(stages: &[Stage], inputs: &Inputs<'_>) -> Result<Planned<LinearPlan<Forward>>> {
+    let [input, weights] = [&inputs[0], &inputs[1]];
+    let problem = primitive::Linear::new(input.dims(), weights.dims());
     let dims = problem.dst_dims()?;
-    let input = as_one_matrix(&inputs[0])?;
-    let epilogue =
-        Epilogue::new(stages, inputs, inputs.get(2), &dims, input.dtype(), dims.len() - 1)?;
-    let mut builder = problem.forward().src(input.desc()).post_ops(epilogue.post_ops.clone());
+    let epilogue = Epilogue::new(
+        stages,
+        inputs,
+        2,
+        Sums { dims: &dims, dtype: input.dtype(), channel_axis: dims.len() - 1 },
+    )?;
+    let mut builder =
+        problem.forward().src(as_one_matrix(input.desc())?).post_ops(epilogue.post_ops.clone());
     if input.dtype() == DType::F32 {
         builder = builder.weights_dtype(weights.dtype());
     }
-    if let Some(bias) = &epilogue.bias {
-        builder = builder.bias(bias.dtype());
+    if let Some(dtype) = epilogue.bias_dtype() {
+        builder = builder.bias(dtype);
     }
     let plan = builder.plan()?;
-    let packed = weights.packed(weights, plan.weights_desc())?;
-    let operands = epilogue.operand_views()?;
-    let result = Tensor::written(plan.dst_desc(), |dst| {
-        plan.execute_with(
-            input.view()?,
-            packed.view()?,
-            epilogue.bias_view()?,
-            dst,
-            Extras::new().operands(&operands),
-        )
-    })?;
-    epilogue.finish(result, inputs)
+    Ok(Planned { weights: weights.packed(weights, plan.weights_desc())?, plan, epilogue })
 }
 
-/// The tensor with evenly spaced rows. A copy costs less than reading the weights again for each run of rows.
-fn as_one_matrix(x: &Tensor) -> Result<Tensor> {
-    let (rows, columns) = x.dims().split_at(x.rank() - 1);
-    if x.desc().reshape([rows.iter().product(), columns[0]]).is_ok() {
-        Ok(x.clone())
-    } else {
-        x.row_major()
+/// A layout with evenly spaced rows. A copy costs less than reading the weights again for each run of rows.
+fn as_one_matrix(desc: &MemoryDesc) -> Result<MemoryDesc> {
+    let (rows, columns) = desc.dims().split_at(desc.rank() - 1);
+    match desc.reshape([rows.iter().product(), columns[0]]) {
+        Ok(_) => Ok(desc.clone()),
+        Err(_) => MemoryDesc::row_major(desc.dims(), desc.dtype()),
     }
 }

@@ -168,3 +168,10 @@ pub(crate) fn keeping_type(
 ) -> Result<Tensor> {
     cast(&function(&wide(tensor)?)?, tensor.dtype())
 }
+
+/// The permutation that undoes `axes`.
+pub(crate) fn inverse(axes: &[usize]) -> Vec<usize> {
+    let mut inverse = Vec::from_iter(0..axes.len());
+    inverse.sort_by_key(|&axis| axes[axis]);
+    inverse
+}

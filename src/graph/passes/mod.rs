@@ -3,6 +3,7 @@
 mod activations;
 mod attention;
 mod fold;
+mod layouts;
 mod linear;
 mod norms;
 mod quantized;
@@ -82,6 +83,9 @@ impl Compiler<'_> {
         linear::find(&mut graph);
         norms::fold_into_layers(&mut graph);
         stages::fuse(&mut graph);
+        if self.purpose == Purpose::Inference {
+            layouts::share_reorders(&mut graph);
+        }
         graph.finish()
     }
 }

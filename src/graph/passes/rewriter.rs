@@ -1,4 +1,4 @@
-//! A graph while the passes change it. Every change takes a time that does not depend on the graph's size.
+//! A graph while the passes change it. Replacing a node takes a time that does not depend on the graph's size.
 
 use std::collections::HashMap;
 
@@ -150,15 +150,50 @@ impl<'a> Rewriter<'a> {
         self.producer(value).filter(|node| node.op == op)
     }
 
-    /// A new constant, which takes its name from `like`.
-    pub fn add_constant(&mut self, tensor: Tensor, like: ValueId) -> ValueId {
+    /// A new value, which takes its name from `like`.
+    pub fn add_value(&mut self, like: ValueId) -> ValueId {
         self.values.push(ValueInfo {
             source: self.values[like].source,
-            constant: Some(tensor),
+            constant: None,
             producer: None,
             uses: 0,
         });
         self.values.len() - 1
+    }
+
+    /// The same for a constant.
+    pub fn add_constant(&mut self, tensor: Tensor, like: ValueId) -> ValueId {
+        let value = self.add_value(like);
+        self.values[value].constant = Some(tensor);
+        value
+    }
+
+    /// Has a node read `value` in place of one of its inputs, which a node that is yet to be inserted reads.
+    pub fn redirect(&mut self, place: usize, input: usize, value: ValueId) {
+        if let Some(old) =
+            self.nodes[place].as_mut().and_then(|node| node.inputs[input].replace(value))
+        {
+            self.values[old].uses -= 1;
+            self.values[value].uses += 1;
+        }
+    }
+
+    /// Puts each of the `new` nodes before a place. All places change.
+    pub fn insert(&mut self, mut new: Vec<(usize, Node)>) {
+        new.iter()
+            .flat_map(|(_, node)| node.inputs.iter().flatten())
+            .for_each(|&value| self.values[value].uses += 1);
+        new.extend(
+            self.nodes.drain(..).enumerate().filter_map(|(place, node)| Some((place, node?))),
+        );
+        new.sort_by_key(|(place, _)| *place);
+        for (place, (_, node)) in new.into_iter().enumerate() {
+            node.outputs
+                .iter()
+                .flatten()
+                .for_each(|&value| self.values[value].producer = Some(place));
+            self.nodes.push(Some(node));
+        }
     }
 
     fn put(&mut self, place: usize, node: Node) {

@@ -45,7 +45,7 @@ pub fn set_direct_only(direct_only: bool) {
 
 impl Algorithm {
     /// What a request for this one gets.
-    pub(super) fn allowed(self) -> Result<Algorithm> {
+    pub(crate) fn allowed(self) -> Result<Algorithm> {
         static FROM_ENVIRONMENT: OnceLock<Result<bool>> = OnceLock::new();
         let direct_only = match DIRECT_ONLY.load(Relaxed) {
             NOT_SET => FROM_ENVIRONMENT.get_or_init(direct_only_from_environment).clone()?,

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use super::parameters::{Parameters, check_byte};
 use crate::graph::operators::conv::ConvAttributes;
-use crate::graph::operators::epilogue::Epilogue;
+use crate::graph::operators::epilogue::{self, Epilogue};
 use crate::graph::operators::setup::{Prepared, Setup};
 use crate::graph::operators::stage::Stage;
 use crate::graph::operators::values::Inputs;
@@ -59,12 +59,12 @@ impl Layer {
         let weights = self.weights(&plan, inputs)?;
         let from = Parameters::at(inputs, slot::INPUT_SCALE).per_tensor()?;
         let to = Parameters::at(inputs, slot::OUTPUT_SCALE).per_tensor()?;
-        let operands = epilogue.operand_views()?;
+        let operands = epilogue.operand_views(inputs)?;
         let result = Tensor::written(plan.dst_desc(), |dst| {
             plan.execute_with(
                 (inputs[slot::INPUT].view()?, &from),
                 &weights,
-                epilogue.bias_view()?,
+                epilogue.bias_view(inputs)?,
                 (dst, &to),
                 Extras::new().operands(&operands),
             )
@@ -72,18 +72,23 @@ impl Layer {
         epilogue.finish(result, inputs)
     }
 
-    fn plan<'a>(
+    fn plan(
         &self,
         inputs: &Inputs<'_>,
-        stages: &'a [Stage],
+        stages: &[Stage],
         dtype: DType,
-    ) -> Result<(QuantizedPlan, Epilogue<'a>)> {
+    ) -> Result<(QuantizedPlan, Epilogue)> {
         let input = inputs[slot::INPUT].desc();
         let weights = inputs[slot::WEIGHTS].desc();
         let epilogue = |dims: Vec<usize>| {
             let has_images = matches!(self.operation, Operation::Conv(_));
             let channel_axis = if has_images { 1 } else { dims.len() - 1 };
-            Epilogue::new(stages, inputs, inputs.get(slot::BIAS), &dims, DType::F32, channel_axis)
+            Epilogue::new(
+                stages,
+                inputs,
+                slot::BIAS,
+                epilogue::Sums { dims: &dims, dtype: DType::F32, channel_axis },
+            )
         };
         // The three builders have the same methods, but no trait in common.
         macro_rules! planned {
@@ -94,8 +99,8 @@ impl Layer {
                     .weights_dtype(weights.dtype())
                     .output_dtype(dtype)
                     .post_ops(epilogue.post_ops.clone());
-                if let Some(bias) = &epilogue.bias {
-                    builder = builder.bias(bias.dtype());
+                if let Some(dtype) = epilogue.bias_dtype() {
+                    builder = builder.bias(dtype);
                 }
                 Ok((builder.plan_quantized(Sums::Integer)?, epilogue))
             }};

@@ -1,0 +1,79 @@
+//! A layer's plan for the inputs that it had last. Finding all that again takes a few microseconds, which is a twentieth
+//! of a small network.
+
+use std::sync::{Arc, Mutex};
+
+use anydnn_kernels::Cpu;
+
+use super::epilogue::Epilogue;
+use super::setup::Setup;
+use super::stage::Stage;
+use super::values::{Inputs, integers};
+use crate::autograd::KernelWeights;
+use crate::memory::MemoryDesc;
+use crate::primitive::Algorithm;
+use crate::runtime::lock;
+use crate::{Result, Tensor};
+
+pub(super) struct Planned<P> {
+    pub plan: P,
+    pub weights: KernelWeights,
+    pub epilogue: Epilogue,
+}
+
+/// All that a plan depends on.
+struct Key {
+    descs: Vec<MemoryDesc>,
+    /// For each stage that reshapes, the shape.
+    shapes: Vec<Vec<i64>>,
+    settings: (Cpu, Algorithm),
+}
+
+/// A convolution or a linear layer.
+pub(super) struct Layer<P> {
+    pub stages: Vec<Stage>,
+    has_constant_weights: bool,
+    last: Mutex<Option<Arc<(Key, Planned<P>)>>>,
+}
+
+impl<P> Layer<P> {
+    pub fn new(setup: &Setup<'_>) -> Layer<P> {
+        let has_constant_weights = setup.constants.get(1).is_some_and(Option::is_some);
+        Layer { stages: setup.stages(), has_constant_weights, last: Mutex::new(None) }
+    }
+
+    /// Calls `execute` with the last plan if that suits `inputs`, and else with a new one. Then applies the other stages.
+    pub fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        plan: impl FnOnce() -> Result<Planned<P>>,
+        execute: impl FnOnce(&Planned<P>) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let shape = |stage: &Stage| {
+            if let Stage::Reshape { shape, .. } = *stage {
+                Some(integers(&inputs[shape]))
+            } else {
+                None
+            }
+        };
+        let shapes = self.stages.iter().filter_map(shape).collect::<Result<Vec<_>>>()?;
+        let settings = (crate::isa::cpu(None)?, Algorithm::Auto.allowed()?);
+        let descs = || inputs.iter().map(Tensor::desc);
+        let last = lock(&self.last).clone();
+        let entry = match last.filter(|last| {
+            last.0.settings == settings && last.0.shapes == shapes && descs().eq(&last.0.descs)
+        }) {
+            Some(entry) => entry,
+            None => {
+                let entry = Arc::new((
+                    Key { descs: descs().cloned().collect(), shapes, settings },
+                    plan()?,
+                ));
+                *lock(&self.last) = self.has_constant_weights.then(|| entry.clone());
+                entry
+            }
+        };
+        let planned = &entry.1;
+        planned.epilogue.finish(execute(planned)?, inputs)
+    }
+}
