@@ -1,6 +1,6 @@
 //! Trains an autoencoder with deconvolutions on Fashion-MNIST, and draws its reconstructions.
 //!
-//! `cargo run --release --features onnx --example autoencoder -- --help`
+//! `cargo run --release --features autograd --example autoencoder -- --help`
 
 #[path = "common/export.rs"]
 mod export;
@@ -9,7 +9,7 @@ mod idx;
 #[path = "common/options.rs"]
 mod options;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anydnn::Tensor;
 use anydnn::autograd::{Rng, no_grad};
@@ -25,7 +25,7 @@ Usage: autoencoder [FOLDER] [OPTIONS]
   FOLDER          has the four IDX files; by default where Debian puts them
   --bf16          computes in bf16, with f32 master weights
   --epochs N      (default 2)
-  --export FILE   writes the trained model there as ONNX, in f32
+  --export FILE   writes the trained model there as ONNX, in f32; needs the feature `onnx`
   --picture FILE  gets test images above their reconstructions (default reconstructions.png)";
 
 const BATCH: usize = 64;
@@ -55,7 +55,7 @@ fn model(rng: &Rng) -> anydnn::Result<Sequential> {
 
 fn main() -> Result<()> {
     let mut options = options::Options::new(USAGE);
-    let export = options.value::<PathBuf>("--export")?;
+    let export = export::path(&mut options)?;
     let dtype = if options.switch("--bf16") { DType::Bf16 } else { DType::F32 };
     let (epochs, picture) = (
         options.value("--epochs")?.unwrap_or(2),

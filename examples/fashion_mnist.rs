@@ -1,6 +1,6 @@
 //! Trains a MobileNet-style classifier on Fashion-MNIST.
 //!
-//! `cargo run --release --features onnx,safetensors --example fashion_mnist -- --help`
+//! `cargo run --release --features safetensors --example fashion_mnist -- --help`
 
 #[path = "common/export.rs"]
 mod export;
@@ -32,7 +32,7 @@ Usage: fashion_mnist [FOLDER] [OPTIONS]
   --checkpoint FILE  saves there after each epoch
   --resume           goes on from that file; give the same --epochs and --bf16
   --stop-after N     stops when N epochs of the run are done
-  --export FILE      writes the trained model there as ONNX, in f32
+  --export FILE      writes the trained model there as ONNX, in f32; needs the feature `onnx`
   --seed N           (default 0)";
 
 const BATCH: usize = 64;
@@ -83,7 +83,7 @@ fn accuracy(model: &Sequential, data: &Dataset, dtype: DType) -> anydnn::Result<
 
 fn main() -> Result<()> {
     let mut options = options::Options::new(USAGE);
-    let export = options.value::<PathBuf>("--export")?;
+    let export = export::path(&mut options)?;
     let (dtype, resumes) = (
         if options.switch("--bf16") { DType::Bf16 } else { DType::F32 },
         options.switch("--resume"),

@@ -1,6 +1,6 @@
 //! Classifies an image with a pretrained ResNet-18.
 //!
-//! `cargo run --release --features onnx,safetensors --example resnet18 -- model.safetensors cat.jpg`
+//! `cargo run --release --features safetensors --example resnet18 -- model.safetensors cat.jpg`
 
 #[path = "common/export.rs"]
 mod export;
@@ -8,8 +8,6 @@ mod export;
 mod options;
 #[path = "common/resnet.rs"]
 mod resnet;
-
-use std::path::PathBuf;
 
 use anydnn::Tensor;
 use anydnn::autograd::{Rng, no_grad};
@@ -22,7 +20,7 @@ const USAGE: &str = "\
 Usage: resnet18 WEIGHTS IMAGE [OPTIONS]
   WEIGHTS        model.safetensors from https://huggingface.co/timm/resnet18.a1_in1k
   IMAGE          a JPEG or PNG file, which is scaled and cropped to 224x224
-  --export FILE  writes the model there as ONNX
+  --export FILE  writes the model there as ONNX; needs the feature `onnx`
   --labels FILE  has a line for each of ImageNet's 1000 classes
   --logits       prints all the logits instead of the five likeliest classes";
 
@@ -41,7 +39,7 @@ fn read_image(path: &str) -> Result<Tensor> {
 
 fn main() -> Result<()> {
     let mut options = options::Options::new(USAGE);
-    let export = options.value::<PathBuf>("--export")?;
+    let export = export::path(&mut options)?;
     let (labels, prints_logits) =
         (options.value::<String>("--labels")?, options.switch("--logits"));
     let paths = options.rest(2..=2)?;

@@ -39,7 +39,7 @@ TYPES = {
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in [8, 16, 32, 64]},
 }
 
-type Tensors = dict[str, np.ndarray]
+Tensors = dict[str, np.ndarray]
 
 
 class Outcome(Enum):

@@ -59,9 +59,13 @@ def write(name: str, model: nn.Module, traced: list[int], dims: list[int], dynam
     for tensor in model.eval().state_dict().values():
         if tensor.is_floating_point():
             tensor.copy_(torch.rand_like(tensor) - (0.5 if tensor.dim() > 1 else -0.2))
+    export(FOLDER / f"{name}.onnx", model, traced, dims, dynamo)
+
+
+def export(path: Path, model: nn.Module, traced: list[int], dims: list[int], dynamo: bool) -> None:
+    """Beside the model go an input of `dims`, its result, and the gradients of the sum of that result's squares."""
     axes = {axis: f"size{axis}" for axis in range(len(dims)) if traced[axis] != dims[axis]}
     older = {"dynamic_axes": {"x": axes}, "opset_version": 14, "do_constant_folding": False}
-    path = FOLDER / f"{name}.onnx"
     torch.onnx.export(model, (torch.randn(traced),), path, input_names=["x"], output_names=["y"], dynamo=dynamo, external_data=False, **({"dynamic_shapes": (axes,)} if dynamo else older))
     # The newer exporter notes where each node came from, with this machine's paths.
     file = onnx.load(path)

@@ -86,6 +86,15 @@ pub fn with_allowance<R>(allowance: &Cell<usize>, work: impl FnOnce() -> R) -> R
     result
 }
 
+/// Takes `bytes` from this thread's allowance, if it has one.
+pub fn charge(bytes: usize) -> Result<()> {
+    if let Some(left) = ALLOWANCE.get() {
+        let left = left.checked_sub(bytes).ok_or_else(|| Error::out_of_memory("tensor", bytes))?;
+        ALLOWANCE.set(Some(left));
+    }
+    Ok(())
+}
+
 pub fn held_bytes() -> usize {
     lock(&POOL).held_bytes()
 }
@@ -196,13 +205,11 @@ impl TensorMemory {
         let dtype = desc.dtype();
         let len = desc.required_len();
         let bytes = len * dtype.size_bytes();
+        charge(bytes)?;
         if bytes < MIN_POOLED_BYTES {
             return Storage::zeros(dtype, len).map(TensorMemory::Own);
         }
         let too_large = || Error::out_of_memory("tensor", bytes);
-        if let Some(left) = ALLOWANCE.get() {
-            ALLOWANCE.set(Some(left.checked_sub(bytes).ok_or_else(too_large)?));
-        }
         let (allocation, region) = lock(&POOL).take(bytes).ok_or_else(too_large)?;
         Ok(TensorMemory::Pooled { dtype: dtype.for_kernels(), allocation, region })
     }

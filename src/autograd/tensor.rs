@@ -71,6 +71,7 @@ impl Tensor {
     /// The elements as f32, in row-major order.
     #[track_caller]
     pub fn to_values(&self) -> Result<Vec<f32>> {
+        super::recycle::charge(self.desc().element_count().saturating_mul(size_of::<f32>()))?;
         self.view()?.to_values()
     }
 

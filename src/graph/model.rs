@@ -124,7 +124,7 @@ impl Model {
                 "one tensor for {name:?}",
                 "two"
             );
-            inputs[place] = Some(Value::Tensor(ports[place].accept(tensor)?));
+            inputs[place] = Some(Value::Tensor(ports[place].accept(tensor)?.without_names()));
         }
         inputs
             .into_iter()

@@ -109,6 +109,7 @@ impl<'a> Readers<'a> {
             | OpType::Clip
             | OpType::Pow
             | OpType::Dropout => index >= 1,
+            OpType::STFT | OpType::Pad if index == 2 => false,
             OpType::Where => tensor.desc().element_count() == 1,
             op => index >= op.schema().shaped_by && node.inner_graphs().next().is_none(),
         };

@@ -221,12 +221,28 @@ impl<'a> Exporter<'a> {
                 message.node.push(self.node(part)?);
             }
         }
-        let info = |value: &ValueId| {
-            value_info(&self.names[*value], self.definition.inner_ports.get(value))
-        };
-        [message.input, message.output] =
-            [&graph.inputs, &graph.outputs].map(|values| values.iter().map(info).collect());
+        let ports = &self.definition.inner_ports;
+        message.input = graph
+            .inputs
+            .iter()
+            .map(|value| value_info(&self.names[*value], ports.get(value)))
+            .collect();
+        let is_inner = !std::ptr::eq(graph, &self.definition.graph);
+        for &output in &graph.outputs {
+            let mut own = output;
+            // An inner graph must compute its outputs itself.
+            if is_inner && graph.captures.contains(&output) {
+                own = self.new_value("output");
+                message.node.push(self.node(&Node::new(OpType::Identity, &[output], &[own]))?);
+            }
+            message.output.push(value_info(&self.names[own], ports.get(&output)));
+        }
         Ok(message)
+    }
+
+    fn new_value(&mut self, name: &str) -> ValueId {
+        self.names.push(distinct(name, self.names.len(), &mut self.taken));
+        self.names.len() - 1
     }
 
     /// A linear layer in ONNX's operators. `Gemm` takes only matrices.
@@ -236,12 +252,8 @@ impl<'a> Exporter<'a> {
         if Setup::new(linear, self.definition.opset).required::<usize>("rank")? == 2 {
             return Ok(vec![Node::new(OpType::Gemm, &inputs, &outputs).with("transB", true)]);
         }
-        let mut new_value = |name: &str| {
-            self.names.push(distinct(name, self.names.len(), &mut self.taken));
-            self.names.len() - 1
-        };
-        let transposed = new_value("transposed");
-        let product = if inputs.len() > 2 { new_value("product") } else { outputs[0] };
+        let transposed = self.new_value("transposed");
+        let product = if inputs.len() > 2 { self.new_value("product") } else { outputs[0] };
         let mut nodes = vec![
             Node::new(OpType::Transpose, &inputs[1..2], &[transposed]),
             Node::new(OpType::MatMul, &[inputs[0], transposed], &[product]),

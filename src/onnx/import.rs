@@ -24,6 +24,9 @@ const MAX_OPSET: i64 = 29;
 pub(super) const MAX_NODES: usize = 1 << 20;
 const MAX_VALUES: usize = 4 * MAX_NODES;
 
+/// Of the functions' nodes and attributes, counted for each call.
+pub(super) const MAX_INLINED_BYTES: usize = 1 << 28;
+
 /// Of graphs inside nodes, and of calls.
 pub(super) const MAX_NESTING: usize = 32;
 
@@ -32,12 +35,14 @@ pub(super) type Scope = HashMap<String, ValueId>;
 
 pub(super) struct Importer<'a> {
     pub opset: u32,
-    pub folder: Option<&'a Path>,
+    pub folder: Option<tensors::Folder<'a>>,
     pub functions: &'a HashMap<[String; 3], FunctionProto>,
     /// The outermost first.
     pub scopes: Vec<Scope>,
     pub value_names: Vec<String>,
     pub node_count: usize,
+    /// What writing out the functions has copied.
+    pub inlined_bytes: usize,
     /// The operators that we lack.
     pub missing: BTreeSet<String>,
     /// Those of all graphs. They are read last, when it is known what they are for.
@@ -83,11 +88,12 @@ pub(super) fn model(message: ModelProto, folder: Option<&Path>) -> Result<Model>
         opset: opset(&message.opset_import)?
             .map_or_else(of_functions, |opset| Ok(Some(opset)))?
             .unwrap_or(MAX_OPSET as u32),
-        folder,
+        folder: folder.map(tensors::Folder::new),
         functions: &functions,
         scopes: Vec::new(),
         value_names: Vec::new(),
         node_count: 0,
+        inlined_bytes: 0,
         missing: BTreeSet::new(),
         initializers: Vec::new(),
         inner_ports: HashMap::new(),
@@ -230,8 +236,12 @@ impl Importer<'_> {
             ..Graph::default()
         };
         graph.nodes = sorted(self.nodes(&message.node, calls)?)?;
-        graph.outputs =
-            outputs.iter().map(|output| self.find(&output.name)).collect::<Result<_>>()?;
+        let output = |info: &ValueInfo| {
+            self.optional_input(&info.name)?.ok_or_else(|| {
+                error!(InvalidFile, format!("output {:?}", info.name), "a value", "one left out")
+            })
+        };
+        graph.outputs = outputs.iter().map(output).collect::<Result<_>>()?;
         self.scopes.pop();
         if !self.scopes.is_empty() {
             let defined = graph
@@ -263,7 +273,7 @@ impl Importer<'_> {
                 self.value_names[value] += &format!("_{value}");
             }
             let element = ElementType(message.data_type);
-            let tensor = tensors::read(message, self.folder, |dims, dtype| {
+            let tensor = tensors::read(message, self.folder.as_mut(), |dims, dtype| {
                 readers.layout(value, dims, dtype)
             })?;
             initializers.push(Initializer {

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 
+use prost::Message;
 use prost::bytes::Bytes;
 
-use super::import::{Importer, MAX_NESTING, MAX_NODES, Scope, opset};
+use super::import::{Importer, MAX_INLINED_BYTES, MAX_NESTING, MAX_NODES, Scope, opset};
 use super::proto::{AttributeProto, AttributeType, FunctionProto, NodeProto, TensorProto};
 use super::source::decode;
 use super::tensors;
@@ -21,7 +22,7 @@ use crate::memory::MemoryDesc;
 #[derive(Clone, Default)]
 pub(super) struct Calls {
     depth: usize,
-    attributes: Vec<(String, Attribute)>,
+    attributes: Arc<[(String, Attribute)]>,
 }
 
 impl Calls {
@@ -89,13 +90,15 @@ impl Importer<'_> {
                 function,
                 &inputs,
                 &outputs,
-                &Calls { attributes, ..calls.deeper()? },
+                &Calls { attributes: attributes.into(), ..calls.deeper()? },
                 nodes,
             );
         }
         let Some(op) = self.operator(&message.domain, &message.op_type) else {
             // An inner graph may have more operators that we lack. Nothing else matters, as the model will be refused.
+            let depth = self.scopes.len();
             self.attributes(&message.attribute, calls).ok();
+            self.scopes.truncate(depth);
             return Ok(());
         };
         let attributes = self.attributes(&message.attribute, calls)?;
@@ -111,7 +114,7 @@ impl Importer<'_> {
     }
 
     /// An empty name stands for an input that is left out, as does a function's name for one that its call left out.
-    fn optional_input(&self, name: &str) -> Result<Option<ValueId>> {
+    pub fn optional_input(&self, name: &str) -> Result<Option<ValueId>> {
         Ok(if name.is_empty() {
             None
         } else {
@@ -146,6 +149,7 @@ impl Importer<'_> {
             "{counts:?}"
         );
         self.node_count += most[0] + most[1];
+        self.count_inlined(function.encoded_len())?;
         let given =
             inputs.iter().map(|input| input.unwrap_or(LEFT_OUT)).chain(std::iter::repeat(LEFT_OUT));
         let outer = std::mem::replace(
@@ -166,6 +170,18 @@ impl Importer<'_> {
         let result = inline();
         self.scopes = outer;
         result
+    }
+
+    fn count_inlined(&mut self, bytes: usize) -> Result<()> {
+        self.inlined_bytes = self.inlined_bytes.saturating_add(bytes);
+        ensure!(
+            self.inlined_bytes <= MAX_INLINED_BYTES,
+            TooLarge,
+            "functions",
+            "at most {MAX_INLINED_BYTES} bytes when each call is written out",
+            "more"
+        );
+        Ok(())
     }
 
     fn attributes(
@@ -193,6 +209,24 @@ impl Importer<'_> {
             } else if let Some((_, value)) =
                 calls.attributes.iter().find(|(own, _)| *own == message.ref_attr_name)
             {
+                let bytes = match value {
+                    Attribute::Graph(_) => {
+                        return Err(error!(
+                            Unsupported,
+                            format!("attribute {name:?}"),
+                            "a graph of its own",
+                            "a caller's"
+                        ));
+                    }
+                    Attribute::Ints(list) => size_of_val(&list[..]),
+                    Attribute::Floats(list) => size_of_val(&list[..]),
+                    Attribute::Text(text) => text.len(),
+                    Attribute::Texts(list) => {
+                        list.iter().map(|text| size_of::<String>() + text.len()).sum()
+                    }
+                    _ => 0,
+                };
+                self.count_inlined(bytes)?;
                 attributes.push((name, value.clone()));
             }
         }
@@ -217,7 +251,7 @@ impl Importer<'_> {
                     decode(message.t.unwrap_or_default(), || "tensor".into())?;
                 let element = ElementType(tensor.data_type);
                 Attribute::Tensor(
-                    tensors::read(tensor, self.folder, |dims, dtype| {
+                    tensors::read(tensor, self.folder.as_mut(), |dims, dtype| {
                         MemoryDesc::row_major(dims, dtype)
                     })?,
                     element,

@@ -1,8 +1,9 @@
 //! Tensors in a file, in its messages or beside it.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Cursor, Seek, SeekFrom, Write};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use anydnn_kernels::{bf16, f16};
 
@@ -19,10 +20,25 @@ use crate::memory::{DType, MemoryDesc};
 /// The elements that pass through a buffer at once, on the way to their layout. They stay in the second-level cache.
 const TILE_ELEMENTS: usize = 32 << 10;
 
-/// Reads `message` in the layout that `choose` gives for its dims and type. `folder` is the model's.
+/// Tied weights may share their external data, but a small file must not fill the memory that way.
+const MAX_READS_OF_A_FILE: u64 = 4;
+
+/// The folder of a model, and the bytes that have been read from each file in it.
+pub(super) struct Folder<'a> {
+    path: &'a Path,
+    read: HashMap<PathBuf, u64>,
+}
+
+impl Folder<'_> {
+    pub fn new(path: &Path) -> Folder<'_> {
+        Folder { path, read: HashMap::new() }
+    }
+}
+
+/// Reads `message` in the layout that `choose` gives for its dims and type.
 pub(super) fn read(
     mut message: TensorProto,
-    folder: Option<&Path>,
+    folder: Option<&mut Folder<'_>>,
     choose: impl FnOnce(&[usize], DType) -> Result<MemoryDesc>,
 ) -> Result<Tensor> {
     let checked = || {
@@ -119,7 +135,11 @@ impl Elements<'_> {
 }
 
 /// The file that has a tensor's data, where they start, and how many bytes they are.
-fn external(message: &TensorProto, folder: Option<&Path>, needed: u64) -> Result<(File, u64, u64)> {
+fn external(
+    message: &TensorProto,
+    folder: Option<&mut Folder<'_>>,
+    needed: u64,
+) -> Result<(File, u64, u64)> {
     let entry = |key: &str| {
         message
             .external_data
@@ -136,7 +156,7 @@ fn external(message: &TensorProto, folder: Option<&Path>, needed: u64) -> Result
             .transpose()
     };
     let name = Path::new(entry("location").unwrap_or_default());
-    let folder = folder.ok_or_else(|| {
+    let Folder { path: folder, read } = folder.ok_or_else(|| {
         error!(
             Unsupported,
             "data", "them among the bytes, which have no folder", "the file {name:?}"
@@ -154,10 +174,20 @@ fn external(message: &TensorProto, folder: Option<&Path>, needed: u64) -> Result
     if !(path.starts_with(&folder) || is_in_hub_cache(&folder, &path)) || !path.is_file() {
         return Err(outside());
     }
-    let mut file = File::open(path).map_err(failed)?;
+    let mut file = File::open(&path).map_err(failed)?;
     let start = number("offset")?.unwrap_or(0);
-    let there = file.seek(SeekFrom::End(0)).map_err(failed)?.saturating_sub(start);
-    Ok((file, start, number("length")?.unwrap_or(needed).min(there)))
+    let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
+    let len = number("length")?.unwrap_or(needed).min(size.saturating_sub(start));
+    let total = read.entry(path).or_default();
+    *total += len;
+    ensure!(
+        total.div_ceil(MAX_READS_OF_A_FILE) <= size,
+        TooLarge,
+        origin,
+        "tensors of at most {MAX_READS_OF_A_FILE} times its size",
+        "more"
+    );
+    Ok((file, start, len))
 }
 
 /// The Hugging Face cache keeps a model's files in `blobs`, and its folder under `snapshots` has only links to them.

@@ -3,6 +3,7 @@
 mod batches;
 mod flags;
 mod log_lines;
+mod onnx;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};

@@ -104,7 +104,7 @@ impl Tensor {
     }
 
     /// The `p`th root, with a gradient of zero in place of an infinite one.
-    fn root(&self, p: f32) -> Result<Tensor> {
+    pub(crate) fn root(&self, p: f32) -> Result<Tensor> {
         let root = |x: &Tensor| if p == 2.0 { x.sqrt() } else { x.powf(p.recip()) };
         if !self.requires_grad() {
             return root(self);

@@ -6,6 +6,7 @@ use super::values::{Inputs, broadcast_dims, cast, keeping_type, wide};
 use crate::Tensor;
 use crate::autograd::ops::integers::zip;
 use crate::error::{Result, ensure};
+use crate::memory::DType;
 use crate::primitive::BinaryOp;
 
 /// The functions that a layer can do as post-ops.
@@ -115,6 +116,9 @@ pub(super) fn pow(_: &Setup<'_>) -> Result<Kernel> {
                 base.powf(exponent.item()?)?.reshape(broadcast_dims(base.dims(), exponent.dims())?)
             }
             [false, false] => keeping_type(base, |base| zip(base, &wide(exponent)?, integer_power)),
+            [false, true] if is_number && exponent.item()?.fract() == 0.0 => {
+                keeping_type(base, |base| zip(base, &exponent.to_dtype(DType::I64)?, integer_power))
+            }
             _ => cast(&scalar::pow(base, exponent)?, base.dtype()),
         }
     })
@@ -143,7 +147,11 @@ pub(super) fn modulo(setup: &Setup<'_>) -> Result<Kernel> {
     kernel(move |inputs| {
         of_one_type(&inputs[0], &inputs[1], |a, b| match fmod {
             false => a.remainder(b),
-            true if a.dtype().is_float() => a.abs()?.remainder(b.abs()?)?.mul(&a.sign()?),
+            true if a.dtype().is_float() => {
+                // Not `sign`, which would stop the gradient at zero.
+                let signs = a.lt(0)?.to_dtype(a.dtype())?.affine(-2.0, 1.0)?;
+                a.mul(&signs)?.remainder(b.abs()?)?.mul(&signs)
+            }
             true => divided(a, b, i64::wrapping_rem),
         })
     })

@@ -240,7 +240,7 @@ fn in_one_pass(inputs: &Inputs<'_>, stages: &[Stage], softmax_axis: i64) -> Resu
         return Ok(None);
     };
     let mut mask: Option<Tensor> = None;
-    for stage in stages {
+    for (index, stage) in stages.iter().enumerate() {
         match *stage {
             Stage::Arithmetic { function: Arithmetic::Add, operand }
                 if fits(&inputs[operand]) && inputs[operand].dtype() == query.dtype() =>
@@ -259,6 +259,12 @@ fn in_one_pass(inputs: &Inputs<'_>, stages: &[Stage], softmax_axis: i64) -> Resu
                 else {
                     return Ok(None);
                 };
+                // Adding differs from filling in a row that is all hidden: in its gradient, and beside another mask.
+                let is_alone = mask.is_none() && index + 1 == stages.len();
+                let learns = inputs.iter().any(Tensor::requires_grad);
+                if value.is_finite() && learns || value > ABSORBING_SCORE && !is_alone {
+                    return Ok(None);
+                }
                 let hidden = Tensor::new(value.min(ABSORBING_SCORE))?;
                 let others =
                     mask.map_or_else(|| Tensor::new(0.0), |mask| mask.to_dtype(DType::F32))?;

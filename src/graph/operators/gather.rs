@@ -2,7 +2,7 @@
 
 use super::arithmetic::select;
 use super::setup::{Kernel, Setup, kernel};
-use super::values::{axis_of, integer, integers, keeping_type, sizes};
+use super::values::{axis_of, integer, integers, keeping_type, size};
 use crate::Tensor;
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MAX_RANK, MemoryDesc};
@@ -164,7 +164,7 @@ pub(super) fn one_hot(setup: &Setup<'_>) -> Result<Kernel> {
     let counts_from_end = setup.opset >= 11;
     kernel(move |inputs| {
         let axis = axis_of(axis, inputs[0].rank() + 1)?;
-        let depth = sizes(&[integer(&inputs[1].to_dtype(DType::I64)?)?])?[0];
+        let depth = size(&inputs[1].to_dtype(DType::I64)?)?;
         let values = inputs[2].reshape([2])?;
         let mut indices = inputs[0].to_dtype(DType::I64)?.unsqueeze(axis)?;
         if counts_from_end {

@@ -1,7 +1,7 @@
 //! Padding and cropping.
 
 use super::setup::{Kernel, Setup, kernel};
-use super::values::{axes_of, cast, integers, keeping_type, sizes};
+use super::values::{axes_or_all, cast, integers, sizes};
 use crate::Tensor;
 use crate::error::{Result, ensure, error};
 use crate::primitive::PadMode;
@@ -58,7 +58,7 @@ fn pad_axis(
             *index = source(mode, position, len as i64);
         }
     })?;
-    keeping_type(x, |x| x.index_select(axis, &indices))
+    x.index_select(axis, &indices)
 }
 
 /// `margins` has an entry for each axis. Cutting comes first, so that no mode repeats what is cut.
@@ -110,11 +110,6 @@ fn padded(
     }
     let mut axes = margins.into_iter().enumerate().filter(|(_, own)| *own != Margins::default());
     axes.try_fold(x, |x, (axis, margins)| pad_axis(&x, axis, margins, mode, &value))
-}
-
-/// The axes that a list names, or all.
-fn axes_or_all(numbers: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
-    numbers.map_or_else(|| Ok((0..rank).collect()), |numbers| axes_of(numbers, rank))
 }
 
 pub(super) fn pad(setup: &Setup<'_>) -> Result<Kernel> {

@@ -29,11 +29,13 @@ struct Key {
     settings: (Cpu, Algorithm),
 }
 
+type Entry<P> = Arc<(Key, Planned<P>)>;
+
 /// A convolution or a linear layer.
 pub(super) struct Layer<P> {
     pub stages: Vec<Stage>,
     has_constant_weights: bool,
-    last: Mutex<Option<Arc<(Key, Planned<P>)>>>,
+    last: Mutex<Option<Entry<P>>>,
 }
 
 impl<P> Layer<P> {

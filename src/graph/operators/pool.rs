@@ -119,7 +119,7 @@ pub(super) fn lp_pool(setup: &Setup<'_>) -> Result<Kernel> {
         let taps: f32 = windows.placed.kernel.iter().map(|&size| size as f32).product();
         unless_empty(x, &windows, || {
             let powers = x.to_dtype(DType::F32)?.abs()?.powf(p)?;
-            (averages_with_zeros(&powers, &windows)? * taps)?.powf(p.recip())?.to_dtype(x.dtype())
+            (averages_with_zeros(&powers, &windows)? * taps)?.root(p)?.to_dtype(x.dtype())
         })
     })
 }

@@ -105,7 +105,7 @@ pub(super) fn reverse_sequence(setup: &Setup<'_>) -> Result<Kernel> {
             }
         })?;
         let flat = x.reshape([&[batch * steps], &x.dims()[2..]].concat())?;
-        keeping_type(&flat, |flat| flat.index_select(0, &rows))?.transpose(0, batch_axis)
+        flat.index_select(0, &rows)?.transpose(0, batch_axis)
     })
 }
 

@@ -3,7 +3,7 @@
 use super::arithmetic::Arithmetic;
 use super::setup::{Kernel, Setup, kernel, kernel_of_several};
 use super::shapes::attribute_or_input;
-use super::values::{axes_of, axis_of, cast, integer, keeping_type, sizes, wide};
+use super::values::{axes_of, axis_of, cast, integer, keeping_type, size, wide};
 use crate::memory::DType;
 use crate::{Result, Tensor};
 
@@ -151,7 +151,7 @@ pub(super) fn top_k(setup: &Setup<'_>) -> Result<Kernel> {
     setup.optional::<bool>("sorted")?;
     kernel_of_several(move |inputs| {
         let x = &inputs[0];
-        let k = sizes(&[integer(&inputs[1])?])?[0];
+        let k = size(&inputs[1])?;
         let (values, indices) = wide(x)?.topk(k, axis_of(axis, x.rank())?, largest)?;
         Ok(vec![cast(&values, x.dtype())?, indices])
     })

@@ -1,14 +1,18 @@
 //! Resize: from its attributes and inputs to the maps of the kernel that resamples.
 
 use super::setup::{Kernel, Setup, kernel};
-use super::values::{Inputs, axes_of, integers, keeping_type, sizes};
+use super::values::{Inputs, axes_or_all, integers, keeping_type, sizes};
 use crate::Tensor;
+use crate::autograd::recycle::charge;
 use crate::error::{Result, ensure, error, try_collect};
 use crate::memory::{DType, MemoryDesc};
 use crate::primitive::bits::ByBits;
 use crate::primitive::remap::resize::{
     Coordinates, Filter, ResizeMethod, ResizedAxis, Resizing, Rounding,
 };
+
+/// An upper estimate, for the cubic filter.
+const MAP_BYTES_PER_POSITION: usize = 192;
 
 fn read_method(setup: &Setup<'_>) -> Result<ResizeMethod> {
     let roundings = [
@@ -103,10 +107,7 @@ impl Resize {
     /// What happens to each axis of the first input.
     fn resized_axes(&self, inputs: &Inputs<'_>) -> Result<Vec<ResizedAxis>> {
         let mut all = Vec::from_iter(inputs[0].dims().iter().copied().map(ResizedAxis::unchanged));
-        let numbers = match &self.axes {
-            Some(numbers) => axes_of(numbers, all.len())?,
-            None => (0..all.len()).collect(),
-        };
+        let numbers = axes_or_all(self.axes.as_deref(), all.len())?;
         let count = numbers.len();
         let mut axes = Vec::from_iter(numbers.iter().map(|&number| all[number]));
         match (list(inputs.get(2), "scales", count)?, list(inputs.get(3), "sizes", count)?) {
@@ -137,6 +138,10 @@ impl Resize {
             return Tensor::repeated_zero(&dims, x.dtype());
         }
         ensure!(!x.dims().contains(&0), ShapeMismatch, "input", "some samples", "{x:?}");
+        // The maps between positions are no tensors, but folding must count them.
+        let positions =
+            axes.iter().filter(|axis| !axis.is_unchanged()).map(|axis| axis.input.max(axis.output));
+        charge(positions.fold(0, usize::saturating_add).saturating_mul(MAP_BYTES_PER_POSITION))?;
         let resizing = Resizing { method: self.method, axes };
         // Wide integers do not fit f32, so they are copied as they are where that is all it takes.
         let is_wide = matches!(x.dtype(), DType::I32 | DType::I64);

@@ -118,7 +118,7 @@ impl GridSample {
     fn run(&self, images: &Tensor, grid: &Tensor) -> Result<Tensor> {
         let [dims, grid_dims] = [images.dims(), grid.dims()];
         let rank = dims.len();
-        let fits = rank > 2
+        let fits = (3..=6).contains(&rank)
             && grid_dims.len() == rank
             && grid_dims[0] == dims[0]
             && grid_dims[rank - 1] == rank - 2;

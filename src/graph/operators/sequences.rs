@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::arithmetic::check_one_type;
 use super::setup::{Kernel, Setup, kernel_of_values};
-use super::values::{Inputs, Value, axis_of, integer, integers, sizes};
+use super::values::{Inputs, Value, axis_of, integer, integers, size, sizes};
 use crate::Tensor;
 use crate::error::{Result, ensure, error};
 
@@ -31,16 +32,10 @@ fn index_of(position: i64, len: usize, end: usize) -> Result<usize> {
     })
 }
 
-fn check_same_type(first: &Tensor, other: &Tensor) -> Result<()> {
-    let [expected, found] = [first.dtype(), other.dtype()];
-    ensure!(expected == found, TypeMismatch, "tensor", "the sequence's {expected}", "{found}");
-    Ok(())
-}
-
 pub(super) fn sequence_construct(_: &Setup<'_>) -> Result<Kernel> {
     kernel_of_values(|values| {
         let inputs = Inputs::of(values.iter().copied())?;
-        inputs.iter().try_for_each(|tensor| check_same_type(&inputs[0], tensor))?;
+        inputs.iter().try_for_each(|tensor| check_one_type(&inputs[0], tensor))?;
         Ok(vec![sequence(inputs.iter().cloned().collect())])
     })
 }
@@ -64,7 +59,7 @@ pub(super) fn sequence_insert(_: &Setup<'_>) -> Result<Kernel> {
         let position = inputs.get(2).map_or(Ok(len as i64), integer)?;
         let (before, after) = tensors.split_at(index_of(position, len, len + 1)?);
         if let Some(first) = tensors.first() {
-            check_same_type(first, &inputs[1])?;
+            check_one_type(first, &inputs[1])?;
         }
         Ok(sequence([before, std::slice::from_ref(&inputs[1]), after].concat()))
     })
@@ -90,7 +85,7 @@ pub(super) fn split_to_sequence(setup: &Setup<'_>) -> Result<Kernel> {
         let x = &inputs[0];
         let axis = axis_of(axis, x.rank())?;
         let pieces = match inputs.get(1) {
-            Some(size) if size.rank() == 0 => x.split(sizes(&[integer(size)?])?[0], axis)?,
+            Some(each) if each.rank() == 0 => x.split(size(each)?, axis)?,
             Some(list) => x.split_with_sizes(sizes(&integers(list)?)?, axis)?,
             None if keeps_dims && x.dims()[axis] > 0 => x.split(1, axis)?,
             None => x.unbind(axis)?,

@@ -200,7 +200,12 @@ pub(super) fn tile(_: &Setup<'_>) -> Result<Kernel> {
 pub(super) fn concat(setup: &Setup<'_>) -> Result<Kernel> {
     let axis = setup.required("axis")?;
     kernel(move |inputs| {
-        let axis = axis_of(axis, inputs[0].rank())?;
+        // PyTorch joins an empty vector to a tensor of any dims, as a cache that starts empty does, and exports that.
+        let mut parts = Vec::from_iter(inputs.iter().filter(|part| part.dims() != [0]));
+        if parts.is_empty() {
+            parts.push(&inputs[0]);
+        }
+        let axis = axis_of(axis, parts[0].rank())?;
         let is_shape = |list: &Tensor| {
             list.dtype() == DType::I64 && list.rank() == 1 && list.dims()[0] <= MAX_RANK
         };
@@ -208,7 +213,7 @@ pub(super) fn concat(setup: &Setup<'_>) -> Result<Kernel> {
             let joined = inputs.iter().map(integers).collect::<Result<Vec<_>>>()?.concat();
             return Tensor::from_vec([joined.len()], joined);
         }
-        Tensor::concat(inputs.iter(), axis)
+        Tensor::concat(parts, axis)
     })
 }
 

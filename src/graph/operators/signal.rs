@@ -3,21 +3,17 @@
 //! The last axis of a signal has its *parts*: one if it is real, and two if it is complex.
 
 use std::f64::consts::TAU;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::setup::{Kernel, Setup, kernel};
-use super::values::{axis_of, cast, integer, sizes};
+use super::values::{axis_of, cast, integer, size};
 use crate::Tensor;
 use crate::error::{Result, ensure, error, try_collect};
 use crate::memory::{DType, MemoryDesc};
+use crate::runtime::lock;
 
 /// The most elements in the matrix of a transform: 1 GiB of f32.
 const MAX_TABLE: usize = 1 << 28;
-
-/// A scalar input that counts samples.
-fn length(scalar: &Tensor) -> Result<usize> {
-    Ok(sizes(&[integer(scalar)?])?[0])
-}
 
 /// All that decides the matrix of a transform.
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +85,7 @@ impl Fourier {
     }
 
     fn table(&self, transform: Transform) -> Result<Tensor> {
-        let last = || self.last_table.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = || lock(&self.last_table);
         if let Some((_, table)) = last().as_ref().filter(|(known, _)| *known == transform) {
             return Ok(table.clone());
         }
@@ -133,7 +129,7 @@ pub(super) fn dft(setup: &Setup<'_>) -> Result<Kernel> {
     let default_axis = if setup.opset < 20 { setup.or("axis", 1)? } else { -2 };
     kernel(move |inputs| {
         let axis = axis_of(inputs.get(2).map_or(Ok(default_axis), integer)?, inputs[0].rank())?;
-        fourier.run(&inputs[0], axis, inputs.get(1).map(length).transpose()?)
+        fourier.run(&inputs[0], axis, inputs.get(1).map(size).transpose()?)
     })
 }
 
@@ -147,10 +143,10 @@ pub(super) fn stft(setup: &Setup<'_>) -> Result<Kernel> {
             dims => return Err(error!(ShapeMismatch, "signal", "dims [N, T, parts]", "{dims:?}")),
         };
         let samples = signal.dims()[1];
-        let step = length(&inputs[1])?;
+        let step = size(&inputs[1])?;
         let window = inputs.get(2);
         let default_len = window.map_or(samples, |window| window.desc().element_count());
-        let len = inputs.get(3).map_or(Ok(default_len), length)?;
+        let len = inputs.get(3).map_or(Ok(default_len), size)?;
         ensure!(
             step > 0 && (1..=samples).contains(&len),
             InvalidArgument,
@@ -176,7 +172,7 @@ fn cosine_window<const N: usize>(setup: &Setup<'_>, factors: [f64; N]) -> Result
     let dtype = setup.dtype("output_datatype")?.unwrap_or(DType::F32);
     let is_periodic = setup.or("periodic", true)?;
     kernel(move |inputs| {
-        let len = length(&inputs[0])?;
+        let len = size(&inputs[0])?;
         let period = if is_periodic { len } else { len.saturating_sub(1).max(1) };
         let window = Tensor::filled(&MemoryDesc::row_major([len], DType::F32)?, |values| {
             for (index, value) in values.iter_mut().enumerate() {

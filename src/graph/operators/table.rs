@@ -106,8 +106,11 @@ impl OpType {
         let fits =
             count <= max_inputs || !node.stages.is_empty() || node.inner_graphs().next().is_some();
         ensure!(fits, Unsupported, "inputs", "at most {max_inputs}", "{count}");
-        let required =
-            if max_inputs == MANY && required_inputs > 0 { count.max(1) } else { required_inputs };
+        let required = if max_inputs == MANY && required_inputs > 0 {
+            count.max(required_inputs)
+        } else {
+            required_inputs
+        };
         for index in 0..required {
             ensure!(node.input(index).is_some(), InvalidFile, "inputs", "an input {index}", "none");
         }
@@ -252,7 +255,7 @@ operators! {
     RMSNormalization: since(23).inputs(2, 2), norms::rms_normalization;
     LpNormalization: since(1).inputs(1, 1), norms::lp_normalization;
     MeanVarianceNormalization: since(9).inputs(1, 1), norms::mean_variance_normalization;
-    LRN: since(1).inputs(1, 1), norms::lrn;
+    LRN: since(1).inputs(1, 1).costly(), norms::lrn;
 
     Conv: since(1).inputs(2, 3).costly(), conv::conv;
     ConvTranspose: since(1).inputs(2, 3).costly(), conv::conv_transpose;
@@ -310,7 +313,7 @@ operators! {
     SequenceInsert: since(11).inputs(2, 3).shaped_by(2), sequences::sequence_insert;
     SequenceErase: since(11).inputs(1, 2).shaped_by(1), sequences::sequence_erase;
     SequenceLength: since(11).inputs(1, 1), sequences::sequence_length;
-    SplitToSequence: since(11).inputs(1, 2).shaped_by(1), sequences::split_to_sequence;
+    SplitToSequence: since(11).inputs(1, 2).shaped_by(1).costly(), sequences::split_to_sequence;
     ConcatFromSequence: since(11).inputs(1, 1), sequences::concat_from_sequence;
 
     If: since(1).inputs(1, 1).shaped_by(0).unrepeatable(), control::if_;

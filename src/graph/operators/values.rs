@@ -90,6 +90,16 @@ pub(crate) fn integer(tensor: &Tensor) -> Result<i64> {
     }
 }
 
+/// The axes that a list names, or all.
+pub(crate) fn axes_or_all(numbers: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
+    numbers.map_or_else(|| Ok((0..rank).collect()), |numbers| axes_of(numbers, rank))
+}
+
+/// A scalar that counts something.
+pub(crate) fn size(scalar: &Tensor) -> Result<usize> {
+    Ok(sizes(&[integer(scalar)?])?[0])
+}
+
 /// Integers that must not be negative.
 pub(crate) fn sizes(list: &[i64]) -> Result<Vec<usize>> {
     let size = |&number: &i64| usize::try_from(number).ok().filter(|&size| size < crate::INFER / 2);

@@ -28,6 +28,8 @@ pub(super) enum Dequantizing {
 /// Nodes with the same operator and inputs are compared with at most this many, so that the time stays linear.
 const MAX_COMPARED: usize = 8;
 
+const MAX_FOLDED_TERMS: usize = 256;
+
 pub(super) fn simplify(graph: &mut Rewriter<'_>, dequantizing: Dequantizing) -> Result<()> {
     // What stands for each value from now on.
     let mut names = Vec::from_iter(0..graph.values.len());
@@ -125,8 +127,13 @@ fn folded(
 ) -> Result<Option<Vec<Tensor>>> {
     let schema = node.op.schema();
     let stays = node.op == OpType::DequantizeLinear && dequantizing == Dequantizing::Stays;
+    // The product of an adapter's two thin matrices, as in LoRA, costs little more than writing it.
+    let is_thin =
+        |left: &Tensor| left.dims().last().is_some_and(|&terms| terms <= MAX_FOLDED_TERMS);
+    let is_thin_product = node.op == OpType::MatMul
+        && node.input(0).and_then(|left| graph.constant(left)).is_some_and(is_thin);
     if stays
-        || schema.is_costly
+        || schema.is_costly && !is_thin_product
         || !schema.is_repeatable
         || node.inputs.iter().flatten().any(|&input| graph.constant(input).is_none())
     {
@@ -144,22 +151,36 @@ fn folded(
             "more"
         )
     };
-    // A view takes no memory, however large it is, but what reads it takes time.
+    // Reading counts too, as it takes time. A view takes no memory, however large it is.
+    let reads_little = matches!(
+        node.op,
+        OpType::Shape
+            | OpType::Size
+            | OpType::Gather
+            | OpType::Slice
+            | OpType::Reshape
+            | OpType::Transpose
+            | OpType::Squeeze
+            | OpType::Unsqueeze
+            | OpType::CastLike
+    );
     let bytes = |tensor: &Tensor| tensor.desc().element_count() * tensor.dtype().size_bytes();
-    let repeated = inputs
+    let read = inputs
         .iter()
         .flatten()
         .filter_map(|value| value.tensor().ok())
-        .filter(|tensor| tensor.desc().overlaps());
-    allowance.set(
-        repeated.map(bytes).try_fold(allowance.get(), usize::checked_sub).ok_or_else(too_large)?,
-    );
+        .filter(|tensor| !reads_little || tensor.desc().overlaps());
+    allowance
+        .set(read.map(bytes).try_fold(allowance.get(), usize::checked_sub).ok_or_else(too_large)?);
     let kernel = graph.kernel(node)?;
     let mut results = Vec::new();
     let run = || kernel.run(inputs.iter().map(Option::as_ref), |_, result| results.push(result));
-    with_allowance(allowance, run).map_err(|error| {
-        if error.kind() == ErrorKind::OutOfMemory { too_large() } else { error }
-    })?;
+    match with_allowance(allowance, run) {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(too_large()),
+        // Exporters write branches that are never taken, and could not be.
+        Err(_) if graph.is_inner => return Ok(None),
+        outcome => outcome?,
+    }
     check_output_count(results.len(), &node.outputs)?;
     let tensors: Option<Vec<Tensor>> =
         results.iter().map(|result| result.tensor().ok().cloned()).collect();

@@ -5,7 +5,7 @@ use crate::autograd::recycle::with_allowance;
 use crate::graph::ir::{Node, ValueId};
 use crate::graph::operators::values::integers;
 use crate::graph::operators::{OpType, norms};
-use crate::memory::DType;
+use crate::memory::{DType, MAX_RANK};
 use crate::{INFER, Result, Tensor};
 
 pub(super) fn find_formulas(graph: &mut Rewriter<'_>) {
@@ -70,9 +70,11 @@ fn normalization(graph: &Rewriter<'_>, x: ValueId, sum: ValueId) -> Option<Node>
 fn mean_of(graph: &Rewriter<'_>, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
     let node = graph.made_by(OpType::ReduceMean, value)?;
     let setup = graph.setup(node);
-    let axes =
-        setup.optional("axes").ok()?.or_else(|| integers(graph.constant(node.input(1)?)?).ok())?;
-    (setup.or("keepdims", true).ok()? && !axes.is_empty()).then_some((node.input(0)?, axes))
+    let listed =
+        || graph.constant(node.input(1)?).filter(|list| list.desc().element_count() <= MAX_RANK);
+    let axes = setup.optional("axes").ok()?.or_else(|| integers(listed()?).ok())?;
+    (setup.or("keepdims", true).ok()? && (1..=MAX_RANK).contains(&axes.len()))
+        .then_some((node.input(0)?, axes))
 }
 
 pub(super) fn fold_into_layers(graph: &mut Rewriter<'_>) {
@@ -108,15 +110,14 @@ fn folded(graph: &Rewriter<'_>, norm: &Node) -> Option<(Node, [Tensor; 2])> {
     let constant = |node: &Node, index: usize| {
         graph.constant(node.input(index)?).filter(|tensor| tensor.dtype() == DType::F32)
     };
-    let weights = constant(layer, 1)?;
+    let weights = constant(layer, 1).filter(|weights| weights.rank() >= 2)?;
     let bias = if layer.input(2).is_some() { Some(constant(layer, 2)?) } else { None };
     let [scale, shift, mean, variance] =
         [constant(norm, 1)?, constant(norm, 2)?, constant(norm, 3)?, constant(norm, 4)?];
-    let channels = groups.map_or(weights.size(0).ok()?, |groups: usize| {
-        weights.size(1).unwrap_or(0).saturating_mul(groups)
-    });
+    let channels =
+        groups.map_or(weights.dims()[0], |groups: usize| weights.dims()[1].saturating_mul(groups));
     if norms::is_training(&setup).ok()?
-        || setup.has_output(1)
+        || norm.outputs.iter().skip(1).any(Option::is_some)
         || [scale, shift, mean, variance]
             .into_iter()
             .chain(bias)

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::Compiler;
+use crate::autograd::recycle::with_allowance;
 use crate::graph::NodeInfo;
 use crate::graph::ir::{ElementType, Graph, Node, ValueId};
 use crate::graph::operators::setup::{Kernel, Setup};
@@ -12,6 +13,12 @@ use crate::graph::program::{Program, Step};
 use crate::memory::DType;
 use crate::primitive::Activation;
 use crate::{Result, Tensor};
+
+/// Each reader of a value keeps its name, up to so many characters.
+const MAX_SHOWN_NAME: usize = 1024;
+
+/// A node with more outputs is not looked through each time that one of them falls out of use.
+const MAX_WATCHED_OUTPUTS: usize = 64;
 
 /// What a value changes with, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +48,8 @@ pub(super) struct Rewriter<'a> {
     pub values: Vec<ValueInfo>,
     inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
+    /// Whether it is a branch or a body.
+    pub is_inner: bool,
 }
 
 impl<'a> Rewriter<'a> {
@@ -76,8 +85,14 @@ impl<'a> Rewriter<'a> {
             values[value].constant.clone_from(constant);
         }
         outputs.iter().for_each(|&value| values[value].uses += 1);
-        let mut rewriter =
-            Rewriter { compiler, nodes: vec![None; nodes.len()], values, inputs, outputs };
+        let mut rewriter = Rewriter {
+            compiler,
+            nodes: vec![None; nodes.len()],
+            values,
+            inputs,
+            outputs,
+            is_inner: !std::ptr::eq(graph, &compiler.definition.graph),
+        };
         nodes.into_iter().enumerate().for_each(|(place, node)| rewriter.put(place, node));
         (0..rewriter.len()).rev().for_each(|place| rewriter.remove_if_unused(place));
         rewriter
@@ -245,7 +260,10 @@ impl<'a> Rewriter<'a> {
             info.uses -= 1;
             if info.uses == 0 {
                 info.constant = None;
-                if let Some(place) = info.producer.filter(|&place| self.is_unused(place)) {
+                let producer = info.producer.filter(|&place| {
+                    self.node(place).is_some_and(|node| node.outputs.len() <= MAX_WATCHED_OUTPUTS)
+                });
+                if let Some(place) = producer.filter(|&place| self.is_unused(place)) {
                     values.extend(
                         self.nodes[place].take().into_iter().flat_map(|node| node.inputs).flatten(),
                     );
@@ -323,7 +341,8 @@ impl<'a> Rewriter<'a> {
                     .iter()
                     .flatten()
                     .map(|&value| {
-                        self.compiler.definition.value_names[self.values[value].source].clone()
+                        let name = &self.compiler.definition.value_names[self.values[value].source];
+                        name.chars().take(MAX_SHOWN_NAME).collect()
                     })
                     .collect()
             };
@@ -331,8 +350,13 @@ impl<'a> Rewriter<'a> {
             let operator =
                 Vec::from_iter(own.into_iter().chain(node.stages.iter().map(|stage| stage.name())))
                     .join("+");
+            // An inner graph is compiled within the allowance on its own.
+            let kernel = match node.inner_graphs().next() {
+                Some(_) => self.kernel(&node),
+                None => with_allowance(&self.compiler.allowance, || self.kernel(&node)),
+            }?;
             steps.push(Step {
-                kernel: self.kernel(&node)?,
+                kernel,
                 follows_dims: node
                     .outputs
                     .iter()

@@ -260,6 +260,49 @@ fn what_is_past_a_limit_is_refused() {
 }
 
 #[test]
+fn what_a_small_file_repeats_counts_each_time() {
+    let sums = Vec::from_iter((0..40).map(|index| format!("s{index} = ReduceMax(c) keepdims=0")));
+    let names = Vec::from_iter((0..40).map(|index| format!("s{index}"))).join(", ");
+    let lines = format!(
+        "c = Range(0, 4000000, 1); {}; m = Max({names}); y = Reshape(x, m)",
+        sums.join("; ")
+    );
+    assert_refused(small(&lines).load(), ErrorKind::TooLarge, &["1 GiB"]);
+
+    let calls = Vec::from_iter((0..300).map(|index| format!("y{index} = own.Leak(x)"))).join("; ");
+    let body = format!("y = Gelu(x) approximate={}", "a".repeat(1 << 20));
+    assert_refused(calling(&calls, &body), ErrorKind::TooLarge, &["each call"]);
+
+    let folder = Folder::new("shared-data");
+    fs::write(folder.0.join("data"), [0; 8]).unwrap();
+    let mut message = small("y = Sum(x, w0, w1, w2, w3, w4)").message();
+    message.graph.as_mut().unwrap().initializer.extend((0..5).map(|index| {
+        encoded(TensorProto {
+            name: format!("w{index}"),
+            dims: vec![2],
+            data_type: 1,
+            data_location: 1,
+            external_data: vec![Entry { key: "location".into(), value: "data".into() }],
+            ..Default::default()
+        })
+    }));
+    fs::write(folder.0.join("model.onnx"), message.encode_to_vec()).unwrap();
+    assert_refused(
+        onnx::load(folder.0.join("model.onnx")),
+        ErrorKind::TooLarge,
+        &["w4", "4 times"],
+    );
+}
+
+#[test]
+fn nodes_without_what_they_need_are_refused() {
+    let concat = small("y = com.microsoft.QLinearConcat(1.0, 0) axis=0");
+    assert_refused(concat.load(), ErrorKind::InvalidFile, &["an input 2"]);
+    let norm = small("c = ConvTranspose(x, [1.0]); y = BatchNormalization(c, e, e, e, e)");
+    assert!(norm.weight("e", &[0]).run().is_err());
+}
+
+#[test]
 fn a_file_of_another_kind_is_called_by_its_name() {
     assert_refused(
         onnx::load_bytes(b"version https://git-lfs.github.com/spec/v1\n"),

@@ -139,7 +139,8 @@ fn attention_is_found_and_takes_the_kernel_only_where_that_gives_the_same() {
             "r = MatMul(q, k); m = Where(seen, 0.0, -3.4028235e38); s = Add(r, m); w = Softmax(s) axis=3",
             true,
         ),
-        ("r = MatMul(q, k); f = Where(seen, r, -1e9); s = Add(f, bias); w = Softmax(s)", true),
+        ("r = MatMul(q, k); f = Where(seen, r, -1e9); s = Add(f, bias); w = Softmax(s)", false),
+        ("r = MatMul(q, k); s = Where(seen, r, -1e9); w = Softmax(s)", true),
         (
             "r = MatMul(q, k); z = Shape(r); m = Expand(seen, z); s = Where(m, -3.4028235e38, r); w = Softmax(s)",
             true,
@@ -202,6 +203,21 @@ fn a_residual_and_an_activation_are_post_ops_even_behind_views() {
             "{profile}"
         );
     }
+}
+
+#[test]
+fn an_adapters_product_is_folded_into_the_weights() {
+    let text = graph("d = MatMul(a, b); m = Add(w, d); y = MatMul(x, m)").input("x", &[3, 20]);
+    check(text.weight("a", &[20, 2]).weight("b", &[2, 10]).weight("w", &[20, 10]), "Linear");
+}
+
+#[test]
+fn a_row_of_scores_that_two_masks_hide_is_as_the_nodes_give_it() {
+    let lines = "s = MatMul(q, k); f = Where(hides, -1000000000.0, s); m = Add(f, pads); p = Softmax(m); y = MatMul(p, v)";
+    let text =
+        graph(lines).input("q", &[1, 2, 2, 4]).input("k", &[1, 2, 4, 2]).input("v", &[1, 2, 2, 4]);
+    let text = text.given("hides", Tensor::new([[false, true], [false, false]]).unwrap());
+    check_results(&text.given("pads", Tensor::new([-1e9, 0.0]).unwrap()));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod files;
 mod fusion;
 mod models;
+mod operators;
 #[path = "../../../src/onnx/proto.rs"]
 mod proto;
 mod text;

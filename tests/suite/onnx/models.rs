@@ -23,32 +23,53 @@ fn infer(model: &Model, x: &Tensor) -> Tensor {
     model.run([("x", x)]).unwrap().get("y").unwrap().clone()
 }
 
+/// Gives the number of gradients that it compared.
+fn check_gradients(
+    model: &Model,
+    expected: &BTreeMap<String, Tensor>,
+    tolerance: f32,
+    name: &str,
+) -> usize {
+    assert_close(&infer(model, &expected["x"]), &expected["y"], 1e-5, name);
+    let x = expected["x"].with_grad();
+    let y = model.forward(&x).unwrap();
+    assert_close(&y, &expected["y"], 1e-5, name);
+    y.square().unwrap().sum().unwrap().backward().unwrap();
+    let mut gradients = BTreeMap::from_iter(
+        model.named_parameters().into_iter().map(|(name, weight)| (name, weight.grad())),
+    );
+    gradients.insert("x".into(), x.grad());
+    let expected = Vec::from_iter(
+        expected.iter().filter_map(|(key, value)| Some((key.strip_prefix("gradient of ")?, value))),
+    );
+    for &(key, gradient) in &expected {
+        assert_close(
+            gradients[key].as_ref().unwrap(),
+            gradient,
+            tolerance,
+            &format!("{name}: {key}"),
+        );
+    }
+    expected.len()
+}
+
 #[test]
 fn results_and_gradients_are_pytorchs() {
     for name in NAMES {
         let (model, expected) = exported(name);
-        assert_close(&infer(&model, &expected["x"]), &expected["y"], 1e-5, name);
-        let x = expected["x"].with_grad();
-        let y = model.forward(&x).unwrap();
-        assert_close(&y, &expected["y"], 1e-5, name);
-        y.square().unwrap().sum().unwrap().backward().unwrap();
-        let mut gradients = BTreeMap::from_iter(
-            model.named_parameters().into_iter().map(|(name, weight)| (name, weight.grad())),
-        );
-        gradients.insert("x".into(), x.grad());
-        assert!(expected.len() > 6);
-        for (key, gradient) in expected
-            .iter()
-            .filter_map(|(key, value)| Some((key.strip_prefix("gradient of ")?, value)))
-        {
-            assert_close(
-                gradients[key].as_ref().unwrap(),
-                gradient,
-                1e-4,
-                &format!("{name}: {key}"),
-            );
-        }
+        assert!(check_gradients(&model, &expected, 1e-4, name) > 4);
     }
+}
+
+#[test]
+#[ignore = "`scripts/check_onnx_gradients.py` writes the model and runs this"]
+fn a_large_models_gradients_are_pytorchs() {
+    let path = std::path::PathBuf::from(std::env::var_os("ANYDNN_MODEL").unwrap());
+    let model = onnx::load(&path).unwrap();
+    let expected = anydnn::checkpoint::load_tensors(path.with_extension("safetensors")).unwrap();
+    let count = check_gradients(&model, &expected, 1e-4, "large");
+    assert_eq!(count, model.parameters().len() + 1);
+    println!("{count} gradients agree");
 }
 
 #[test]
@@ -178,4 +199,42 @@ fn many_callers_with_changing_sizes_get_what_one_would() {
             });
         }
     });
+}
+
+#[test]
+fn a_branch_that_is_never_taken_need_not_be_computable() {
+    let text = graph("y = If(is_one) then_branch=@squeeze else_branch=@keep")
+        .inner("squeeze", graph("z = Squeeze(w, [0])"))
+        .inner("keep", graph("z = Identity(w)"))
+        .weight("w", &[2]);
+    let run = |is_one: bool| text.clone().given("is_one", Tensor::new(is_one).unwrap()).run();
+    assert_close(&run(false).unwrap()[0], &random("w", &[2]), 0.0, "kept");
+    assert!(run(true).is_err());
+}
+
+#[test]
+fn the_names_of_an_inputs_axes_mean_nothing_to_the_graph() {
+    let x = Tensor::new([[1.0, 2.0], [3.0, 4.0]]).unwrap().with_names(["a", "b"]).unwrap();
+    let outputs = graph("t = Transpose(x); y = Add(x, t)").given("x", x).run().unwrap();
+    assert_eq!(outputs[0].to_values().unwrap(), [2.0, 5.0, 5.0, 8.0]);
+}
+
+#[test]
+fn an_empty_vector_joins_anything_and_powers_of_integers_are_exact() {
+    let joined = graph("y = Concat(none, x) axis=-2").input("none", &[0]).input("x", &[2, 3]);
+    assert_close(&joined.run().unwrap()[0], &random("x", &[2, 3]), 0.0, "joined");
+    let power = graph("y = Pow(x, 2.0)").given("x", Tensor::new([4097i64]).unwrap());
+    assert_eq!(power.run().unwrap()[0].to_vec::<i64>().unwrap(), [16_785_409]);
+}
+
+#[test]
+fn gradients_at_zero_are_pytorchs() {
+    for (line, expected) in
+        [("y = LpPool(x) kernel_shape=[2]", 0.0), ("y = Mod(x, 3.0) fmod=1", 1.0)]
+    {
+        let x = Tensor::zeros([1, 1, 2]).unwrap().with_grad();
+        let model = graph(line).given("x", x.clone()).load().unwrap();
+        model.forward(&x).unwrap().sum().unwrap().backward().unwrap();
+        assert_eq!(x.grad().unwrap().to_values().unwrap(), [expected; 2], "{line}");
+    }
 }
