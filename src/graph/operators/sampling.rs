@@ -11,7 +11,7 @@ pub(super) fn pixel_rows(images: &Tensor) -> Result<Tensor> {
     let dims = images.dims();
     let pixels = dims[0] * dims[2..].iter().product::<usize>();
     let order = Vec::from_iter([0].into_iter().chain(2..dims.len()).chain([1]));
-    images.to_dtype(DType::F32)?.permute(order)?.reshape([pixels, dims[1]])?.row_major()
+    images.to_dtype(DType::F32)?.permute(order)?.reshape([pixels, dims[1]])?.to_layout("ab")
 }
 
 /// One term of the interpolation at each of many positions. The two tensors have the same dims.

@@ -180,7 +180,7 @@ fn a_residual_and_an_activation_are_post_ops_even_behind_views() {
     for (text, fused) in [
         (
             convs.input("x", &[2, 8, 6, 6]).weight("w", &[8, 8, 3, 3]).weight("u", &[8, 8, 1, 1]),
-            "Conv Conv+Add+Relu",
+            "ChannelsLast Conv Conv+Add+Relu",
         ),
         (
             behind_views
