@@ -76,14 +76,22 @@ pub(crate) fn exp<S: Simd>(simd: S, x: S::V) -> S::V {
 /// The factor is free. With it a caller moves the range that it needs inside the normal numbers.
 #[inline(always)]
 pub(crate) fn scaled_exp<S: Simd, const POWER: i32>(simd: S, x: S::V) -> S::V {
+    let [fraction, power] = scaled_exp_factors::<S, POWER>(simd, x);
+    fraction * power
+}
+
+#[inline(always)]
+fn scaled_exp_factors<S: Simd, const POWER: i32>(simd: S, x: S::V) -> [S::V; 2] {
     let shift = POWER as f32 * LN_2;
     let x = x.at_least(simd.splat(-87.4 - shift)).at_most(simd.splat(88.9 - shift));
     // The low bits become the exponent field of 2^(n + POWER - 1). Halving the power lets the
     // result reach the largest finite numbers.
     let bias = simd.splat(ROUNDER + 126.0 + POWER as f32);
     let biased = x.mul_add(simd.splat(LOG2_E), bias);
-    twice_exp_near_zero(simd, minus_ln_2_times(simd, x, biased - bias))
-        * biased.low_bits_to_exponent()
+    [
+        twice_exp_near_zero(simd, minus_ln_2_times(simd, x, biased - bias)),
+        biased.low_bits_to_exponent(),
+    ]
 }
 
 /// `e^x` for `x` up to 88, or zero below -87. It takes still fewer operations, for an error of `|x|` units in the
@@ -150,7 +158,8 @@ pub(crate) fn sigmoid<S: Simd>(simd: S, x: S::V) -> S::V {
     // Both sides of the fraction are divided by 32, so that the exponential stays finite for as long
     // as `x sigmoid(x)` is a normal number.
     let scale = simd.splat(1.0 / 32.0);
-    scale / (scale + scaled_exp::<S, -5>(simd, simd.zero() - x))
+    let [fraction, power] = scaled_exp_factors::<S, -5>(simd, simd.zero() - x);
+    scale / fraction.mul_add(power, scale)
 }
 
 #[inline(always)]

@@ -65,6 +65,9 @@ impl Weights<'_> {
         let is_far = size_of_val(self.data) > cpu.tuning().l2_bytes;
         let next = data.get(columns * depth..2 * columns * depth).filter(|_| is_far);
         let product = match next {
+            _ if rows == 1 && size_of_val(self.data) <= cpu.tuning().lone_row_cached_bytes => {
+                Product::new(cpu, b, segments, columns, Prefetch::Nothing)
+            }
             _ if rows == 1 && columns.is_multiple_of(cpu.gemm(b.format()).lone_row_nr()) => {
                 Product::for_lone_row(cpu, b, segments, columns, tuning::PANEL_PREFETCH_DISTANCE)
             }

@@ -23,6 +23,7 @@ pub(super) struct Planned<P> {
 
 /// All that a plan depends on.
 struct Key {
+    /// Those of the inputs that are not constant.
     descs: Vec<MemoryDesc>,
     /// For each stage that reshapes, the shape.
     shapes: Vec<Vec<i64>>,
@@ -35,13 +36,20 @@ type Entry<P> = Arc<(Key, Planned<P>)>;
 pub(super) struct Layer<P> {
     pub stages: Vec<Stage>,
     has_constant_weights: bool,
+    /// The numbers of the inputs that are not constant.
+    variables: Vec<usize>,
     last: Mutex<Option<Entry<P>>>,
 }
 
 impl<P> Layer<P> {
     pub fn new(setup: &Setup<'_>) -> Layer<P> {
-        let has_constant_weights = setup.constants.get(1).is_some_and(Option::is_some);
-        Layer { stages: setup.stages(), has_constant_weights, last: Mutex::new(None) }
+        let is_constant = |index: usize| setup.constants.get(index).is_some_and(Option::is_some);
+        Layer {
+            stages: setup.stages(),
+            has_constant_weights: is_constant(1),
+            variables: (0..setup.node.inputs.len()).filter(|&index| !is_constant(index)).collect(),
+            last: Mutex::new(None),
+        }
     }
 
     /// Calls `execute` with the last plan if that suits `inputs`, and else with a new one. Then applies the other stages.
@@ -60,7 +68,8 @@ impl<P> Layer<P> {
         };
         let shapes = self.stages.iter().filter_map(shape).collect::<Result<Vec<_>>>()?;
         let settings = (crate::isa::cpu(None)?, Algorithm::Auto.allowed()?);
-        let descs = || inputs.iter().map(Tensor::desc);
+        let descs =
+            || self.variables.iter().filter_map(|&index| inputs.get(index)).map(Tensor::desc);
         let last = lock(&self.last).clone();
         let entry = match last.filter(|last| {
             last.0.settings == settings && last.0.shapes == shapes && descs().eq(&last.0.descs)

@@ -191,10 +191,11 @@ impl FewPixels {
                 let segments = Segments::new(&list[..count], 1, LINE);
                 let b = BPanels { data: weights, panel_stride, k_group: self.matrix.k_group() };
                 // After the last block comes the first of the next task, if there is one. Prefetching
-                // memory that is not mapped costs a walk of the page tables each time.
+                // memory that is not mapped costs a walk of the page tables each time. One row takes
+                // too little time to hide a block behind.
                 let next =
                     if k.end < self.matrix.rows { k.end * LINE } else { pitch * self.matrix.rows };
-                let prefetch = if next < weights.len() {
+                let prefetch = if rows > 1 && next < weights.len() {
                     Prefetch::NextBlock { rows }
                 } else {
                     Prefetch::Nothing

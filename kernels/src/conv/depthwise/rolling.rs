@@ -12,6 +12,7 @@ use super::sliding::{Sliding, SlidingCall};
 use super::sliding_plan::{Pass, SlidingPlan, channel_block};
 use crate::conv::geometry::{Direction, Shapes};
 use crate::conv::gradient::Splits;
+use crate::conv::phase::Progression;
 use crate::conv::problem::{DataKernel, Problem};
 use crate::cpu::tuning;
 use crate::format::{Axis, Image};
@@ -231,7 +232,7 @@ impl Rolling {
 }
 
 impl Sliding {
-    /// Computes a call whose output is f32, and whose whole epilogue is the `clip`.
+    /// Computes a call whose output is f32, and whose whole epilogue is the `clip` or its activation.
     pub(super) fn roll(
         &self,
         rolling: &Rolling,
@@ -277,9 +278,17 @@ impl Sliding {
                     image: task / bands % dst.batch,
                     rows: block(dst.height(), band_rows, task % bands),
                 };
+                let pixels = Progression {
+                    first: dst.pixel(band.image, [0, band.rows.start, 0]),
+                    step: 1,
+                    count: band.rows.len() * dst.width(),
+                };
                 // SAFETY: both tensors hold their shapes, and tasks differ in their channels, their image or
                 // their rows.
-                unsafe { rolling.run(&band, &channels, packed, clip) };
+                unsafe {
+                    rolling.run(&band, &channels, packed, clip);
+                    call.activate(pixels, &channels);
+                }
             }
         });
     }

@@ -40,14 +40,14 @@ pub(super) struct SlidingCall<'a> {
     pub sink: Sink<'a>,
     /// Set if tiles go straight to the output.
     direct: Option<(Store, InRegisters)>,
-    /// What is then applied there, to each run while it is in the first-level cache.
+    /// What is then applied there, to each run or band while it is in cache.
     activation: Option<Activation>,
 }
 
 impl SlidingCall<'_> {
     /// # Safety
     /// Nothing else may access these outputs.
-    unsafe fn activate(&self, pixels: Progression, channels: &Range<usize>) {
+    pub unsafe fn activate(&self, pixels: Progression, channels: &Range<usize>) {
         let Some(activation) = self.activation else { return };
         let pitch = self.dst.pitch;
         let joined = if pixels.step == 1 && channels.len() == pitch { pixels.count } else { 1 };
@@ -268,13 +268,15 @@ impl DataKernel for Sliding {
         let resources = &mut resources.reborrow();
         let call = self.with_epilogue(call, shapes, &mut resources.scratch);
         if let Some((_, InRegisters { clip })) = call.direct
-            && call.activation.is_none()
             && call.sink.output.dtype() == DataType::F32
             && let Some(rolling) = &self.rolling
         {
             return self.roll(rolling, &call, clip, resources);
         }
         let channels_per_walk = match call.direct {
+            Some(_) if call.activation.is_some() => {
+                plan.channels_per_walk().max(tuning::sliding_walk_channels::ACTIVATED)
+            }
             Some(_) => plan.channels_per_walk(),
             None => plan.channels_per_walk().min(SLIDING_STAGED_CHANNELS),
         };

@@ -98,6 +98,8 @@ pub(crate) mod sliding_walk_channels {
     /// If those rows have at most [`SMALL_WINDOW_ROWS_PIXELS`] pixels.
     pub const SMALL_IMAGE: usize = 8 * LINE;
     pub const SMALL_WINDOW_ROWS_PIXELS: usize = 48;
+    /// The fewest if an activation follows, which is called for each run of adjacent outputs.
+    pub const ACTIVATED: usize = 16 * LINE;
     /// For a type narrower than f32, under a window of up to three rows.
     pub const NARROW_TYPE: usize = 32 * LINE;
     /// With a stride, an input of this many elements comes from memory, and is read front to back.

@@ -21,8 +21,9 @@ pub(crate) const LONG_STRIP_ROWS: usize = 384;
 /// The most elements of A in a long strip that is read twice: half the first-level cache.
 pub(crate) const LONG_STRIP_ELEMENTS: usize = 4096;
 
-/// The most sums of a long strip that wait for an epilogue that tiles cannot do: half the first-level cache.
-pub(crate) const STAGED_SUMS: usize = 4096;
+/// The most sums of a long strip that wait for an epilogue that tiles cannot do: about a first-level cache.
+/// Half: +3%. Double: 0%. On networks with SiLU.
+pub(crate) const STAGED_SUMS: usize = 8192;
 
 /// An activation stores rows of this many sums itself, which pays for a call for each.
 pub(crate) const ACTIVATION_MIN_RUN: usize = 4 * LINE;

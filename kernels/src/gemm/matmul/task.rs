@@ -184,7 +184,10 @@ impl Task<'_> {
     unsafe fn stream_panels(&self, sums: &mut [f32], strip: &mut [f32]) {
         let kernel = self.kernel_in_place();
         let kc = self.matmul.kc;
-        let nr = if self.rows.len() == 1 { kernel.lone_row_nr() } else { kernel.nr() };
+        let nr = match self.rows.len() {
+            1 => kernel.lone_row_nr().min(self.matmul.cpu.tuning().lone_row_panels * LINE),
+            _ => kernel.nr(),
+        };
         // Later rows of tiles find a block in cache, so all of them together must fetch the next one whole.
         let fetches_blocks = self.rows.len() > kernel.max_rows(kernel.main_vectors);
         let [_, _, k] = self.matmul.shape.size;

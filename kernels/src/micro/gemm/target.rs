@@ -51,7 +51,7 @@ pub struct Addend<'a> {
 pub enum Traffic {
     /// Nothing.
     Cached,
-    /// A tile prefetches its rows before it starts.
+    /// A tile prefetches its rows, and its addend's, before it starts.
     Prefetched,
     /// Tiles may store past the caches. Rows must be whole, aligned lines, and a fence must follow.
     Streamed,
@@ -117,18 +117,16 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
         self.bias_offset = self.bias_offset.wrapping_add(repeats.bias);
     }
 
-    /// Prefetches a tile of `width` columns in `panel` and after it, if C is far.
+    /// Prefetches a tile of `width` columns in `panel` and after it, if C is far, and the same of a residual.
     #[inline(always)]
     pub fn prefetch(&self, panel: usize, width: usize) {
         if matches!(self.target.traffic, Traffic::Prefetched) {
-            let columns = self.target.columns;
-            for line in 0..width.div_ceil(LINE) {
-                let offset = self.offset + (panel + line) * columns.panel;
-                // If the halves are apart, those of two rows share a cache line.
-                for i in 0..MR {
-                    prefetch(self.rows[i].wrapping_add(offset + i % 2 * columns.half));
-                }
+            if let Some(addend) = &self.target.addend
+                && addend.rows.start != self.target.rows.start
+            {
+                prefetch_tile(&self.addends, self.addend_offset, addend.columns, panel, width);
             }
+            prefetch_tile(&self.rows, self.offset, self.target.columns, panel, width);
         }
     }
 
@@ -217,6 +215,23 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
                 tails[i] = sums[i][last];
             }
             simd.store_f32_tails(to, last_lanes, tails);
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_tile<const MR: usize>(
+    rows: &[*mut f32; MR],
+    start: usize,
+    columns: ColumnStrides,
+    panel: usize,
+    width: usize,
+) {
+    for line in 0..width.div_ceil(LINE) {
+        let offset = start + (panel + line) * columns.panel;
+        // If the halves are apart, those of two rows share a cache line.
+        for i in 0..MR {
+            prefetch(rows[i].wrapping_add(offset + i % 2 * columns.half));
         }
     }
 }
