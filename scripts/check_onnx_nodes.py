@@ -31,6 +31,14 @@ FOLDER = Path(os.environ.get("ONNX_NODE_TESTS") or Path(__file__).parent.parent 
 NOT_CLAIMED = ["expected operators that anydnn has", "expected a type that anydnn has"]
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 TIMEOUT = 60
+NOISY_DFT = "It expects 1.9e-7 where the exact result is 0, and allows an error of 1e-7"
+# Tests whose expected values we do not mean to give.
+DISPUTED = {
+    "test_attention_4d_causal_fp16_expanded": "It expects a softmax that is rounded to f16 at each step. Two values differ by two units in the last place",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "It counts what `ceil_mode` adds to a window as padding. PyTorch and ONNX Runtime do not, and models come from those",
+    "test_dft_inverse": NOISY_DFT,
+    "test_dft_inverse_opset19": NOISY_DFT,
+}
 TYPES = {
     "BOOL": np.dtype(bool),
     "BF16": np.dtype(ml_dtypes.bfloat16),
@@ -45,6 +53,7 @@ Tensors = dict[str, np.ndarray]
 class Outcome(Enum):
     PASSED = "passed"
     NOT_CLAIMED = "not claimed"
+    DISPUTED = "disputed"
     FAILED = "FAILED"
 
 
@@ -163,7 +172,7 @@ def run(command: Path, test: Test) -> tuple[Outcome, str]:
             return Outcome.FAILED, f"expected the outputs {sorted(expected)}, got {sorted(got)}"
         for name in sorted(expected):
             if text := difference(test, got[name], expected[name]):
-                return Outcome.FAILED, f"{name}: {text}"
+                return Outcome.DISPUTED if test.name in DISPUTED else Outcome.FAILED, f"{name}: {text}"
     return Outcome.PASSED, ""
 
 
@@ -178,9 +187,10 @@ def table(results: list[tuple[Test, Outcome]], columns: int = 4) -> str:
     height = len(cells) // columns
     rows = [["Operator | Passed"] * columns, ["--- | --:"] * columns, *(cells[row::height] for row in range(height))]
     total = Counter(outcome for _, outcome in results)
+    failed = [test.name for test, outcome in results if outcome in [Outcome.DISPUTED, Outcome.FAILED]]
     paragraphs = [
         "# ONNX operators",
-        f"Of the {len(results)} node tests of onnx {onnx.__version__}, **{total[Outcome.PASSED]} pass** and {total[Outcome.FAILED]} fail. "
+        f"Of the {len(results)} node tests of onnx {onnx.__version__}, **{total[Outcome.PASSED]} pass** and {len(failed)} [fail](#failing). "
         f"The other {total[Outcome.NOT_CLAIMED]} need an operator or a type that anydnn lacks, or take or give sequences or optionals. "
         "Tests of random numbers (`Bernoulli`, `RandomUniform`, and `Dropout` in training with a ratio above 0) are checked "
         "only for dims and type. `scripts/check_onnx_nodes.py` generates this page.",
@@ -188,6 +198,7 @@ def table(results: list[tuple[Test, Outcome]], columns: int = 4) -> str:
     ]
     blocks = [textwrap.fill(text, 120) for text in paragraphs]
     blocks += ["\n".join(f"| {' | '.join(row)} |" for row in rows), "## Not claimed", textwrap.fill(", ".join(lacking) or "None", 120) + "."]
+    blocks += ["## Failing", "\n".join(["| Test | Why |", "|---|---|", *(f"| `{name}` | {DISPUTED.get(name, 'Unknown')} |" for name in failed)])]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -208,7 +219,7 @@ def main() -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for test, (outcome, reason) in zip(tests, pool.map(lambda test: run(options.command.absolute(), test), tests)):
             results.append((test, outcome))
-            if outcome is Outcome.FAILED or (options.verbose and reason):
+            if outcome in [Outcome.DISPUTED, Outcome.FAILED] or (options.verbose and reason):
                 print(f"{outcome.value} {test.name}: {' '.join(reason.split())}", flush=True)
     total = Counter(outcome for _, outcome in results)
     print(", ".join(f"{total[outcome]} {outcome.value}" for outcome in Outcome), f"of {len(tests)}")

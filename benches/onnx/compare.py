@@ -25,6 +25,7 @@ from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
 import models
+import repeated
 
 HERE = Path(__file__).resolve().parent
 FOLDER = Path(os.environ.get("ONNX_MODELS") or HERE.parent.parent / "target" / "onnx-models")
@@ -177,6 +178,25 @@ def run_case(options: argparse.Namespace, programs: dict[str, list[str]], case: 
     return ratio(PEER)
 
 
+def time_loading(program: list[str], rounds: int, counts: tuple[int, ...] = (1_000, 10_000, 100_000)) -> None:
+    print(f"| Graph | {' | '.join(f'{count:,} nodes, ms' for count in counts)} | Growth |\n|---|{'--:|' * (len(counts) + 1)}")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        save_file({"first": torch.from_numpy(repeated.INPUT)}, folder / "inputs")
+
+        def seconds(count: int) -> float:
+            worker = Worker([*program, folder / f"{count}.onnx", folder / "outputs", folder / "inputs"], 1)
+            worker.process.communicate("")
+            return worker.loaded
+
+        for kind, block in repeated.BLOCKS.items():
+            for count in counts:
+                (folder / f"{count}.onnx").write_bytes(repeated.model(block, count).SerializeToString())
+            times = np.min([list(map(seconds, counts)) for _ in range(rounds)], axis=0)
+            growth = ", ".join(f"{factor:.1f}" for factor in times[1:] / times[:-1])
+            print(f"| {kind} | {' | '.join(f'{value * 1e3:.1f}' for value in times)} | {growth} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("benches/onnx/run", description=__doc__)
     parser.add_argument("--worker", required=True, help=argparse.SUPPRESS)
@@ -187,6 +207,7 @@ def main() -> None:
     parser.add_argument("--dynamo", action="store_true", help="takes the files of PyTorch's newer exporter")
     parser.add_argument("--rivals", action="store_true", help="builds and times rten and tract too")
     parser.add_argument("--profile", action="store_true", help="prints our profile of each case")
+    parser.add_argument("--loading", action="store_true", help="instead, times our loading of ever longer graphs")
     options = parser.parse_args()
     if min(options.threads, options.rounds, *options.batches) < 1:
         parser.error("--threads, --rounds and --batches must be at least 1")
@@ -194,6 +215,8 @@ def main() -> None:
     if not cases:
         parser.error(f"no model has any of {options.only}")
     programs = {PEER: [sys.executable, "-B", str(HERE / "onnx_runtime.py")], OURS: [options.worker, "serve"]}
+    if options.loading:
+        return time_loading(programs[OURS], options.rounds)
     if options.rivals:
         rivals = build_rivals()
         programs |= {name: [rivals, name] for name in RIVALS}

@@ -8,6 +8,7 @@ mod linear;
 mod norms;
 mod quantized;
 mod rewriter;
+mod softmax;
 mod stages;
 
 use std::cell::Cell;
@@ -79,6 +80,7 @@ impl Compiler<'_> {
         fold::simplify(&mut graph, fold::Dequantizing::IsFolded)?;
         activations::fuse(&mut graph);
         norms::find_formulas(&mut graph);
+        softmax::find_formulas(&mut graph);
         attention::fuse(&mut graph);
         linear::find(&mut graph);
         norms::fold_into_layers(&mut graph);

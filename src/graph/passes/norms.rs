@@ -3,9 +3,8 @@
 use super::rewriter::Rewriter;
 use crate::autograd::recycle::with_allowance;
 use crate::graph::ir::{Node, ValueId};
-use crate::graph::operators::values::integers;
 use crate::graph::operators::{OpType, norms};
-use crate::memory::{DType, MAX_RANK};
+use crate::memory::DType;
 use crate::{INFER, Result, Tensor};
 
 pub(super) fn find_formulas(graph: &mut Rewriter<'_>) {
@@ -40,7 +39,7 @@ fn normalization(graph: &Rewriter<'_>, x: ValueId, sum: ValueId) -> Option<Node>
     let (mean_square, epsilon) = [(a, b), (b, a)]
         .into_iter()
         .find_map(|(mean, epsilon)| Some((mean, graph.scalar(epsilon)?)))?;
-    let (squares, axes) = mean_of(graph, mean_square)?;
+    let (squares, axes) = graph.reduced(OpType::ReduceMean, mean_square)?;
     let square = graph.producer(squares)?;
     let base = square.input(0)?;
     let is_square = match square.op {
@@ -55,7 +54,8 @@ fn normalization(graph: &Rewriter<'_>, x: ValueId, sum: ValueId) -> Option<Node>
     }
     let uncentred = graph.made_by(OpType::Sub, x).and_then(|sub| {
         sub.input(0).filter(|&input| {
-            sub.input(1).and_then(|mean| mean_of(graph, mean)) == Some((input, axes.clone()))
+            sub.input(1).and_then(|mean| graph.reduced(OpType::ReduceMean, mean))
+                == Some((input, axes.clone()))
         })
     });
     Some(
@@ -64,17 +64,6 @@ fn normalization(graph: &Rewriter<'_>, x: ValueId, sum: ValueId) -> Option<Node>
             .with("centres", uncentred.is_some())
             .with("epsilon", epsilon),
     )
-}
-
-/// What `value` is a mean of, and the axes, which it keeps.
-fn mean_of(graph: &Rewriter<'_>, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
-    let node = graph.made_by(OpType::ReduceMean, value)?;
-    let setup = graph.setup(node);
-    let listed =
-        || graph.constant(node.input(1)?).filter(|list| list.desc().element_count() <= MAX_RANK);
-    let axes = setup.optional("axes").ok()?.or_else(|| integers(listed()?).ok())?;
-    (setup.or("keepdims", true).ok()? && (1..=MAX_RANK).contains(&axes.len()))
-        .then_some((node.input(0)?, axes))
 }
 
 pub(super) fn fold_into_layers(graph: &mut Rewriter<'_>) {

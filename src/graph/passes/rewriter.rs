@@ -7,10 +7,10 @@ use crate::autograd::recycle::with_allowance;
 use crate::graph::NodeInfo;
 use crate::graph::ir::{ElementType, Graph, Node, ValueId};
 use crate::graph::operators::setup::{Kernel, Setup};
-use crate::graph::operators::values::Value;
+use crate::graph::operators::values::{Value, integers};
 use crate::graph::operators::{OpType, elementwise};
 use crate::graph::program::{Program, Step};
-use crate::memory::DType;
+use crate::memory::{DType, MAX_RANK};
 use crate::primitive::Activation;
 use crate::{Result, Tensor};
 
@@ -163,6 +163,17 @@ impl<'a> Rewriter<'a> {
     /// That node, if it is an `op`.
     pub fn made_by(&self, op: OpType, value: ValueId) -> Option<&Node> {
         self.producer(value).filter(|node| node.op == op)
+    }
+
+    /// What `value` is a reduction of by `op`, and the axes, which it keeps.
+    pub fn reduced(&self, op: OpType, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
+        let node = self.made_by(op, value)?;
+        let setup = self.setup(node);
+        let listed =
+            || self.constant(node.input(1)?).filter(|list| list.desc().element_count() <= MAX_RANK);
+        let axes = setup.optional("axes").ok()?.or_else(|| integers(listed()?).ok())?;
+        (setup.or("keepdims", true).ok()? && (1..=MAX_RANK).contains(&axes.len()))
+            .then_some((node.input(0)?, axes))
     }
 
     /// A new value, which takes its name from `like`.

@@ -206,6 +206,21 @@ fn a_residual_and_an_activation_are_post_ops_even_behind_views() {
 }
 
 #[test]
+fn softmax_is_found_only_where_both_reductions_have_its_axis() {
+    for (summed, ending, fused) in [
+        (1, "y = Div(e, s)", "Softmax"),
+        (1, "l = Log(s); y = Sub(d, l)", "LogSoftmax"),
+        (1, "l = Log(s); y = Sub(x, l)", "ReduceMax Sub Exp ReduceSum Log Sub"),
+        (2, "y = Div(e, s)", "ReduceMax Sub Exp ReduceSum Div"),
+    ] {
+        let sums = format!(
+            "m = ReduceMax(x, [1]); d = Sub(x, m); e = Exp(d); s = ReduceSum(e, [{summed}])"
+        );
+        check(graph(&format!("{sums}; {ending}")).input("x", &[2, 5, 3]), fused);
+    }
+}
+
+#[test]
 fn an_adapters_product_is_folded_into_the_weights() {
     let text = graph("d = MatMul(a, b); m = Add(w, d); y = MatMul(x, m)").input("x", &[3, 20]);
     check(text.weight("a", &[20, 2]).weight("b", &[2, 10]).weight("w", &[20, 10]), "Linear");
