@@ -1,6 +1,6 @@
 //! What each initializer is for. One that a kernel wants packed is stored so from the start, and is then its only copy.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::ir::{Graph, Node, ValueId};
 use super::operators::OpType;
@@ -13,7 +13,7 @@ use crate::{Result, Tensor, primitive};
 
 /// The nodes that read each value, in any graph, with the number of the input.
 pub(crate) struct Readers<'a> {
-    of: HashMap<ValueId, Vec<(&'a Node, usize)>>,
+    of: BTreeMap<ValueId, Vec<(&'a Node, usize)>>,
     opset: u32,
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
+use std::rc::Rc;
 
 use prost::bytes::Bytes;
 
@@ -30,8 +31,9 @@ pub(super) const MAX_INLINED_BYTES: usize = 1 << 28;
 /// Of graphs inside nodes, and of calls.
 pub(super) const MAX_NESTING: usize = 32;
 
-/// The values that a graph or a function has under each name.
-pub(super) type Scope = HashMap<String, ValueId>;
+/// The values that a graph or a function has under each name. It shares the names, as freeing them in a map's order would
+/// scatter all later allocations.
+pub(super) type Scope = HashMap<Rc<str>, ValueId>;
 
 pub(super) struct Importer<'a> {
     pub opset: u32,
@@ -39,7 +41,7 @@ pub(super) struct Importer<'a> {
     pub functions: &'a HashMap<[String; 3], FunctionProto>,
     /// The outermost first.
     pub scopes: Vec<Scope>,
-    pub value_names: Vec<String>,
+    pub value_names: Vec<Rc<str>>,
     pub node_count: usize,
     /// What writing out the functions has copied.
     pub inlined_bytes: usize,
@@ -116,7 +118,7 @@ pub(super) fn model(message: ModelProto, folder: Option<&Path>) -> Result<Model>
     Model::new(Definition {
         graph,
         opset,
-        value_names,
+        value_names: value_names.iter().map(|name| name.to_string()).collect(),
         initializers,
         inputs,
         outputs,
@@ -159,14 +161,15 @@ impl Importer<'_> {
         let value = self.value_names.len();
         ensure!(value < MAX_VALUES, TooLarge, "values", "at most {MAX_VALUES}", "more");
         let scope = self.scopes.last_mut().expect("a graph is being read");
+        let name = Rc::<str>::from(name);
         ensure!(
-            scope.insert(name.into(), value).is_none(),
+            scope.insert(name.clone(), value).is_none(),
             InvalidFile,
             format!("value {name:?}"),
             "one definition",
             "two"
         );
-        self.value_names.push(name.into());
+        self.value_names.push(name);
         Ok(value)
     }
 
@@ -216,10 +219,8 @@ impl Importer<'_> {
             "{count}"
         );
         self.scopes.push(Scope::with_capacity(count + message.node.len().min(MAX_NODES)));
-        let mut initialized = HashSet::new();
         for (index, bytes) in message.initializer.into_iter().enumerate() {
             let tensor: TensorProto = decode(bytes, || format!("initializer {index}"))?;
-            initialized.insert(tensor.name.clone());
             let value = self.define(&tensor.name)?;
             self.initializers.push((value, tensor));
         }
@@ -230,7 +231,8 @@ impl Importer<'_> {
         };
         let [mut inputs, outputs] = [infos(message.input)?, infos(message.output)?];
         // Older files list the initializers as inputs too.
-        inputs.retain(|input| !initialized.contains(&input.name));
+        let initialized = &self.scopes[self.scopes.len() - 1];
+        inputs.retain(|input| !initialized.contains_key(&*input.name));
         let mut graph = Graph {
             inputs: inputs.iter().map(|input| self.define(&input.name)).collect::<Result<_>>()?,
             ..Graph::default()
@@ -263,14 +265,14 @@ impl Importer<'_> {
     fn read_initializers(&mut self, graph: &Graph) -> Result<Vec<Initializer>> {
         let readers =
             Readers::new(graph, self.opset, self.initializers.iter().map(|(value, _)| *value));
-        let mut names = HashSet::<String>::from_iter(
+        let mut names = HashSet::<Rc<str>>::from_iter(
             graph.inputs.iter().map(|&value| self.value_names[value].clone()),
         );
         let mut initializers = Vec::new();
         for (value, message) in std::mem::take(&mut self.initializers) {
             // Those of inner graphs become the model's, so each needs a name of its own.
             while !names.insert(self.value_names[value].clone()) {
-                self.value_names[value] += &format!("_{value}");
+                self.value_names[value] = format!("{}_{value}", self.value_names[value]).into();
             }
             let element = ElementType(message.data_type);
             let tensor = tensors::read(message, self.folder.as_mut(), |dims, dtype| {

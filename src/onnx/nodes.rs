@@ -154,7 +154,9 @@ impl Importer<'_> {
             inputs.iter().map(|input| input.unwrap_or(LEFT_OUT)).chain(std::iter::repeat(LEFT_OUT));
         let outer = std::mem::replace(
             &mut self.scopes,
-            vec![Scope::from_iter(function.input.iter().cloned().zip(given))],
+            vec![Scope::from_iter(
+                function.input.iter().map(|name| name.as_str().into()).zip(given),
+            )],
         );
         let mut inline = || {
             nodes.extend(self.nodes(&function.node, calls)?);

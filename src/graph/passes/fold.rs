@@ -1,6 +1,8 @@
 //! Computes the nodes whose inputs are constant, and removes those that repeat another or do nothing.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::iter::successors;
 
 use super::rewriter::Rewriter;
 use crate::Tensor;
@@ -33,7 +35,10 @@ const MAX_FOLDED_TERMS: usize = 256;
 pub(super) fn simplify(graph: &mut Rewriter<'_>, dequantizing: Dequantizing) -> Result<()> {
     // What stands for each value from now on.
     let mut names = Vec::from_iter(0..graph.values.len());
-    let mut seen = HashMap::<_, Vec<usize>>::with_capacity(graph.len());
+    // Chains of the nodes that stay, by the hash of their operator and inputs.
+    let hasher = RandomState::new();
+    let mut latest = HashMap::with_capacity(graph.len());
+    let mut earlier = vec![None; graph.len()];
     let mut small_constants = HashMap::new();
     for place in 0..graph.len() {
         graph.rename(place, &names);
@@ -61,15 +66,14 @@ pub(super) fn simplify(graph: &mut Rewriter<'_>, dequantizing: Dequantizing) -> 
                 equivalents.push(Some(first));
             }
         } else if node.op.schema().is_repeatable {
-            let alike = seen.entry((node.op, node.inputs.clone())).or_default();
-            match alike
-                .iter()
-                .filter_map(|&other| graph.node(other))
+            let hash = hasher.hash_one((node.op, &node.inputs));
+            match successors(latest.get(&hash).copied(), |&other: &usize| earlier[other])
+                .take(MAX_COMPARED)
+                .filter_map(|other| graph.node(other))
                 .find(|other| gives_all_of(other, node))
             {
                 Some(other) => equivalents.clone_from(&other.outputs),
-                None if alike.len() < MAX_COMPARED => alike.push(place),
-                None => {}
+                None => earlier[place] = latest.insert(hash, place),
             }
         }
         if !equivalents.is_empty() {
@@ -108,12 +112,14 @@ fn does_nothing(graph: &Rewriter<'_>, node: &Node) -> bool {
             || node.op == OpType::Dropout && node.input(2).is_none_or(is_off))
 }
 
-/// Whether `first` computes each output of `second`, given that they have one operator and the same inputs.
+/// Whether `first` computes each output of `second`.
 fn gives_all_of(first: &Node, second: &Node) -> bool {
     let has_outputs =
         first.outputs.iter().map(Option::is_some).eq(second.outputs.iter().map(Option::is_some));
     let mut pairs = first.attributes.iter().zip(&second.attributes);
     has_outputs
+        && first.op == second.op
+        && first.inputs == second.inputs
         && first.stages == second.stages
         && first.attributes.len() == second.attributes.len()
         && pairs.all(|(a, b)| a.0 == b.0 && a.1.is_same(&b.1))
