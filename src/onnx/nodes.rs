@@ -1,7 +1,7 @@
 //! Reading nodes: their attributes, the functions that they call, and their order.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
 use prost::Message;
@@ -43,13 +43,11 @@ impl Importer<'_> {
     pub fn nodes(&mut self, messages: &[Bytes], calls: &Calls) -> Result<Vec<Node>> {
         self.node_count += messages.len();
         ensure!(self.node_count <= MAX_NODES, TooLarge, "nodes", "at most {MAX_NODES}", "more");
-        // All outputs come first, as a node may be listed before those that it reads.
-        let mut decoded = Vec::with_capacity(messages.len());
-        for (index, bytes) in messages.iter().enumerate() {
-            let mut message: NodeProto = decode(bytes.clone(), || format!("node {index}"))?;
-            if message.name.is_empty() {
-                message.name = message.output.first().cloned().unwrap_or_default();
-            }
+        // All outputs come first, as a node may be listed before those that it reads. Messages are decoded twice,
+        // as keeping them all would take several times the file's memory.
+        let mut all_outputs = Vec::with_capacity(messages.len());
+        for message in decoded(messages) {
+            let message = message?;
             let outputs = message
                 .output
                 .iter()
@@ -57,10 +55,11 @@ impl Importer<'_> {
             let outputs = outputs
                 .collect::<Result<Vec<_>>>()
                 .map_err(|error| error.within(place(&message)))?;
-            decoded.push((message, outputs));
+            all_outputs.push(outputs);
         }
-        let mut nodes = Vec::with_capacity(decoded.len());
-        for (message, outputs) in decoded {
+        let mut nodes = Vec::with_capacity(messages.len());
+        for (message, outputs) in decoded(messages).zip(all_outputs) {
+            let message = message?;
             self.node(&message, outputs, calls, &mut nodes)
                 .map_err(|error| error.within(place(&message)))?;
         }
@@ -272,6 +271,17 @@ impl Importer<'_> {
 /// In a function's scope, an input that its call does not give.
 const LEFT_OUT: ValueId = ValueId::MAX;
 
+/// A node without a name gets that of its first output.
+fn decoded(messages: &[Bytes]) -> impl Iterator<Item = Result<NodeProto>> {
+    messages.iter().enumerate().map(|(index, bytes)| {
+        let mut message: NodeProto = decode(bytes.clone(), || format!("node {index}"))?;
+        if message.name.is_empty() {
+            message.name = message.output.first().cloned().unwrap_or_default();
+        }
+        Ok(message)
+    })
+}
+
 fn place(message: &NodeProto) -> String {
     format!("node {:?} ({})", message.name, message.op_type.escape_debug())
 }
@@ -282,7 +292,7 @@ pub(super) fn sorted(nodes: Vec<Node>) -> Result<Vec<Node>> {
         .iter()
         .enumerate()
         .flat_map(|(place, node)| node.outputs.iter().flatten().map(move |&value| (value, place)));
-    let producers = HashMap::<ValueId, usize>::from_iter(outputs);
+    let producers = BTreeMap::<ValueId, usize>::from_iter(outputs);
     let sources =
         |place: usize| nodes[place].reads().filter_map(|value| producers.get(&value).copied());
     if (0..nodes.len()).all(|place| sources(place).all(|source| source < place)) {

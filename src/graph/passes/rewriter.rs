@@ -1,6 +1,6 @@
 //! A graph while the passes change it. Replacing a node takes a time that does not depend on the graph's size.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::Compiler;
 use crate::autograd::recycle::with_allowance;
@@ -58,7 +58,8 @@ impl<'a> Rewriter<'a> {
         graph: &Graph,
         constants: &[Option<Tensor>],
     ) -> Rewriter<'a> {
-        let mut numbers = HashMap::with_capacity(graph.nodes.len() + graph.captures.len());
+        // Nodes that are close have close numbers, so a tree misses the cache less often than a hash table.
+        let mut numbers = BTreeMap::new();
         let mut values = Vec::new();
         let mut own = |source: ValueId| {
             *numbers.entry(source).or_insert_with(|| {

@@ -188,7 +188,7 @@ fn a_residual_and_an_activation_are_post_ops_even_behind_views() {
                 .weight("w", &[5, 16])
                 .weight("bias", &[16])
                 .weight("scale", &[16, 1, 1])
-                .input("r", &[2, 16, 3, 4]),
+                .given("r", random("r", &[2, 16, 3, 4]).to_layout("acdb").unwrap()),
             "Linear+Add+Transpose+Mul+Add",
         ),
     ] {
