@@ -105,7 +105,13 @@ pub(super) fn model(message: ModelProto, folder: Option<&Path>) -> Result<Model>
     let missing =
         Vec::from_iter(importer.missing.iter().map(|name| name.escape_debug().to_string()))
             .join(", ");
-    ensure!(missing.is_empty(), Unsupported, "model", "operators that anydnn has", "{missing}");
+    ensure!(
+        importer.missing.is_empty(),
+        Unsupported,
+        "model",
+        "operators that anydnn has",
+        "{missing}"
+    );
     ensure!(!outputs.is_empty(), InvalidFile, "graph", "an output", "none");
     let [inputs, outputs] =
         [inputs, outputs].map(|infos| infos.iter().map(port).collect::<Result<Vec<_>>>());
@@ -294,6 +300,7 @@ impl Importer<'_> {
         {
             Some(op) if op.schema().since <= self.opset => return Some(op),
             Some(_) => format!("{name} of opset {}", self.opset),
+            None if name.is_empty() => "one without a name".into(),
             None if domain.is_empty() => name.into(),
             None => format!("{domain}.{name}"),
         };

@@ -39,6 +39,7 @@ fn result_of(model: &anydnn::graph::Model) -> Vec<f32> {
 fn all_the_operators_that_we_lack_are_in_one_message() {
     let text = small("a = Det(x); b = my.domain.Relu(a); c = Linear(b, b); y = If(x) then_branch=@one else_branch=@one").inner("one", graph("z = Unique(x)"));
     assert_refused(text.load(), ErrorKind::Unsupported, &["Det, Linear, Unique, my.domain.Relu"]);
+    assert_refused(small("y = (x)").load(), ErrorKind::Unsupported, &["one without a name"]);
     assert_refused(
         Text { opset: 9, ..small("a = Slice(x); y = Clip(a)") }.load(),
         ErrorKind::Unsupported,
