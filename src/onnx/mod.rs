@@ -48,7 +48,8 @@ pub fn load_bytes(bytes: &[u8]) -> Result<Model> {
 
 /// Writes a model with its present weights. Whatever happens meanwhile, `path` holds the old file or the new, whole.
 ///
-/// An ONNX file cannot be larger than 2 GiB, so the weights of a larger model go into a new file beside it.
+/// An ONNX file cannot be larger than 2 GiB, so the weights of a larger model go into a new file beside it. That of
+/// an earlier save is not deleted, as a copy of the earlier model would need it.
 pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     export::with_data_beside(&model.definition, path, |message| {
