@@ -5,7 +5,11 @@ use anydnn::onnx;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(model) = onnx::load_bytes(bytes) {
-        model.nodes().unwrap().iter().for_each(|node| assert!(!node.to_string().contains(char::is_control)));
+        model
+            .nodes()
+            .unwrap()
+            .iter()
+            .for_each(|node| assert!(!node.to_string().contains(char::is_control)));
         onnx::load_bytes(&onnx::to_bytes(&model).unwrap()).unwrap();
     }
 });
