@@ -192,9 +192,9 @@ def time_loading(program: list[str], rounds: int, counts: tuple[int, ...] = (1_0
         for kind, block in repeated.BLOCKS.items():
             for count in counts:
                 (folder / f"{count}.onnx").write_bytes(repeated.model(block, count).SerializeToString())
-            times = np.min([list(map(seconds, counts)) for _ in range(rounds)], axis=0)
-            growth = ", ".join(f"{factor:.1f}" for factor in times[1:] / times[:-1])
-            print(f"| {kind} | {' | '.join(f'{value * 1e3:.1f}' for value in times)} | {growth} |", flush=True)
+            times = np.array([list(map(seconds, counts)) for _ in range(rounds)])
+            growth = ", ".join(f"{factor:.1f}" for factor in np.median(times[:, 1:] / times[:, :-1], axis=0))
+            print(f"| {kind} | {' | '.join(f'{value * 1e3:.1f}' for value in np.median(times, axis=0))} | {growth} |", flush=True)
 
 
 def main() -> None:

@@ -60,6 +60,8 @@ impl Contender for Tract {
     }
 
     fn run(&mut self, inputs: &Self::Inputs) -> Result<TVec<TValue>> {
+        // Recurrent layers would go on from the last run's state.
+        self.state.reset_state()?;
         self.state.run(self.inputs.iter().map(|name| inputs[name].clone()).collect())
     }
 
