@@ -35,7 +35,6 @@ type Entry<P> = Arc<(Key, Planned<P>)>;
 /// A convolution or a linear layer.
 pub(super) struct Layer<P> {
     pub stages: Vec<Stage>,
-    has_constant_weights: bool,
     /// The numbers of the inputs that are not constant.
     variables: Vec<usize>,
     last: Mutex<Option<Entry<P>>>,
@@ -43,11 +42,11 @@ pub(super) struct Layer<P> {
 
 impl<P> Layer<P> {
     pub fn new(setup: &Setup<'_>) -> Layer<P> {
-        let is_constant = |index: usize| setup.constants.get(index).is_some_and(Option::is_some);
         Layer {
             stages: setup.stages(),
-            has_constant_weights: is_constant(1),
-            variables: (0..setup.node.inputs.len()).filter(|&index| !is_constant(index)).collect(),
+            variables: (0..setup.node.inputs.len())
+                .filter(|&index| !setup.is_constant(index))
+                .collect(),
             last: Mutex::new(None),
         }
     }
@@ -80,7 +79,8 @@ impl<P> Layer<P> {
                     Key { descs: descs().cloned().collect(), shapes, settings },
                     plan()?,
                 ));
-                *lock(&self.last) = self.has_constant_weights.then(|| entry.clone());
+                let has_constant_weights = !self.variables.contains(&1);
+                *lock(&self.last) = has_constant_weights.then(|| entry.clone());
                 entry
             }
         };

@@ -145,6 +145,10 @@ impl<'a> Setup<'a> {
             .transpose()
     }
 
+    pub fn is_constant(&self, input: usize) -> bool {
+        self.constants.get(input).is_some_and(Option::is_some)
+    }
+
     pub fn has_output(&self, index: usize) -> bool {
         self.node.output(index).is_some()
     }
@@ -163,10 +167,8 @@ impl<'a> Setup<'a> {
     where
         F: Fn(&Inputs<'_>) -> Result<T>,
     {
-        let is_known = |&number: &usize| {
-            self.node.input(number).is_none()
-                || self.constants.get(number).is_some_and(Option::is_some)
-        };
+        let is_known =
+            |&number: &usize| self.node.input(number).is_none() || self.is_constant(number);
         let inputs = || Inputs(self.constants.iter().map(Option::as_ref).collect());
         let value =
             numbers.iter().all(is_known).then(|| prepare(&inputs()).map(Arc::new)).transpose()?;
