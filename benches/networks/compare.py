@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import chart
@@ -50,8 +51,8 @@ class Worker:
         return self.read()
 
 
-def run_case(options: argparse.Namespace, network: str, task: str, batch: int) -> float:
-    """Prints a row, and returns PyTorch's time over ours."""
+def run_case(options: argparse.Namespace, network: str, task: str, batch: int) -> dict[str, float]:
+    """Prints a row, and returns each peer's time over ours."""
     with tempfile.TemporaryDirectory() as folder:
 
         def start(program: list[str], dtype: str) -> Worker:
@@ -70,17 +71,19 @@ def run_case(options: argparse.Namespace, network: str, task: str, batch: int) -
     workers = [theirs, ours, ours_bf16, *onnx]
     rounds = [[worker.ask("turn") for worker in workers] for _ in range(options.rounds)]
     their_ms, our_ms, bf16_ms, *_ = (statistics.median(times) * 1e3 for times in zip(*rounds))
-    ratio = statistics.median(times[0] / times[1] for times in rounds)
-    onnx_ratio = f"{statistics.median(times[3] / times[1] for times in rounds):.2f}" if onnx else ""
+    ratios = {"PyTorch": statistics.median(times[0] / times[1] for times in rounds)}
+    if onnx:
+        ratios["ONNX Runtime"] = statistics.median(times[3] / times[1] for times in rounds)
+    onnx_ratio = f"{ratios['ONNX Runtime']:.2f}" if onnx else ""
     their_mb, our_mb = (worker.ask("memory") / 1e6 for worker in workers[:2])
     print(
-        f"| {network} | {task} {batch} | {their_ms:.1f} | {our_ms:.1f} | {ratio:.2f} | {onnx_ratio} "
+        f"| {network} | {task} {batch} | {their_ms:.1f} | {our_ms:.1f} | {ratios['PyTorch']:.2f} | {onnx_ratio} "
         f"| {bf16_ms:.1f} | {their_mb:.0f} | {our_mb:.0f} |",
         flush=True,
     )
     for worker in workers:
         worker.process.communicate("profile\n" if options.profile and worker is ours else "")
-    return ratio
+    return ratios
 
 
 def main() -> None:
@@ -98,12 +101,17 @@ def main() -> None:
         parser.error(f"no case has {options.only!r}")
     print("| Network | Task, batch | PyTorch ms | anydnn ms | Ratio | Against ONNX Runtime | bf16 ms | PyTorch MB | anydnn MB |")
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
-    rows = []
+    rows = {}
+    summaries = defaultdict(list)
     for network, task, batch in cases:
         batch = options.batch or batch
-        rows.append((f"{network}, {task}, batch {batch}", run_case(options, network, task, batch)))
+        ratios = rows[f"{network}, {task}, batch {batch}"] = run_case(options, network, task, batch)
+        for peer, ratio in ratios.items():
+            summaries[f"{task} {batch} against {peer}"].append(ratio)
+    for title, ratios in summaries.items():
+        print(f"{title}: median {statistics.median(ratios):.2f}, worst {min(ratios):.2f}")
     if options.chart:
-        options.chart.write_text(chart.draw(f"Speed relative to PyTorch: f32, {options.threads} threads", rows))
+        options.chart.write_text(chart.draw(f"The peer's time over anydnn's: f32, {options.threads} threads", rows))
 
 
 if __name__ == "__main__":

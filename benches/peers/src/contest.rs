@@ -17,6 +17,9 @@ use crate::{blas, onednn};
 const ROUNDS: usize = 7;
 pub const TURN: Duration = Duration::from_millis(15);
 
+/// A lower ratio than this is a loss.
+const LOSS: f64 = 0.95;
+
 /// A row that loses is timed again in turns of this length, and that timing stands. After a rest, the
 /// scheduler may keep two threads on one core for most of a short turn.
 const LONG_TURN: Duration = Duration::from_millis(45);
@@ -204,7 +207,7 @@ fn run_case(case: &Case, roofline: Roofline) -> Result<Vec<(&'static str, f64)>>
     }
     let saturated = check_agreement(case, &mut ours, &mut peers)?;
     let (mut ms, mut ratios) = compare(&mut ours, &mut peers, TURN);
-    if ratios[0] < 0.95 {
+    if ratios[0] < LOSS {
         (ms, ratios) = compare(&mut ours, &mut peers, LONG_TURN);
     }
     let (flops, bytes) = (2.0 * ours.job.products / ms / 1e6, ours.job.bytes() as f64 / ms / 1e6);
@@ -232,9 +235,10 @@ fn run_case(case: &Case, roofline: Roofline) -> Result<Vec<(&'static str, f64)>>
         .collect())
 }
 
-pub fn run_suite(title: &str, cases: &[Case], roofline: Roofline) -> Result<()> {
+/// Prints a row for each case and a summary, and returns the ratios to oneDNN.
+pub fn run_suite(title: &str, cases: &[Case], roofline: Roofline) -> Result<Vec<f64>> {
     if cases.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     println!(
         "\n{title:36} {:17} {:>9} {:>7} {:>6} {:>5}  ratios",
@@ -249,13 +253,16 @@ pub fn run_suite(title: &str, cases: &[Case], roofline: Roofline) -> Result<()> 
     if by_peer.get("the fastest peer") == by_peer.get("oneDNN") {
         by_peer.remove("the fastest peer");
     }
-    for (peer, ratios) in by_peer {
+    for (peer, ratios) in &by_peer {
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
         let worst = ratios.iter().copied().fold(f64::INFINITY, f64::min);
+        let losses = ratios.iter().filter(|&&ratio| ratio < LOSS).count();
         println!(
-            "{title} against {peer}: median {:.2}, geometric mean {mean:.2}, worst {worst:.2}",
-            median(ratios)
+            "{title} against {peer}: median {:.2}, geometric mean {mean:.2}, worst {worst:.2}, \
+             {losses} of {} under {LOSS}",
+            median(ratios.clone()),
+            ratios.len()
         );
     }
-    Ok(())
+    Ok(by_peer.remove("oneDNN").unwrap_or_default())
 }

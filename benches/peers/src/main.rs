@@ -1,6 +1,7 @@
 //! Times anydnn beside its peers, on the same data and in turns, after checking that they agree.
 
 mod blas;
+mod chart;
 mod contest;
 mod machine;
 mod onednn;
@@ -9,13 +10,14 @@ mod suites;
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 const HELP: &str = "\
-Usage: benches/peers/run [--threads=1,2] [--only=TEXT] [SUITE]...
+Usage: benches/peers/run [--threads=1,2] [--only=TEXT] [--chart=FILE] [SUITE]...
        benches/peers/run [--threads=1,2] ARGUMENTS OF THE anydnn COMMAND...
 
 With no suite it runs them all. --only keeps the problems whose arguments contain TEXT.
+--chart draws the spread of each suite's ratios, on the last count of threads, into an SVG file.
 A ratio is the peer's time over ours, so more is better. Suites:";
 
 /// Set in the child process that runs one thread count.
@@ -54,6 +56,7 @@ fn main() -> Result<()> {
     }
 
     let only = take_option(&mut words, "--only=").unwrap_or_default();
+    let chart_file = take_option(&mut words, "--chart=");
     let roofline = rayon::scope(|_| machine::Roofline::measure());
     println!(
         "\n{} thread(s), {}, oneDNN {}",
@@ -65,12 +68,21 @@ fn main() -> Result<()> {
         "FMA peak {:.1} GFLOP/s, copy bandwidth {:.1} GB/s (read plus written)",
         roofline.fma_peak, roofline.copy_bandwidth
     );
+    let mut curves = Vec::new();
     for (title, mut cases) in suites::select(&words)? {
         cases.retain(|case| case.to_string().contains(&only));
-        contest::run_suite(&title, &cases, roofline)?;
+        let ratios = contest::run_suite(&title, &cases, roofline)?;
         if title == "overhead" {
             overhead::run()?;
         }
+        if !ratios.is_empty() {
+            curves.push(chart::Curve { suite: title, ratios });
+        }
+    }
+    if let Some(file) = chart_file {
+        let threads = rayon::current_num_threads();
+        let title = format!("oneDNN's time over anydnn's, for each layer and pass: {threads} thread(s)");
+        std::fs::write(&file, chart::draw(&title, curves)).with_context(|| format!("cannot write {file}"))?;
     }
     Ok(())
 }

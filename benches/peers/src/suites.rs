@@ -6,7 +6,9 @@ use anyhow::{Context, Result};
 
 /// Each suite's name and arguments. `@name` is a file of `benches/suites`.
 pub const SUITES: &[(&str, &str)] = &[
-    ("headline", "--conv PASSES LAST HEADLINE --deconv PASSES LAST HEADLINE"),
+    ("headline", "--conv UNBIASED LAST HEADLINE"),
+    ("headline-deconv", "--deconv UNBIASED LAST HEADLINE"),
+    ("headline-bias", "--conv PASSES LAST HEADLINE --deconv PASSES LAST HEADLINE"),
     (
         "headline-bf16",
         "--conv PASSES --dt=bf16 LAST HEADLINE --deconv PASSES --dt=bf16 LAST HEADLINE",
@@ -30,12 +32,12 @@ pub const SUITES: &[(&str, &str)] = &[
     ("conv-bf16", "--conv PASSES --dt=bf16 LAST @conv"),
     ("conv-8c", "--conv PASSES --stag=aBx8b --dtag=aBx8b @conv"),
     ("conv-16c", "--conv PASSES --stag=aBx16b --dtag=aBx16b @conv"),
-    ("deconv", "--deconv PASSES LAST @deconv"),
-    ("deconv-any", "--deconv PASSES @deconv"),
-    ("deconv-plain", "--deconv PASSES --stag=abx --dtag=abx @deconv"),
-    ("deconv-bf16", "--deconv PASSES --dt=bf16 LAST @deconv"),
-    ("deconv-8c", "--deconv PASSES --stag=aBx8b --dtag=aBx8b @deconv"),
-    ("deconv-16c", "--deconv PASSES --stag=aBx16b --dtag=aBx16b @deconv"),
+    ("deconv", "--deconv UNBIASED LAST @deconv"),
+    ("deconv-any", "--deconv UNBIASED @deconv"),
+    ("deconv-plain", "--deconv UNBIASED --stag=abx --dtag=abx @deconv"),
+    ("deconv-bf16", "--deconv UNBIASED --dt=bf16 LAST @deconv"),
+    ("deconv-8c", "--deconv UNBIASED --stag=aBx8b --dtag=aBx8b @deconv"),
+    ("deconv-16c", "--deconv UNBIASED --stag=aBx16b --dtag=aBx16b @deconv"),
     ("zoo-conv", "--conv PASSES LAST @zoo-conv"),
     ("zoo-matmul", "--matmul --stag=abx --wtag=abx --dtag=abx @zoo-matmul"),
     ("zoo-conv-int8", "--conv INT8 LAST @zoo-conv"),
@@ -53,6 +55,8 @@ pub const SUITES: &[(&str, &str)] = &[
 fn expand(word: &str) -> Vec<String> {
     match word {
         "PASSES" => vec!["--dir=FWD_B,BWD_D,BWD_WB".into()],
+        // A bias makes oneDNN's deconvolution several times slower, which says little about either kernel.
+        "UNBIASED" => vec!["--dir=FWD_D,BWD_D,BWD_W".into()],
         "INT8" => vec!["--dt=u8:s8:u8".into(), "--attr-scales=wei:per_oc".into()],
         "LAST" => vec!["--stag=axb".into(), "--dtag=axb".into()],
         "HEADLINE" => vec![format!("{}n\"headline\"", anydnn_cli::run::HEADLINE)],
