@@ -133,6 +133,7 @@ impl Map {
         to: SliceMut<'_>,
         resources: &mut Resources<'_>,
     ) {
+        assert!(matches!(inputs.len(), 1 | 2));
         // What needs no buffer goes in longer blocks, which saves a tenth of the time in the last cache.
         let joined = if self.needs_no_buffer(inputs, to.dtype()) { MAP_TASK_BLOCKS } else { 1 };
         let columns = self.block_columns * joined;

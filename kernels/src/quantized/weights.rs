@@ -182,8 +182,8 @@ impl PackedWeights {
     pub(super) fn new(format: Format, plain: &PlainWeights<'_>) -> Option<PackedWeights> {
         let is_unsigned = plain.values.dtype() == DataType::U8;
         let (flip, offset) = if is_unsigned { (0x80, 128) } else { (0, 0) };
-        let count = format.matrices * plain.k_groups * format.channels;
-        let mut scales = filled(count + WIDEST_NR, 0.0)?;
+        let count = format.matrices.checked_mul(plain.k_groups)?.checked_mul(format.channels)?;
+        let mut scales = filled(count.checked_add(WIDEST_NR)?, 0.0)?;
         scales[..count].copy_from_slice(plain.scales);
         let mut zero_points = Vec::new();
         if plain.zero_points.iter().any(|&point| point != offset) {

@@ -18,7 +18,7 @@ use crate::format::OutputRow;
 use crate::gemm::{BPanels, BatchAxis, CStrip, Prefetch, Product, Segments};
 use crate::micro::gemm::{STRIP, Segment};
 use crate::micro::integer::widening::{FewRows, MAX_ROWS};
-use crate::ranges::{block, blocks, even_block, overlap, shifted};
+use crate::ranges::{block, blocks, even_block, overlap, reach, shifted};
 use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
@@ -148,7 +148,7 @@ impl Widening {
                     b: b.as_ptr().cast(),
                     groups,
                     group_len: k / groups,
-                    scales: task.weights.scales[first_scale..][..(groups - 1) * n + nr].as_ptr(),
+                    scales: task.weights.scales[first_scale..][..reach(groups, n, nr)].as_ptr(),
                     scales_pitch: n,
                     sums: own.as_mut_ptr().cast(),
                     sums_pitch: WIDEST_NR,

@@ -37,7 +37,7 @@ struct Board {
     /// The helpers that the open job can use, and those that have been spawned and have not left.
     wanted: AtomicUsize,
     enlisted: AtomicUsize,
-    /// The first panic of a helper. Its lock also guards the caller's sleep.
+    /// The latest panic of a helper. Its lock also guards the caller's sleep.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     has_panic: AtomicBool,
     caller_sleeps: AtomicBool,
@@ -127,12 +127,15 @@ impl Board {
         // Being counted comes first, so a caller that closes the job after this seat is taken waits.
         self.inside.fetch_add(1, SeqCst);
         let seat = self.free_seats.fetch_sub(1, SeqCst);
+        // Dropping it may panic too, so that waits until this thread has left.
+        let mut _earlier_panic = None;
         if seat > 0 {
             // SAFETY: the job was set before its seats were freed, and its caller does not return or
             // set another while this thread is inside.
             let job = unsafe { &*(*self.job.get()).expect("an open job is set") };
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(seat.unsigned_abs()))) {
-                *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+                _earlier_panic =
+                    self.panic.lock().unwrap_or_else(PoisonError::into_inner).replace(panic);
                 self.has_panic.store(true, Relaxed);
             }
             // A job returns when its tasks have run out, so nobody else need come.

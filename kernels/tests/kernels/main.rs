@@ -3,6 +3,7 @@
 mod balance;
 mod phases;
 mod processor;
+mod refusals;
 mod region;
 mod tables;
 mod tasks;

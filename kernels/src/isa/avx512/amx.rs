@@ -51,18 +51,22 @@ static CONFIGURATION: [u8; 64] = {
     bytes
 };
 
-/// One instruction, with an address and the distance between rows if it has those.
+/// One instruction, with an address and the distance between rows if it has those. The compiler keeps nothing in
+/// the tile registers, which is why they hold their values from one instruction to the next.
 macro_rules! tile {
-    ($text:literal $(, $address:expr, $pitch:expr)?) => {
-        asm!($text, $(in(reg) $address, in(reg) $pitch,)? options(nostack, preserves_flags))
+    ($text:literal $(, $address:expr $(, $pitch:expr)?)?) => {
+        asm!(
+            $text, $(in(reg) $address, $(in(reg) $pitch,)?)?
+            out("tmm0") _, out("tmm1") _, out("tmm2") _, out("tmm3") _,
+            out("tmm4") _, out("tmm5") _, out("tmm6") _, out("tmm7") _,
+            options(nostack, preserves_flags)
+        )
     };
 }
 
 unsafe fn configure() {
     // SAFETY: the caller has permission, and the configuration is valid.
-    unsafe {
-        asm!("ldtilecfg [{}]", in(reg) &CONFIGURATION, options(readonly, nostack, preserves_flags))
-    }
+    unsafe { tile!("ldtilecfg [{}]", &CONFIGURATION) }
 }
 
 unsafe fn release() {

@@ -201,12 +201,12 @@ impl Task<'_> {
                 while done < part.len() {
                     let panel = remaining.next().expect("parts are made of panels");
                     if panel.start >= group_end {
-                        for (tile, windows) in
-                            buffers.windows[slots.clone()].chunks(MATRIX_TILE).enumerate()
+                        let (upper, lower) = gathered.split_at_mut(steps.len() * GATHERED_BYTES);
+                        let windows = buffers.windows[slots.clone()].chunks(MATRIX_TILE);
+                        for ((rows, windows), own) in a.iter_mut().zip(windows).zip([upper, lower])
                         {
-                            let own = &mut gathered[tile * steps.len() * GATHERED_BYTES..];
                             // SAFETY: the steps were checked for the last window and the last group.
-                            a[tile] = unsafe {
+                            *rows = unsafe {
                                 self.tile_of_rows(unit, source(group), windows, (steps, reach), own)
                             };
                         }
