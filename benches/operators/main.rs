@@ -58,8 +58,8 @@ fn along(name: &str, input: &Tensor, axis: usize) -> Result<Function> {
         "roll" => Box::new(move |x| x.roll(1, axis)),
         "slice_step" => Box::new(move |x| x.slice_step(axis, .., 2)? * 2.0),
         "var" => Box::new(move |x| x.var_over([axis], 0, false)),
-        "norm" => Box::new(move |x| x.norm_over(2.0, [axis], false)),
-        "logsumexp" => Box::new(move |x| x.logsumexp([axis], false)),
+        "norm" => Box::new(move |x| x.norm_over([axis], 2.0, false)),
+        "logsumexp" => Box::new(move |x| x.logsumexp_over([axis], false)),
         "repeat" => {
             let counts = Vec::from_iter((0..dims.len()).map(|at| 1 + usize::from(at == axis)));
             Box::new(move |x| x.repeat(&counts))

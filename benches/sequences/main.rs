@@ -107,7 +107,7 @@ fn transformer([batch, len, features, layers]: [usize; 4], weights: &Path) -> Re
         optimizer.zero_grad();
         let mut x = model.words.forward(&text.slice(1, ..len)?)?;
         for block in &model.blocks {
-            x = block.forward_masked(&x, &Masks::new().causal(true))?;
+            x = block.forward_masked(&x, &Masks::new().is_causal(true))?;
         }
         let logits = model.head.forward(&x)?.reshape([batch * len, VOCABULARY])?;
         let loss = CrossEntropyLoss::new().forward(&logits, &text.slice(1, 1..)?.flatten(0)?)?;

@@ -206,7 +206,11 @@ impl Reader {
             let Some(case) = log_line::parse(descriptor)? else { return Ok(()) };
             Case { origin, ..case }
         } else {
-            if let Some((name, _)) = self.flags.iter().find(|flag| !self.driver.takes(&flag.0)) {
+            let is_refused = |(name, values): &&(String, String)| {
+                !self.driver.takes(name)
+                    && !values.split(',').all(|value| asks_nothing(name, value))
+            };
+            if let Some((name, _)) = self.flags.iter().find(is_refused) {
                 bail!("{} does not take --{name}; see --help", self.driver.flag());
             }
             Case { driver: self.driver, descriptor: descriptor.into(), origin, ..Case::default() }
@@ -370,4 +374,16 @@ pub fn words(text: &str) -> Vec<(usize, String)> {
     }
     words.extend((!glued.is_empty()).then_some((last_line, glued)));
     words
+}
+
+/// Whether a driver that lacks a flag does what this value of it says anyway.
+fn asks_nothing(name: &str, value: &str) -> bool {
+    matches!(
+        (name, value.to_ascii_lowercase().as_str()),
+        ("dir", "fwd_d" | "fwd_i")
+            | ("alg", "auto" | "direct")
+            | ("mb", "0")
+            | ("wtag", "any")
+            | ("bia-dt", "undef")
+    )
 }

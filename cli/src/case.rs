@@ -228,12 +228,15 @@ impl Case {
 
     /// The type of the bias or of its gradient, if the pass has one.
     pub fn bias(&self) -> Option<DType> {
+        let [_, weights, dst] = self.dtypes;
+        let like = |written: DType| {
+            Some(if weights.is_float() && written.is_float() { written } else { DType::F32 })
+        };
         match (self.driver, self.direction) {
             (Driver::Reorder, _) | (_, Direction::BackwardData) => None,
             (Driver::Matmul, _) => self.bias_dtype,
-            (_, Direction::ForwardBias | Direction::BackwardWeightsBias) => {
-                Some(self.bias_dtype.unwrap_or(DType::F32))
-            }
+            (_, Direction::ForwardBias) => self.bias_dtype.or(like(dst)),
+            (_, Direction::BackwardWeightsBias) => self.bias_dtype.or(like(weights)),
             _ => self.bias_dtype,
         }
     }
@@ -288,9 +291,9 @@ impl Case {
     pub fn dtypes_text(&self) -> String {
         let [src, weights, dst] = self.dtypes;
         if src == weights && src == dst {
-            src.to_string()
+            format!("{src:#}")
         } else {
-            format!("{src}:{weights}:{dst}")
+            format!("{src:#}:{weights:#}:{dst:#}")
         }
     }
 
@@ -320,7 +323,7 @@ impl fmt::Display for Case {
                 (self.direction != Direction::default()).then(|| self.direction.name().to_owned()),
             ),
             ("dt", (self.dtypes != [DType::F32; 3]).then(|| self.dtypes_text())),
-            ("bia-dt", self.bias_dtype.map(|dtype| dtype.to_string())),
+            ("bia-dt", self.bias_dtype.map(|dtype| format!("{dtype:#}"))),
             ("bia_mask", self.bias_mask.map(|mask| mask.to_string())),
             ("stag", self.tags[0].clone()),
             ("wtag", self.tags[1].clone()),

@@ -113,7 +113,7 @@ impl Chain {
             "sum" => self.append_sum(parameters, dst.dtype),
             "prelu" => {
                 let slot = self.slot(&operand(&[&["f32"], parameters].concat(), dst)?);
-                Ok(self.then_binary(BinaryOp::Prelu, slot))
+                Ok(self.then_binary(BinaryOp::PRelu, slot))
             }
             "select" => self.append_select(parameters, dst),
             name => self.append_function(name, parameters),

@@ -69,4 +69,4 @@ pub(crate) use parameter::Role;
 pub use profile::{Event, Profile, profile};
 pub use recycle::set_buffer_pool_capacity;
 pub use rng::Rng;
-pub use values::{Nested, Value};
+pub use values::{Nested, Scalar};

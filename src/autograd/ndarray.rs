@@ -3,7 +3,7 @@
 use ndarray::{Array, ArrayD, ArrayView, Dimension};
 
 use super::graph::Tensor;
-use super::values::Value;
+use super::values::Scalar;
 use crate::error::{Error, Result, error, try_collect};
 
 /// An array in the standard layout gives up its memory, and any other is copied.
@@ -16,7 +16,7 @@ use crate::error::{Error, Result, error, try_collect};
 /// assert_eq!(Array2::<f32>::try_from(&tensor.transpose(0, 1)?)?, array![[1.0, 3.0], [2.0, 4.0]]);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
-impl<T: Value, D: Dimension> TryFrom<Array<T, D>> for Tensor {
+impl<T: Scalar, D: Dimension> TryFrom<Array<T, D>> for Tensor {
     type Error = Error;
 
     fn try_from(array: Array<T, D>) -> Result<Tensor> {
@@ -34,7 +34,7 @@ impl<T: Value, D: Dimension> TryFrom<Array<T, D>> for Tensor {
 }
 
 /// The elements are copied.
-impl<T: Value, D: Dimension> TryFrom<ArrayView<'_, T, D>> for Tensor {
+impl<T: Scalar, D: Dimension> TryFrom<ArrayView<'_, T, D>> for Tensor {
     type Error = Error;
 
     fn try_from(array: ArrayView<'_, T, D>) -> Result<Tensor> {
@@ -43,7 +43,7 @@ impl<T: Value, D: Dimension> TryFrom<ArrayView<'_, T, D>> for Tensor {
 }
 
 /// The elements are converted as by [`Tensor::to_vec`]. It fails if the array has another rank.
-impl<T: Value, D: Dimension> TryFrom<&Tensor> for Array<T, D> {
+impl<T: Scalar, D: Dimension> TryFrom<&Tensor> for Array<T, D> {
     type Error = Error;
 
     fn try_from(tensor: &Tensor) -> Result<Array<T, D>> {

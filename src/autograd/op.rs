@@ -46,7 +46,7 @@ pub(crate) trait Op: Debug + Send + Sync + 'static {
         size_of::<Self::Saved>() > 0
     }
 
-    /// Whether its inputs may be u8, s8 or s32, as they may if it only moves elements.
+    /// Whether its inputs may be u8, i8 or i32, as they may if it only moves elements.
     fn takes_quantized(&self) -> bool {
         false
     }

@@ -8,9 +8,10 @@ use crate::error::{Result, ensure, try_collect};
 use crate::memory::{DType, MemoryDesc};
 
 /// A Rust type of a tensor's values: `f32`, `i64` or `bool`. It cannot be implemented outside this crate.
-pub trait Value: sealed::Value {}
+// A second integer or float type would break callers: `Tensor::new([1, 2])` infers `i64` only because that is alone.
+pub trait Scalar: sealed::Scalar {}
 
-/// A [`Value`], or arrays, vectors or slices of them to any depth. It cannot be implemented outside this
+/// A [`Scalar`], or arrays, vectors or slices of them to any depth. It cannot be implemented outside this
 /// crate.
 pub trait Nested: sealed::Nested {}
 
@@ -18,7 +19,7 @@ mod sealed {
     use super::{DType, MemoryDesc, Result, Slice, Tensor};
 
     #[doc(hidden)]
-    pub trait Value: Copy {
+    pub trait Scalar: Copy {
         const DTYPE: DType;
         fn into_tensor(values: Vec<Self>, desc: MemoryDesc) -> Result<Tensor>;
         /// The elements have this type.
@@ -27,14 +28,14 @@ mod sealed {
 
     #[doc(hidden)]
     pub trait Nested {
-        type Leaf: super::Value;
+        type Leaf: super::Scalar;
         const RANK: usize;
         /// Appends its values. `dims` has a size for each level, which the first list there sets.
         fn append(&self, dims: &mut [Option<usize>], values: &mut Vec<Self::Leaf>) -> Result<()>;
     }
 }
 
-impl sealed::Value for f32 {
+impl sealed::Scalar for f32 {
     const DTYPE: DType = DType::F32;
 
     fn into_tensor(values: Vec<f32>, desc: MemoryDesc) -> Result<Tensor> {
@@ -46,7 +47,7 @@ impl sealed::Value for f32 {
     }
 }
 
-impl sealed::Value for i64 {
+impl sealed::Scalar for i64 {
     const DTYPE: DType = DType::I64;
 
     fn into_tensor(values: Vec<i64>, desc: MemoryDesc) -> Result<Tensor> {
@@ -58,7 +59,7 @@ impl sealed::Value for i64 {
     }
 }
 
-impl sealed::Value for bool {
+impl sealed::Scalar for bool {
     const DTYPE: DType = DType::Bool;
 
     fn into_tensor(values: Vec<bool>, desc: MemoryDesc) -> Result<Tensor> {
@@ -74,7 +75,7 @@ impl sealed::Value for bool {
 
 macro_rules! leaves {
     ($($type:ty),*) => {$(
-        impl Value for $type {}
+        impl Scalar for $type {}
         impl Nested for $type {}
 
         impl sealed::Nested for $type {
@@ -119,7 +120,7 @@ impl Tensor {
     /// assert_eq!((ids.dtype(), ids.to_vec::<i64>()?), (DType::I64, vec![101, 7592, 102]));
     /// # Ok::<(), anydnn::Error>(())
     /// ```
-    pub fn from_vec<T: Value>(dims: impl AsRef<[usize]>, values: Vec<T>) -> Result<Tensor> {
+    pub fn from_vec<T: Scalar>(dims: impl AsRef<[usize]>, values: Vec<T>) -> Result<Tensor> {
         let dims = dims.as_ref();
         let desc = MemoryDesc::row_major(dims, T::DTYPE)?;
         let len = values.len();
@@ -147,7 +148,7 @@ impl Tensor {
 
     /// The elements in row-major order, converted as by [`to_dtype`](Self::to_dtype).
     #[track_caller]
-    pub fn to_vec<T: Value>(&self) -> Result<Vec<T>> {
+    pub fn to_vec<T: Scalar>(&self) -> Result<Vec<T>> {
         #[cfg(feature = "onnx")]
         self.check_readable()?;
         let plain = self.in_layout(&MemoryDesc::row_major(self.dims(), T::DTYPE)?)?;
@@ -161,7 +162,7 @@ impl Tensor {
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     #[track_caller]
-    pub fn to_scalar<T: Value>(&self) -> Result<T> {
+    pub fn to_scalar<T: Scalar>(&self) -> Result<T> {
         let (dims, count) = (self.dims(), self.desc().element_count());
         ensure!(count == 1, ShapeMismatch, "to_scalar", "a tensor of one element", "{dims:?}");
         Ok(self.to_vec()?[0])

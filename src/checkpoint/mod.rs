@@ -29,7 +29,7 @@ use format::{LEARNING_RATE, OPTIMIZER, PREFIX, RNG, STEP};
 use matching::Matcher;
 pub use options::LoadOptions;
 use shards::Shards;
-pub use tensors::{load_tensors, load_tensors_from_bytes, save_tensors};
+pub use tensors::{load_tensors, load_tensors_bytes, save_tensors};
 
 /// A model, and whatever else resuming needs, to be saved as a safetensors file or loaded from one.
 ///

@@ -32,7 +32,7 @@ pub fn load_tensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> 
 }
 
 /// Like [`load_tensors`], for a file that is in memory.
-pub fn load_tensors_from_bytes(bytes: &[u8]) -> Result<BTreeMap<String, Tensor>> {
+pub fn load_tensors_bytes(bytes: &[u8]) -> Result<BTreeMap<String, Tensor>> {
     Shards::of_bytes(bytes).and_then(read_all).map_err(|error| error.during("load"))
 }
 

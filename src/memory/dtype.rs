@@ -12,7 +12,6 @@ use crate::error::{Error, Result, ensure, error};
 
 struct Properties {
     dtype: DType,
-    /// As oneDNN spells it.
     name: &'static str,
     /// The kernels' name for it.
     for_kernels: DataType,
@@ -84,9 +83,9 @@ data_types! {
     /// becomes the smallest. Only reorders, pooling and quantized plans take them.
     U8(u8) { name: "u8", accumulator: I32 }
     /// Signed bytes, likewise.
-    I8(i8) { name: "s8", accumulator: I32 }
+    I8(i8) { name: "i8", accumulator: I32 }
     /// 32-bit integers, for the sums of quantized plans. Floats become them as they do bytes.
-    I32(i32) { name: "s32", accumulator: I32 }
+    I32(i32) { name: "i32", accumulator: I32 }
     /// 64-bit integers, for indices and labels. Primitives that compute refuse them, but reorders take them:
     /// a float is rounded towards zero.
     I64(i64) { name: "i64", accumulator: I64 }
@@ -106,13 +105,13 @@ impl DType {
         self.for_kernels().is_float()
     }
 
-    /// Whether it is u8, s8 or s32.
+    /// Whether it is u8, i8 or i32.
     #[inline]
     pub(crate) fn is_quantized(self) -> bool {
         self.for_kernels().is_quantized()
     }
 
-    /// The values of u8 or s8.
+    /// The values of u8 or i8.
     pub(crate) fn byte_range(self) -> Option<RangeInclusive<i32>> {
         match self {
             DType::U8 => Some(0..=255),
@@ -133,6 +132,14 @@ impl DType {
         TYPES[self as usize].for_kernels
     }
 
+    fn onednn_name(self) -> &'static str {
+        match self {
+            DType::I8 => "s8",
+            DType::I32 => "s32",
+            _ => TYPES[self as usize].name,
+        }
+    }
+
     /// The type in which sums of this one are kept until they are complete.
     pub(crate) fn accumulator(self) -> DType {
         TYPES[self as usize].accumulator
@@ -144,18 +151,20 @@ impl DType {
     }
 }
 
+/// As Rust spells it. With `{:#}` it is as oneDNN does, which has `s8` and `s32` for `i8` and `i32`.
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(TYPES[*self as usize].name)
+        f.pad(if f.alternate() { self.onednn_name() } else { TYPES[*self as usize].name })
     }
 }
 
 impl FromStr for DType {
     type Err = Error;
 
-    /// Reads `f32`, `bf16`, `f16`, `u8`, `s8`, `s32`, `i64` or `bool`.
+    /// Reads `f32`, `bf16`, `f16`, `u8`, `i8`, `i32`, `i64` or `bool`, and oneDNN's `s8` and `s32`.
     fn from_str(name: &str) -> Result<DType> {
-        TYPES.iter().find(|row| row.name == name).map(|row| row.dtype).ok_or_else(|| {
+        let is_named = |row: &&Properties| row.name == name || row.dtype.onednn_name() == name;
+        TYPES.iter().find(is_named).map(|row| row.dtype).ok_or_else(|| {
             let names = TYPES.iter().map(|row| row.name).collect::<Vec<_>>().join(", ");
             error!(InvalidArgument, "data type", "one of {names}", "{name:?}")
         })

@@ -88,11 +88,11 @@ impl<'a> View<'a> {
     /// use anydnn::memory::{DType, MemoryDesc, View};
     ///
     /// let desc = MemoryDesc::row_major([2], DType::I8)?;
-    /// assert_eq!(View::of_integers(&desc, &[3i8, -4])?.get([1])?, -4.0);
+    /// assert_eq!(View::from_integers(&desc, &[3i8, -4])?.get([1])?, -4.0);
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     #[inline]
-    pub fn of_integers<T: Integer>(desc: &'a MemoryDesc, data: &'a [T]) -> Result<Self> {
+    pub fn from_integers<T: Integer>(desc: &'a MemoryDesc, data: &'a [T]) -> Result<Self> {
         View::of_any(desc, data)
     }
 
@@ -103,7 +103,7 @@ impl<'a> View<'a> {
     }
 
     /// Like [`new`](Self::new), for [`DType::Bool`].
-    pub fn of_bools(desc: &'a MemoryDesc, data: &'a [bool]) -> Result<Self> {
+    pub fn from_bools(desc: &'a MemoryDesc, data: &'a [bool]) -> Result<Self> {
         check_slice(desc, DType::Bool, data.len())?;
         Ok(View { desc, data: Slice::of_bools(data) })
     }
@@ -148,7 +148,7 @@ impl<'a> ViewMut<'a> {
 
     /// The same for integers.
     #[inline]
-    pub fn of_integers<T: Integer>(desc: &'a MemoryDesc, data: &'a mut [T]) -> Result<Self> {
+    pub fn from_integers<T: Integer>(desc: &'a MemoryDesc, data: &'a mut [T]) -> Result<Self> {
         ViewMut::of_any(desc, data)
     }
 

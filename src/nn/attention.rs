@@ -33,8 +33,9 @@ impl Masks {
         Masks { key_padding_mask: mask.into().map(Tensor::without_names), ..self }
     }
 
-    /// Whether later keys are hidden. That needs no mask, and is faster than one.
-    pub fn causal(self, causal: bool) -> Self {
+    /// Whether later keys are hidden. That needs no mask, and is faster than one. With a cache, the new queries are the
+    /// last of the sequence.
+    pub fn is_causal(self, causal: bool) -> Self {
         Masks { causal, ..self }
     }
 
@@ -80,7 +81,7 @@ impl Masks {
 /// let (x, is_padding) = (rng.normal([1, 3, 32])?, Tensor::new([[false, false, true]])?);
 /// let masks = Masks::new().key_padding_mask(&is_padding);
 /// assert_eq!(attention.forward(&x, &x, &x, &masks)?.dims(), [1, 3, 32]);
-/// assert_eq!(attention.weights(&x, &x, &masks)?.dims(), [1, 4, 3, 3]);
+/// assert_eq!(attention.attention_weights(&x, &x, &masks)?.dims(), [1, 4, 3, 3]);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
 #[derive(Debug)]
@@ -215,7 +216,7 @@ impl MultiheadAttention {
     }
 
     /// The probabilities `[N, heads, L, S]` that the layer gives each key.
-    pub fn weights(&self, query: &Tensor, key: &Tensor, masks: &Masks) -> Result<Tensor> {
+    pub fn attention_weights(&self, query: &Tensor, key: &Tensor, masks: &Masks) -> Result<Tensor> {
         let [queries, keys] = [self.project(query, 0)?, self.project(key, 1)?];
         queries.attention_weights(&keys, &self.options(&queries, &keys, masks, Causal::UpperLeft)?)
     }

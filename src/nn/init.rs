@@ -35,12 +35,22 @@ pub enum Init {
     XavierUniform { gain: f32 },
     /// Normal, with the same variance.
     XavierNormal { gain: f32 },
-    /// Spread evenly, with a variance of `gain²` over the fan-in, or else over the fan-out.
-    KaimingUniform { gain: f32, fan_out: bool },
+    /// Spread evenly, with a variance of `gain²` over the fan that `mode` names.
+    KaimingUniform { gain: f32, mode: Fan },
     /// Normal, with the same variance.
-    KaimingNormal { gain: f32, fan_out: bool },
+    KaimingNormal { gain: f32, mode: Fan },
     /// Orthonormal rows, or columns if those are fewer, times the gain. Later axes count as one.
     Orthogonal { gain: f32 },
+}
+
+/// The side of a weight whose size sets the variance in Kaiming's [`Init`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fan {
+    /// It keeps the variance of the forward pass.
+    In,
+    /// It keeps that of the backward pass.
+    Out,
 }
 
 /// The fan-in and the fan-out.
@@ -66,9 +76,8 @@ impl Init {
         let xavier = |gain: f32| {
             fans(dims).map(|[inputs, outputs]| gain * (2.0 / (inputs + outputs)).sqrt())
         };
-        let kaiming = |gain: f32, fan_out: bool| {
-            fans(dims).map(|fans| gain / fans[usize::from(fan_out)].sqrt())
-        };
+        let kaiming =
+            |gain: f32, mode: Fan| fans(dims).map(|fans| gain / fans[mode as usize].sqrt());
         match self {
             Init::Constant(value) => Tensor::full(dims, value),
             Init::Uniform { low, high } => rng.uniform(dims, low, high),
@@ -88,8 +97,8 @@ impl Init {
             }
             Init::XavierUniform { gain } => uniform(xavier(gain)?),
             Init::XavierNormal { gain } => rng.normal(dims)? * xavier(gain)?,
-            Init::KaimingUniform { gain, fan_out } => uniform(kaiming(gain, fan_out)?),
-            Init::KaimingNormal { gain, fan_out } => rng.normal(dims)? * kaiming(gain, fan_out)?,
+            Init::KaimingUniform { gain, mode } => uniform(kaiming(gain, mode)?),
+            Init::KaimingNormal { gain, mode } => rng.normal(dims)? * kaiming(gain, mode)?,
             Init::Orthogonal { gain } => fans(dims).and_then(|_| orthogonal(dims, rng))? * gain,
         }
     }

@@ -52,7 +52,7 @@ pub use conv::{
     ConvTranspose3d, PerAxis,
 };
 pub use embedding::{Embedding, EmbeddingBuilder, RotaryEmbedding};
-pub use init::Init;
+pub use init::{Fan, Init};
 pub use linear::{Linear, LinearBuilder};
 pub use loss::{
     BceLoss, BceWithLogitsLoss, CrossEntropyLoss, HuberLoss, KlDivLoss, L1Loss, MseLoss, NllLoss,
@@ -68,9 +68,9 @@ pub use pool::{
     AvgPool2d, AvgPool3d, AvgPoolNd, MaxPool1d, MaxPool2d, MaxPool3d, MaxPoolNd,
 };
 pub use recurrent::{Gru, Lstm, RecurrentBuilder, Rnn};
-pub use reshaping::{Glu, Padding, PixelShuffle, Upsample};
+pub use reshaping::{Glu, Pad, PixelShuffle, Upsample};
 pub use sequential::Sequential;
-pub use simple::{Dropout, Flatten, PRelu, from_fn};
+pub use simple::{Dropout, Flatten, PRelu, PReluBuilder, from_fn};
 pub use transformer::{TransformerDecoderLayer, TransformerEncoderLayer, TransformerLayerBuilder};
 
 pub use crate::primitive::{Activation, Causal, Interpolation, PadMode};

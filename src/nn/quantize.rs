@@ -1,4 +1,4 @@
-//! Rounding a trained model's weights to s8, for inference.
+//! Rounding a trained model's weights to i8, for inference.
 //!
 //! The layers change in place, keep taking and giving floats, and can no longer be trained. Each function returns how many
 //! it has changed, and changes none if it fails. A checkpoint of a quantized model has the integers, and loading it
@@ -33,14 +33,14 @@ use crate::autograd::no_grad;
 use crate::autograd::ops::quantized::WeightUse;
 use crate::error::{Error, Result, ensure};
 use crate::memory::DType;
-use crate::primitive::{Linear, Quantization, Sums};
+use crate::primitive::{Accumulation, Linear, Quantization};
 
 /// Quantizes every [`Linear`](super::Linear), with a scale for each output. At run time each row of the input is rounded
-/// to s8 too, with a scale of its own, so the products are integers. No samples are needed.
+/// to i8 too, with a scale of its own, so the products are integers. No samples are needed.
 pub fn linear_layers(model: &(impl Module + ?Sized)) -> Result<usize> {
     change(model, &float_layers(model, is_linear), &|layer| {
         let dims = layer.weight.desc().dims();
-        Linear::new(&dims[1..], dims).forward().plan_quantized(Sums::Integer)?;
+        Linear::new(&dims[1..], dims).forward().plan_quantized(Accumulation::Integer)?;
         let (weight, scales) = layer.usage.quantize(&layer.weight.tensor(), None)?;
         QuantizedParameters::new(&weight, &scales, None)
     })
@@ -102,7 +102,7 @@ pub fn convolutions(
     change(model, &reached, &|layer| {
         let (min, max) = range(layer).unwrap_or_default();
         let input =
-            Quantization::of_range(min, max, DType::U8).map_err(|error| error.about("input"))?;
+            Quantization::from_range(min, max, DType::U8).map_err(|error| error.about("input"))?;
         let (weight, scales) = layer.usage.quantize(&layer.weight.tensor(), None)?;
         QuantizedParameters::new(&weight, &scales, Some(&input))
     })

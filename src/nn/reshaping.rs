@@ -6,11 +6,11 @@ use crate::{Result, Tensor};
 /// [`Tensor::interpolate`] as a layer.
 ///
 /// ```
-/// use anydnn::nn::{Glu, Interpolation, Layer, PadMode, Padding, PixelShuffle, Sequential, Upsample};
+/// use anydnn::nn::{Glu, Interpolation, Layer, PadMode, Pad, PixelShuffle, Sequential, Upsample};
 ///
 /// let model = Sequential::new()
 ///     .then(Upsample::by_scale([2.0], Interpolation::Linear))
-///     .then(Padding::new([1, 1, 0, 0], PadMode::Reflect))
+///     .then(Pad::new([1, 1, 0, 0], PadMode::Reflect))
 ///     .then(PixelShuffle::new(2))
 ///     .then(Glu::new(1));
 /// assert_eq!(model.forward(&anydnn::Tensor::ones([1, 8, 3, 3])?)?.dims(), [1, 1, 12, 16]);
@@ -51,19 +51,19 @@ impl Layer for Upsample {
 
 /// [`Tensor::pad`] as a layer, such as PyTorch's `ReflectionPad2d`. [`Upsample`] has an example.
 #[derive(Clone, Debug)]
-pub struct Padding {
+pub struct Pad {
     amounts: Vec<isize>,
     mode: PadMode,
 }
 
-impl Padding {
+impl Pad {
     /// With the amounts before and after the last axis, then those of the axis before it, and so on.
-    pub fn new(amounts: impl AsRef<[isize]>, mode: PadMode) -> Padding {
-        Padding { amounts: amounts.as_ref().into(), mode }
+    pub fn new(amounts: impl AsRef<[isize]>, mode: PadMode) -> Pad {
+        Pad { amounts: amounts.as_ref().into(), mode }
     }
 }
 
-impl Layer for Padding {
+impl Layer for Pad {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.pad(&self.amounts, self.mode)
     }
@@ -114,4 +114,4 @@ macro_rules! without_parameters {
         }
     )*};
 }
-without_parameters!(Upsample, Padding, PixelShuffle, Glu);
+without_parameters!(Upsample, Pad, PixelShuffle, Glu);

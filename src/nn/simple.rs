@@ -19,7 +19,8 @@ impl Module for Activation {
 /// ```
 /// use anydnn::{Tensor, nn::{Layer, PRelu}};
 ///
-/// assert_eq!(PRelu::new(1)?.forward(&Tensor::new([-4.0, 4.0])?)?.to_values()?, [-1.0, 4.0]);
+/// let layer = PRelu::builder(1).init(0.5).build()?;
+/// assert_eq!(layer.forward(&Tensor::new([-4.0, 4.0])?)?.to_values()?, [-2.0, 4.0]);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -28,14 +29,34 @@ pub struct PRelu {
 }
 
 impl PRelu {
-    /// With a slope of 0.25 for each of this many channels, or with one for them all.
-    pub fn new(channels: usize) -> Result<PRelu> {
-        Ok(PRelu { weight: Parameter::new(&Tensor::full([channels], 0.25)?)? })
+    /// With a slope for each of this many channels, or with one for them all.
+    pub fn builder(channels: usize) -> PReluBuilder {
+        PReluBuilder { channels, init: 0.25 }
     }
 
     /// The slopes.
     pub fn weight(&self) -> &Parameter {
         &self.weight
+    }
+}
+
+/// The options of a [`PRelu`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PReluBuilder {
+    channels: usize,
+    init: f32,
+}
+
+impl PReluBuilder {
+    /// The first value of each slope. The default is 0.25.
+    pub fn init(self, init: f32) -> Self {
+        PReluBuilder { init, ..self }
+    }
+
+    /// Makes the layer.
+    pub fn build(self) -> Result<PRelu> {
+        Ok(PRelu { weight: Parameter::new(&Tensor::full([self.channels], self.init)?)? })
     }
 }
 

@@ -25,6 +25,13 @@ pub struct TransformerLayerBuilder<L> {
     layer: PhantomData<L>,
 }
 
+// A derived one would ask that the layer be `Clone` too.
+impl<L> Clone for TransformerLayerBuilder<L> {
+    fn clone(&self) -> Self {
+        TransformerLayerBuilder { ..*self }
+    }
+}
+
 impl<L> TransformerLayerBuilder<L> {
     fn new(features: usize, heads: usize) -> Self {
         TransformerLayerBuilder {
@@ -150,7 +157,7 @@ impl Blocks {
 /// let rng = Rng::new(0);
 /// let layer = TransformerEncoderLayer::builder(32, 4).feedforward(64).batch_first(true).build(&rng)?;
 /// layer.eval();
-/// let (x, causal) = (rng.normal([2, 5, 32])?, Masks::new().causal(true));
+/// let (x, causal) = (rng.normal([2, 5, 32])?, Masks::new().is_causal(true));
 /// let whole = layer.forward_masked(&x, &causal)?;
 ///
 /// let mut cache = KvCache::new();
@@ -222,7 +229,7 @@ impl Module for TransformerEncoderLayer {
 /// let rng = anydnn::autograd::Rng::new(0);
 /// let layer = TransformerDecoderLayer::builder(32, 4).feedforward(64).build(&rng)?;
 /// let (target, memory) = (rng.normal([5, 2, 32])?, rng.normal([9, 2, 32])?);
-/// assert_eq!(layer.forward(&target, &memory, &Masks::new().causal(true), &Masks::new())?.dims(), [5, 2, 32]);
+/// assert_eq!(layer.forward(&target, &memory, &Masks::new().is_causal(true), &Masks::new())?.dims(), [5, 2, 32]);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
 #[derive(Debug)]

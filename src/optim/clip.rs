@@ -13,27 +13,30 @@ use crate::error::{Result, ensure};
 ///
 /// let weight = Parameter::new(&Tensor::zeros([2])?)?;
 /// weight.set_grad(&Tensor::new([30.0, 40.0])?)?;
-/// assert_eq!(clip_grad_norm(&[weight.clone()], 5.0)?, 50.0);
+/// assert_eq!(clip_grad_norm([weight.clone()], 5.0)?, 50.0);
 /// assert!((weight.grad().unwrap().norm()?.item()? - 5.0).abs() < 1e-5);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
-pub fn clip_grad_norm(parameters: &[Parameter], max_norm: f32) -> Result<f32> {
+pub fn clip_grad_norm(
+    parameters: impl IntoIterator<Item = Parameter>,
+    max_norm: f32,
+) -> Result<f32> {
     let is_valid = max_norm >= 0.0;
     ensure!(is_valid, InvalidArgument, "max_norm", "0 or more", "{max_norm}");
     let mut seen = HashSet::new();
-    let distinct = parameters.iter().filter(|parameter| seen.insert(parameter.id()));
+    let distinct = parameters.into_iter().filter(|parameter| seen.insert(parameter.id()));
     let gradients =
-        Vec::from_iter(distinct.filter_map(|parameter| Some((parameter, parameter.grad()?))));
+        Vec::from_iter(distinct.filter_map(|parameter| Some((parameter.grad()?, parameter))));
     // Padding is zero, so each gradient's memory can be summed as it lies.
     let mut squares = 0.0;
-    for (_, gradient) in &gradients {
+    for (gradient, _) in &gradients {
         squares += sum_of_squares(gradient.memory()?);
     }
     let norm = squares.sqrt() as f32;
     // PyTorch's margin.
     let factor = max_norm / (norm + 1e-6);
     if norm.is_finite() && factor < 1.0 {
-        for (parameter, gradient) in gradients {
+        for (gradient, parameter) in gradients {
             parameter.set_grad(&no_grad(|| gradient * factor)?)?;
         }
     }

@@ -18,7 +18,7 @@ use std::f64::consts::PI;
 /// }
 /// # Ok::<(), anydnn::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Schedule {
     peak: f64,

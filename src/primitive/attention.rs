@@ -298,9 +298,14 @@ impl OpPlan<Attention, Forward> {
 }
 
 impl OpPlan<Attention, Backward> {
-    /// The layouts of the gradients of the queries, the keys and the values.
-    pub fn diff_descs(&self) -> [&MemoryDesc; 3] {
-        [0, 1, 2].map(|index| self.plan.arguments.outputs[index].desc())
+    /// The layout of the gradient of the keys. That of the queries is [`diff_src_desc`](Self::diff_src_desc).
+    pub fn diff_key_desc(&self) -> &MemoryDesc {
+        self.plan.arguments.outputs[1].desc()
+    }
+
+    /// The layout of the gradient of the values.
+    pub fn diff_value_desc(&self) -> &MemoryDesc {
+        self.plan.arguments.outputs[2].desc()
     }
 }
 

@@ -29,7 +29,7 @@ pub enum BinaryOp {
     /// The smaller, likewise.
     Min,
     /// PReLU: the left side above zero, and else the product.
-    Prelu,
+    PRelu,
     /// The left side times the sigmoid of the right, as in a gated linear unit.
     Gate,
 }
@@ -79,14 +79,14 @@ impl BinaryOp {
             BinaryOp::Div => Function::Div,
             BinaryOp::Max => Function::Max,
             BinaryOp::Min => Function::Min,
-            BinaryOp::Prelu => Function::Prelu,
+            BinaryOp::PRelu => Function::Prelu,
             BinaryOp::Gate => Function::Gate,
         }
     }
 
     /// The functions that make the gradient of one side before it is summed, each with its `x` and `y`.
     fn gradient(self, side: Side) -> Vec<(Function, [GradientTerm; 2])> {
-        use BinaryOp::{Add, Div, Gate, Max, Min, Mul, Prelu, Sub};
+        use BinaryOp::{Add, Div, Gate, Max, Min, Mul, PRelu, Sub};
         use GradientTerm::{DiffDst, Lhs, Rhs, SoFar};
         use Side::{Left, Right};
         // All of the gradient, but none if `x < y` and half if they tie. Both sides of a NaN get it.
@@ -107,10 +107,10 @@ impl BinaryOp {
             ],
             (Max, Left) | (Min, Right) => unless_less(Lhs, Rhs),
             (Max, Right) | (Min, Left) => unless_less(Rhs, Lhs),
-            (Prelu, Left) => {
+            (PRelu, Left) => {
                 vec![(Function::PreluSlope, [Lhs, Rhs]), (Function::Mul, [SoFar, DiffDst])]
             }
-            (Prelu, Right) => vec![
+            (PRelu, Right) => vec![
                 (Function::Activation(Activation::Clip(f32::NEG_INFINITY, 0.0)), [Lhs; 2]),
                 (Function::Masked, [SoFar, DiffDst]),
             ],

@@ -18,7 +18,7 @@ use super::plan::{
     self, Access, BackwardData, BackwardWeights, CheckedCall, Forward, Kernel, Pass, PassKind,
     Plan, PlanInfo, Planner, Primitive, Request, Staging,
 };
-use super::quantized::{QuantizedLayer, QuantizedPlan, Sums};
+use super::quantized::{Accumulation, QuantizedLayer, QuantizedPlan};
 use crate::error::{Result, ensure};
 use crate::memory::{MemoryDesc, View, ViewMut};
 use crate::runtime::log::Record;
@@ -123,8 +123,8 @@ impl LinearBuilder<Forward> {
     forward_methods!();
 
     /// Plans it for weights of one byte. See [`QuantizedPlan`].
-    pub fn plan_quantized(self, sums: Sums) -> Result<QuantizedPlan> {
-        QuantizedPlan::new(QuantizedLayer::Linear(self.linear), sums, self.request)
+    pub fn plan_quantized(self, accumulation: Accumulation) -> Result<QuantizedPlan> {
+        QuantizedPlan::new(QuantizedLayer::Linear(self.linear), accumulation, self.request)
     }
 }
 

@@ -54,7 +54,7 @@ pub use plan::{
 pub use pool::Pool;
 pub use post_ops::PostOps;
 pub(crate) use post_ops::Step;
-pub use quantized::{Quantization, QuantizedPlan, QuantizedWeights, Sums};
+pub use quantized::{Accumulation, Quantization, QuantizedPlan, QuantizedWeights};
 pub use recurrent::{Recurrent, RecurrentCell};
 pub use reduce::{Reduce, ReduceOp};
 pub use remap::{Interpolation, Pad, PadMode, Resample};

@@ -262,7 +262,7 @@ impl Primitive for Pool {
                     desc.dtype().is_float() || has_bytes(desc),
                     TypeMismatch,
                     name,
-                    "a floating-point type, u8 or s8",
+                    "a floating-point type, u8 or i8",
                     "{desc}"
                 );
             }

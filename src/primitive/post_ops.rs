@@ -95,7 +95,7 @@ fn operand_notation(desc: &MemoryDesc, rank: usize) -> String {
     let mask: usize =
         dims.iter().enumerate().map(|(axis, &size)| usize::from(size > 1) << axis).sum();
     let tag = desc.reshape(dims).map_or_else(|_| desc.tag(), |whole| whole.tag());
-    format!("{}:{mask}:{tag}", desc.dtype())
+    format!("{:#}:{mask}:{tag}", desc.dtype())
 }
 
 impl PostOps {
@@ -119,7 +119,9 @@ impl PostOps {
         self.then(Step::Unary(ByBits(function)))
     }
 
-    /// Applies `x clip(alpha x + beta, 0, 1)`. [`Activation::HardSwish`] has the usual parameters.
+    /// Applies `x clip(alpha x + beta, 0, 1)`. Like the other hidden steps, it serves benchdnn's files in the command, and is
+    /// no part of the API.
+    #[doc(hidden)]
     pub fn hard_swish(self, alpha: f32, beta: f32) -> Self {
         self.then(Step::HardSwish([alpha, beta].map(ByBits)))
     }
@@ -147,6 +149,7 @@ impl PostOps {
 
     /// Gives 1 where the result compares to such a tensor in one of these `ways`, and else 0. If either is NaN, the result
     /// counts as greater.
+    #[doc(hidden)]
     pub fn compare(self, ways: &[Ordering], operand: &MemoryDesc) -> Self {
         let outcomes =
             [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|way| ways.contains(&way));
@@ -154,6 +157,7 @@ impl PostOps {
     }
 
     /// Keeps the result where `condition` is not zero, and else takes `other`. Pass them in that order.
+    #[doc(hidden)]
     pub fn select(self, condition: &MemoryDesc, other: &MemoryDesc) -> Self {
         self.then(Step::Select(Box::new([condition.clone(), other.clone()])))
     }

@@ -39,8 +39,8 @@ pub fn binary_with_slopes(op: BinaryOp, a: f64, b: f64) -> [f64; 3] {
         BinaryOp::Max | BinaryOp::Min if a.is_nan() || b.is_nan() => [f64::NAN, 1.0, 1.0],
         BinaryOp::Max => [a.max(b), above, 1.0 - above],
         BinaryOp::Min => [a.min(b), 1.0 - above, above],
-        BinaryOp::Prelu if a > 0.0 => [a, 1.0, 0.0],
-        BinaryOp::Prelu => [a * b, b, a],
+        BinaryOp::PRelu if a > 0.0 => [a, 1.0, 0.0],
+        BinaryOp::PRelu => [a * b, b, a],
         BinaryOp::Gate => {
             let gate = 1.0 / (1.0 + (-b).exp());
             [a * gate, gate, a * gate * (1.0 - gate)]

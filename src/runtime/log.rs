@@ -123,7 +123,7 @@ impl LoggedTensor {
         flags.extend((desc.padded_dims() != desc.dims()).then_some('p'));
         flags.extend((desc.offset() > 0).then_some('0'));
         let strides = if desc.is_dense() { String::new() } else { dims(desc.strides()) };
-        let text = format!("{name}:{}:{flags}:blocked:{}:{strides}:f0", desc.dtype(), desc.tag());
+        let text = format!("{name}:{:#}:{flags}:blocked:{}:{strides}:f0", desc.dtype(), desc.tag());
         LoggedTensor { text, dims: Some(desc.dims().into()) }
     }
 

@@ -157,9 +157,9 @@ impl Guarded {
         match &self.elements {
             Elements::F32(elements) => View::new(desc, &elements[inside]),
             Elements::Bits(elements) => View::new(desc, &elements[inside]),
-            Elements::U8(elements) => View::of_integers(desc, &elements[inside]),
-            Elements::I8(elements) => View::of_integers(desc, &elements[inside]),
-            Elements::I32(elements) => View::of_integers(desc, &elements[inside]),
+            Elements::U8(elements) => View::from_integers(desc, &elements[inside]),
+            Elements::I8(elements) => View::from_integers(desc, &elements[inside]),
+            Elements::I32(elements) => View::from_integers(desc, &elements[inside]),
         }
         .unwrap()
     }
@@ -170,9 +170,9 @@ impl Guarded {
         match &mut self.elements {
             Elements::F32(elements) => ViewMut::new(desc, &mut elements[inside]),
             Elements::Bits(elements) => ViewMut::new(desc, &mut elements[inside]),
-            Elements::U8(elements) => ViewMut::of_integers(desc, &mut elements[inside]),
-            Elements::I8(elements) => ViewMut::of_integers(desc, &mut elements[inside]),
-            Elements::I32(elements) => ViewMut::of_integers(desc, &mut elements[inside]),
+            Elements::U8(elements) => ViewMut::from_integers(desc, &mut elements[inside]),
+            Elements::I8(elements) => ViewMut::from_integers(desc, &mut elements[inside]),
+            Elements::I32(elements) => ViewMut::from_integers(desc, &mut elements[inside]),
         }
         .unwrap()
     }

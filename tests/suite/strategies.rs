@@ -29,7 +29,7 @@ pub const FUNCTIONS: [UnaryOp; 14] = {
 
 pub const BINARY_OPS: [BinaryOp; 8] = {
     use BinaryOp::*;
-    [Add, Sub, Mul, Div, Max, Min, Prelu, Gate]
+    [Add, Sub, Mul, Div, Max, Min, PRelu, Gate]
 };
 
 pub fn dtype() -> impl Strategy<Value = DType> {

@@ -3,7 +3,9 @@
 use std::sync::OnceLock;
 
 use anydnn::memory::{DType, Layout, MemoryDesc, View};
-use anydnn::primitive::{BinaryOp, Conv, Extras, Linear, Matmul, PlanInfo, QuantizedPlan, Sums};
+use anydnn::primitive::{
+    Accumulation, BinaryOp, Conv, Extras, Linear, Matmul, PlanInfo, QuantizedPlan,
+};
 use anydnn::reference;
 use anyhow::Result;
 
@@ -305,7 +307,7 @@ impl Forward<'_> {
         scalings: [Scaling; 3],
     ) -> Result<Planned> {
         let [src_dtype, dtype, _] = self.case.dtypes;
-        let sums = if src_dtype.is_float() { Sums::Float } else { Sums::Integer };
+        let sums = if src_dtype.is_float() { Accumulation::Float } else { Accumulation::Integer };
         let plan: QuantizedPlan = with_builder!(self, bias, chain, builder => builder.weights_dtype(dtype).plan_quantized(sums)?);
         let weights = (self.fixed_weights)()?
             .map_or_else(|| MemoryDesc::row_major(&self.dims[1], dtype), Ok)?;

@@ -26,8 +26,7 @@ fn a_bias_type_adds_a_bias_to_any_pass() {
             ("--dir=FWD_I --bia-dt=f32 --bia_dt=undef", "dst", 6.0),
             ("--dir=BWD_W --bia-dt=f32", "diff_bias", 5.0),
             ("--dir=BWD_D --bia-dt=f32", "diff_src", 15.0),
-            // The bias that a pass implies is f32, whatever the other types.
-            ("--dir=BWD_WB --dt=bf16", "diff_bias", 5.0),
+            ("--dir=BWD_WB --dt=bf16 --bia-dt=f32", "diff_bias", 5.0),
         ] {
             let line = format!("{driver} {flags} {problem}");
             assert_eq!(computed(&words(&line), &inputs, output), [expected], "{line}");
@@ -149,6 +148,29 @@ fn quantized_and_spatial_forms_pass_their_checks() {
         "--ip --dir=FWD_B,BWD_D,BWD_WB --stag=nhwc,aBx8b --wtag=oihw,any ic16ih2oc2".into(),
     ] {
         assert!(json(&words(&line)).iter().all(|result| result["status"] == "passed"), "{line}");
+    }
+}
+
+#[test]
+fn an_implied_bias_has_the_type_that_the_pass_writes() {
+    use anydnn::memory::DType::{Bf16, F32};
+    for (flags, expected) in [
+        ("--dt=bf16", Bf16),
+        ("--dt=bf16:bf16:f32", F32),
+        ("--dt=bf16 --dir=BWD_WB", Bf16),
+        ("--dt=bf16:f32:bf16 --dir=BWD_WB", F32),
+        ("--dt=u8:s8:bf16", F32),
+    ] {
+        let line = Vec::from_iter(flags.split(' ').chain(["ic1oc1iw1kw1"]).map(String::from));
+        let cases = anydnn_cli::arguments::Arguments::parse(&line).unwrap().cases;
+        assert_eq!(cases[0].bias(), Some(expected), "{flags}");
+    }
+}
+
+#[test]
+fn a_flag_of_another_driver_passes_if_it_asks_nothing() {
+    for line in ["--matmul --dir=FWD_D --alg=auto --mb=0 2x3:3x4", "--reorder --wtag=any 2x3"] {
+        assert_eq!(json(&words(line))[0]["status"], "passed", "{line}");
     }
 }
 

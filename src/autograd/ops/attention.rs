@@ -255,7 +255,9 @@ impl Op for Attention {
         let gradient = step.gradient().in_layout(result.desc())?;
         let results =
             [result.view()?, log_sum_exp.as_ref().expect("the pass was recorded").view()?];
-        let [query, key, value] = plan.diff_descs().map(Unwritten::new);
+        let [query, key, value] =
+            [plan.diff_src_desc(), plan.diff_key_desc(), plan.diff_value_desc()]
+                .map(Unwritten::new);
         let mut outputs = [query?, key?, value?];
         plan.execute(
             operands,

@@ -72,7 +72,7 @@ pub(crate) enum Gated {
 impl Gated {
     fn function(&self) -> BinaryOp {
         match self {
-            Gated::Prelu => BinaryOp::Prelu,
+            Gated::Prelu => BinaryOp::PRelu,
             Gated::Sigmoid => BinaryOp::Gate,
         }
     }

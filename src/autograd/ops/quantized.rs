@@ -1,4 +1,4 @@
-//! Linear layers and convolutions whose weights are s8. They have no derivative.
+//! Linear layers and convolutions whose weights are i8. They have no derivative.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,7 +11,9 @@ use crate::autograd::op::{Inputs, Op};
 use crate::autograd::storage::Recipe;
 use crate::error::{Result, error};
 use crate::memory::{DType, MemoryDesc, ViewMut};
-use crate::primitive::{self, Quantization, QuantizedPlan, QuantizedWeights, Reorder, Sums};
+use crate::primitive::{
+    self, Accumulation, Quantization, QuantizedPlan, QuantizedWeights, Reorder,
+};
 use crate::runtime::lock;
 
 /// What a weight is for, which says where its output channels are.
@@ -44,7 +46,7 @@ impl WeightUse {
         Ok(Quantization::default().with_scales(dims, scales.to_values()?))
     }
 
-    /// Rounds a weight to s8, with the largest magnitude of each channel, or of each of its `groups`, at 127. Gives the
+    /// Rounds a weight to i8, with the largest magnitude of each channel, or of each of its `groups`, at 127. Gives the
     /// integers and the scales.
     pub fn quantize(&self, weight: &Tensor, groups: Option<usize>) -> Result<(Tensor, Tensor)> {
         let lowered = weight.detach().redescribed(|desc| self.lower(desc))?;
@@ -195,9 +197,9 @@ impl Op for Quantized {
                     bias.iter().fold(builder, |builder, bias| builder.bias(bias.desc().dtype()));
                 (
                     builder.plan_quantized(if scales.rank() == 1 {
-                        Sums::Integer
+                        Accumulation::Integer
                     } else {
-                        Sums::Float
+                        Accumulation::Float
                     })?,
                     input.clone(),
                 )
@@ -212,7 +214,7 @@ impl Op for Quantized {
                 let plan = builder
                     .dtype(DType::U8)
                     .output_dtype(input.dtype())
-                    .plan_quantized(Sums::Integer)?;
+                    .plan_quantized(Accumulation::Integer)?;
                 let rounding =
                     Reorder::quantizing((input.desc(), floats), (plan.src_desc(), &self.input))?;
                 let src = Tensor::written(plan.src_desc(), |bytes| {

@@ -60,6 +60,11 @@ impl Tensor {
         if keep_dim { Ok(indices) } else { indices.squeeze(axis) }
     }
 
+    /// The indices of [`min_along`](Self::min_along): PyTorch's `argmin`.
+    pub fn argmin_along(&self, axis: usize, keep_dim: bool) -> Result<Tensor> {
+        Ok(self.detach().min_along(axis, keep_dim)?.1)
+    }
+
     /// The index of the first largest element along `axis`, for each index of the other axes in
     /// row-major order. NaN counts as the largest. [`argmax_along`](Self::argmax_along) gives a tensor.
     #[track_caller]

@@ -13,9 +13,9 @@ impl Tensor {
     /// let x = anydnn::Tensor::new([3.0, -4.0])?;
     /// assert_eq!(x.var_over([0], 1, false)?.item()?, 24.5);
     /// assert_eq!(x.std_over([0], 0, false)?.item()?, 3.5);
-    /// assert_eq!(x.norm_over(2.0, [0], false)?.item()?, 5.0);
+    /// assert_eq!(x.norm_over([0], 2.0, false)?.item()?, 5.0);
     /// assert_eq!(x.normalize(0)?.to_values()?, [0.6, -0.8]);
-    /// assert!((x.logsumexp([0], false)?.item()? - 3.0009).abs() < 1e-4);
+    /// assert!((x.logsumexp_over([0], false)?.item()? - 3.0009).abs() < 1e-4);
     /// # Ok::<(), anydnn::Error>(())
     /// ```
     pub fn var_over(
@@ -39,7 +39,7 @@ impl Tensor {
 
     /// The `p`-norms along `axes`, which stay with size 1 if `keep_dims`. `p` may be 0 or infinite. The
     /// gradient of a norm of zero is zero.
-    pub fn norm_over(&self, p: f32, axes: impl AsRef<[usize]>, keep_dims: bool) -> Result<Tensor> {
+    pub fn norm_over(&self, axes: impl AsRef<[usize]>, p: f32, keep_dims: bool) -> Result<Tensor> {
         self.in_f32("norm", |x| match p {
             0.0 => x.ne(0.0)?.floating()?.sum_over(axes, keep_dims),
             _ if axes.as_ref().iter().all(|&axis| x.size(axis).is_ok_and(|size| size == 1)) => {
@@ -58,17 +58,17 @@ impl Tensor {
 
     /// The Euclidean norm of all the elements, as a scalar.
     pub fn norm(&self) -> Result<Tensor> {
-        self.norm_over(2.0, Vec::from_iter(0..self.rank()), false)
+        self.norm_over(Vec::from_iter(0..self.rank()), 2.0, false)
     }
 
     /// Each vector along `axis` over its Euclidean norm, or over 1e-12 if that is less.
     pub fn normalize(&self, axis: usize) -> Result<Tensor> {
-        self.in_f32("normalize", |x| x / x.norm_over(2.0, [axis], true)?.clamp_min(1e-12))
+        self.in_f32("normalize", |x| x / x.norm_over([axis], 2.0, true)?.clamp_min(1e-12))
     }
 
     /// The logarithms of the sums of `e^x` along `axes`, which stay with size 1 if `keep_dims`. Nothing
     /// overflows.
-    pub fn logsumexp(&self, axes: impl AsRef<[usize]>, keep_dims: bool) -> Result<Tensor> {
+    pub fn logsumexp_over(&self, axes: impl AsRef<[usize]>, keep_dims: bool) -> Result<Tensor> {
         let axes = axes.as_ref();
         self.in_f32("logsumexp", |x| {
             if x.dims().contains(&0) {

@@ -26,7 +26,7 @@ impl From<Arithmetic> for BinaryOp {
             Arithmetic::Sub => BinaryOp::Sub,
             Arithmetic::Mul => BinaryOp::Mul,
             Arithmetic::Div => BinaryOp::Div,
-            Arithmetic::Prelu => BinaryOp::Prelu,
+            Arithmetic::Prelu => BinaryOp::PRelu,
         }
     }
 }

@@ -202,7 +202,7 @@ pub(super) fn lp_normalization(setup: &Setup<'_>) -> Result<Kernel> {
     let p: i64 = setup.or("p", 2)?;
     ensure!(p == 1 || p == 2, InvalidFile, "p", "1 or 2", "{p}");
     kernel(move |inputs| {
-        let norms = inputs[0].norm_over(p as f32, [axis_of(axis, inputs[0].rank())?], true)?;
+        let norms = inputs[0].norm_over([axis_of(axis, inputs[0].rank())?], p as f32, true)?;
         inputs[0].div(&norms.masked_fill(&norms.eq(0.0)?, 1.0)?)
     })
 }

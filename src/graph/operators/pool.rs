@@ -138,7 +138,7 @@ pub(super) fn global_max_pool(_: &Setup<'_>) -> Result<Kernel> {
 
 pub(super) fn global_lp_pool(setup: &Setup<'_>) -> Result<Kernel> {
     let p = norm_order(setup)?;
-    kernel(move |inputs| inputs[0].norm_over(p, spatial_axes(&inputs[0]), true))
+    kernel(move |inputs| inputs[0].norm_over(spatial_axes(&inputs[0]), p, true))
 }
 
 /// The indices are into the whole result, flattened.

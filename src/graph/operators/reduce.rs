@@ -99,7 +99,7 @@ pub(super) fn reduce_l1(setup: &Setup<'_>) -> Result<Kernel> {
 }
 
 pub(super) fn reduce_l2(setup: &Setup<'_>) -> Result<Kernel> {
-    reduction(setup, |x, axes| x.floating()?.norm_over(2.0, axes, true))
+    reduction(setup, |x, axes| x.floating()?.norm_over(axes, 2.0, true))
 }
 
 pub(super) fn reduce_log_sum(setup: &Setup<'_>) -> Result<Kernel> {
@@ -107,7 +107,7 @@ pub(super) fn reduce_log_sum(setup: &Setup<'_>) -> Result<Kernel> {
 }
 
 pub(super) fn reduce_log_sum_exp(setup: &Setup<'_>) -> Result<Kernel> {
-    reduction(setup, |x, axes| x.floating()?.logsumexp(axes, true))
+    reduction(setup, |x, axes| x.floating()?.logsumexp_over(axes, true))
 }
 
 pub(super) fn reduce_sum_square(setup: &Setup<'_>) -> Result<Kernel> {

@@ -2,7 +2,7 @@
 
 mod stack;
 
-use super::{Module, Visitor};
+use super::{Activation, Module, Visitor};
 use crate::autograd::Rng;
 use crate::primitive::RecurrentCell;
 use crate::{Result, Tensor};
@@ -44,8 +44,10 @@ pub struct Gru(Stack);
 /// PyTorch's `RNN`. Its state is `[layers × directions, N, size]`.
 ///
 /// ```
+/// use anydnn::nn::{Activation, Rnn};
+///
 /// let rng = anydnn::autograd::Rng::new(0);
-/// let rnn = anydnn::nn::Rnn::builder(8, 16).relu(true).build(&rng)?;
+/// let rnn = Rnn::builder(8, 16).nonlinearity(Activation::Relu).build(&rng)?;
 /// assert_eq!(rnn.forward(&rng.normal([10, 8])?)?.0.dims(), [10, 16]);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
@@ -134,9 +136,9 @@ recurrent_layer!(Gru, Gru, Tensor);
 recurrent_layer!(Rnn, Tanh, Tensor);
 
 impl RecurrentBuilder<Rnn> {
-    /// Whether the activation is ReLU, and not tanh. The default is no.
-    pub fn relu(mut self, relu: bool) -> Self {
-        self.options.cell = if relu { RecurrentCell::Relu } else { RecurrentCell::Tanh };
+    /// The activation: tanh, which is the default, or ReLU. `build` refuses any other.
+    pub fn nonlinearity(mut self, nonlinearity: Activation) -> Self {
+        self.options.nonlinearity = nonlinearity;
         self
     }
 }

@@ -4,9 +4,9 @@ use std::marker::PhantomData;
 
 use crate::autograd::ops::recurrent::Recurrence;
 use crate::autograd::{Parameter, Rng};
-use crate::error::ensure;
+use crate::error::{ensure, error};
 use crate::nn::module::Usage;
-use crate::nn::{Dropout, Init, Layer, Linear, Visitor};
+use crate::nn::{Activation, Dropout, Init, Layer, Linear, Visitor};
 use crate::primitive::RecurrentCell;
 use crate::{Result, Tensor};
 
@@ -21,6 +21,8 @@ pub struct RecurrentBuilder<L> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Options {
     pub cell: RecurrentCell,
+    /// That of a plain RNN, which decides its cell.
+    pub nonlinearity: Activation,
     inputs: usize,
     size: usize,
     layers: usize,
@@ -31,10 +33,18 @@ pub(super) struct Options {
     has_cell_names: bool,
 }
 
+// A derived one would ask that the layer be `Clone` too.
+impl<L> Clone for RecurrentBuilder<L> {
+    fn clone(&self) -> Self {
+        RecurrentBuilder { ..*self }
+    }
+}
+
 impl<L> RecurrentBuilder<L> {
     pub(super) fn new(cell: RecurrentCell, inputs: usize, size: usize) -> Self {
         let options = Options {
             cell,
+            nonlinearity: Activation::Tanh,
             inputs,
             size,
             layers: 1,
@@ -102,7 +112,12 @@ pub(super) struct Stack {
 }
 
 impl Stack {
-    pub fn new(options: Options, rng: &Rng) -> Result<Stack> {
+    pub fn new(mut options: Options, rng: &Rng) -> Result<Stack> {
+        match options.nonlinearity {
+            Activation::Tanh => {}
+            Activation::Relu => options.cell = RecurrentCell::Relu,
+            other => return Err(error!(Unsupported, "nonlinearity", "tanh or ReLU", "{other:?}")),
+        }
         let Options { cell, size, layers, directions, bias, dropout, .. } = options;
         ensure!(
             size > 0 && layers > 0,

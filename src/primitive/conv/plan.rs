@@ -12,7 +12,7 @@ use crate::primitive::common::layer_api::{
     builder_methods, forward_methods, gradient_methods, layer_execute, plan_methods,
 };
 use crate::primitive::plan::{self, BackwardData, BackwardWeights, Forward, Pass, Plan, Request};
-use crate::primitive::quantized::{QuantizedLayer, QuantizedPlan, Sums};
+use crate::primitive::quantized::{Accumulation, QuantizedLayer, QuantizedPlan};
 
 impl Conv {
     /// Checks the problem, and gives the dims of the destination.
@@ -52,15 +52,15 @@ pub struct ConvBuilder<P: Pass> {
 impl ConvBuilder<Forward> {
     forward_methods!();
 
-    /// Plans it for a source of u8 or s8, and weights of one byte. See [`QuantizedPlan`].
-    pub fn plan_quantized(self, sums: Sums) -> Result<QuantizedPlan> {
+    /// Plans it for a source of u8 or i8, and weights of one byte. See [`QuantizedPlan`].
+    pub fn plan_quantized(self, accumulation: Accumulation) -> Result<QuantizedPlan> {
         let algorithm = self.conv.algorithm.allowed()?;
         if algorithm == Algorithm::Winograd {
             let error =
                 error!(Unsupported, "algorithm", "a direct one, whose sums are exact", "Winograd");
             return Err(error.during(self.conv.primitive_name()));
         }
-        QuantizedPlan::new(QuantizedLayer::Conv(self.conv), sums, self.request)
+        QuantizedPlan::new(QuantizedLayer::Conv(self.conv), accumulation, self.request)
     }
 }
 

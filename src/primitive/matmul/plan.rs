@@ -10,7 +10,7 @@ use crate::primitive::common::layer_api::{
     builder_methods, forward_methods, layer_execute, plan_methods,
 };
 use crate::primitive::plan::{self, PassKind, Plan, Planner, Primitive, Request};
-use crate::primitive::quantized::{QuantizedLayer, QuantizedPlan, Sums};
+use crate::primitive::quantized::{Accumulation, QuantizedLayer, QuantizedPlan};
 use crate::runtime::log::{self, Record};
 
 /// The product of a source `[…, M, K]` and weights `[…, K, N]`, whose batch axes broadcast.
@@ -64,9 +64,9 @@ impl Matmul {
     }
 
     /// Plans it for weights of one byte. See [`QuantizedPlan`].
-    pub fn plan_quantized(self, sums: Sums) -> Result<QuantizedPlan> {
+    pub fn plan_quantized(self, accumulation: Accumulation) -> Result<QuantizedPlan> {
         let MatmulProblem { src, weights } = self.problem;
-        QuantizedPlan::new(QuantizedLayer::Matmul { src, weights }, sums, self.request)
+        QuantizedPlan::new(QuantizedLayer::Matmul { src, weights }, accumulation, self.request)
     }
 }
 

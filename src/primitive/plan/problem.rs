@@ -14,7 +14,7 @@ pub trait Primitive: Clone + Debug + Hash + Eq + Send + 'static {
     /// What errors and the log call it.
     fn name(&self) -> &'static str;
 
-    /// Whether `request` may name u8, s8 and s32.
+    /// Whether `request` may name u8, i8 and i32.
     fn takes_quantized(&self, _request: &Request) -> bool {
         false
     }

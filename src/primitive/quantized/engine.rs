@@ -4,7 +4,7 @@ use anydnn_kernels::Resources;
 use anydnn_kernels::quantized::{Arithmetic, Call, Layer, PackedWeights, Problem};
 
 use super::layer::{LayerShape, QuantizedLayer};
-use super::{Quantization, Sums};
+use super::{Accumulation, Quantization};
 use crate::error::{Result, ensure};
 use crate::memory::{DType, MemoryDesc};
 use crate::primitive::common::fused::{Columns, FusedPostOps};
@@ -20,7 +20,7 @@ const MAX_SRC_DISTANCE: usize = 255;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct QuantizedProblem {
     pub layer: QuantizedLayer,
-    pub sums: Sums,
+    pub accumulation: Accumulation,
 }
 
 /// What an execution has besides views, checked.
@@ -33,7 +33,7 @@ pub(crate) struct QuantizedOperands<'a> {
 pub(super) struct Engine {
     pub shape: LayerShape,
     pub kernel: Layer,
-    pub sums: Sums,
+    pub accumulation: Accumulation,
     src: Staging,
     dst: Staging,
     post_ops: FusedPostOps,
@@ -68,7 +68,7 @@ impl Primitive for QuantizedProblem {
             weights_dtype.byte_range().is_some(),
             TypeMismatch,
             "weights_dtype",
-            "s8 or u8",
+            "i8 or u8",
             "{weights_dtype}"
         );
         ensure!(
@@ -80,17 +80,17 @@ impl Primitive for QuantizedProblem {
         );
         let shape = self.layer.shape(weights_dtype)?;
         let dtype = request.dtype.or(request.src.dtype()).unwrap_or_default();
-        let arithmetic = match (self.sums, dtype.is_float()) {
-            (Sums::Integer, false) => Arithmetic::Integers,
-            (Sums::Integer, true) => Arithmetic::RoundedRows,
-            (Sums::Float, _) => Arithmetic::Floats,
+        let arithmetic = match (self.accumulation, dtype.is_float()) {
+            (Accumulation::Integer, false) => Arithmetic::Integers,
+            (Accumulation::Integer, true) => Arithmetic::RoundedRows,
+            (Accumulation::Float, _) => Arithmetic::Floats,
         };
         if shape.has_images || arithmetic == Arithmetic::Integers {
-            ensure!(dtype.byte_range().is_some(), TypeMismatch, "src", "u8 or s8", "{dtype}");
+            ensure!(dtype.byte_range().is_some(), TypeMismatch, "src", "u8 or i8", "{dtype}");
         }
-        match self.sums {
-            Sums::Integer => check_sum(shape.terms(), 128)?,
-            Sums::Float => dtype.check_float("src")?,
+        match self.accumulation {
+            Accumulation::Integer => check_sum(shape.terms(), 128)?,
+            Accumulation::Float => dtype.check_float("src")?,
         }
         let default_dst = if dtype.is_float() { dtype } else { DType::F32 };
         let dst_dtype = request.output_dtype.or(request.dst.dtype()).unwrap_or(default_dst);
@@ -130,7 +130,7 @@ impl Primitive for QuantizedProblem {
             post_ops: FusedPostOps::new(&mut planner, &shape.dst, Columns { axis, blocks: 1 })?,
             shape,
             kernel,
-            sums: self.sums,
+            accumulation: self.accumulation,
         };
         LayerDescs { src, weights: engine.shape.weights.clone(), weights_alias: None, bias, dst }
             .declare(&mut planner);

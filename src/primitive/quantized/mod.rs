@@ -7,6 +7,6 @@ mod quantization;
 
 pub(super) use engine::QuantizedOperands;
 pub(super) use layer::QuantizedLayer;
-pub use plan::{QuantizedPlan, QuantizedWeights, Sums};
+pub use plan::{Accumulation, QuantizedPlan, QuantizedWeights};
 pub(super) use quantization::Blocks;
 pub use quantization::Quantization;

@@ -18,38 +18,38 @@ use crate::primitive::reorder;
 /// How a [`QuantizedPlan`] multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Sums {
+pub enum Accumulation {
     /// Bytes by bytes, exactly, into i32. A linear layer or a matmul also takes a source of floats, and rounds each of its
-    /// rows to s8 with a scale of its own.
+    /// rows to i8 with a scale of its own.
     Integer,
     /// Floats by weights that are widened in registers, into f32. It is for linear layers and matmuls, and only here can
     /// the weights have scales for groups along the sum.
     Float,
 }
 
-/// A forward pass whose weights are s8 or u8. The builders of [`Conv`](crate::primitive::Conv),
+/// A forward pass whose weights are i8 or u8. The builders of [`Conv`](crate::primitive::Conv),
 /// [`Linear`](crate::primitive::Linear) and [`Matmul`](crate::primitive::Matmul) make one with `plan_quantized`.
 ///
 /// It computes `post_ops(src × weights + bias)` on the numbers that the integers stand for, and quantizes that for the
 /// destination. Padding stands for zero. The destination is f32 by default, or has the type of a source of floats. An
-/// s32 one is exact if there are no scales, bias, post-ops or zero point of its own.
+/// i32 one is exact if there are no scales, bias, post-ops or zero point of its own.
 ///
 /// The source has one scale. Its zero points, and the destination's scales and zero points, may go by the channel.
 ///
 /// ```
 /// use anydnn::memory::{DType, MemoryDesc, View, ViewMut};
-/// use anydnn::primitive::{Linear, Quantization, Sums};
+/// use anydnn::primitive::{Linear, Quantization, Accumulation};
 ///
 /// let builder = Linear::new([1, 2], [2, 2]).forward().dtype(DType::U8).output_dtype(DType::I8);
-/// let plan = builder.plan_quantized(Sums::Integer)?;
+/// let plan = builder.plan_quantized(Accumulation::Integer)?;
 /// let desc = MemoryDesc::row_major([2, 2], DType::I8)?;
 /// let scales = Quantization::default().with_scales([2], [1.0, 0.5]);
-/// let weights = plan.prepare(View::of_integers(&desc, &[1i8, 2, 3, -4])?, &scales)?;
+/// let weights = plan.prepare(View::from_integers(&desc, &[1i8, 2, 3, -4])?, &scales)?;
 ///
 /// // The source stands for 1 and 4.
-/// let src = (View::of_integers(plan.src_desc(), &[12u8, 18])?, &Quantization::new(0.5, 10));
+/// let src = (View::from_integers(plan.src_desc(), &[12u8, 18])?, &Quantization::new(0.5, 10));
 /// let mut dst = [0i8; 2];
-/// plan.execute(src, &weights, None, (ViewMut::of_integers(plan.dst_desc(), &mut dst)?, &Quantization::new(0.25, 0)))?;
+/// plan.execute(src, &weights, None, (ViewMut::from_integers(plan.dst_desc(), &mut dst)?, &Quantization::new(0.25, 0)))?;
 /// assert_eq!(dst, [36, -26]);
 /// # Ok::<(), anydnn::Error>(())
 /// ```
@@ -59,7 +59,7 @@ pub struct QuantizedPlan {
 }
 
 /// Weights with their scales and zero points, packed by [`QuantizedPlan::prepare`]. They serve every plan of the same
-/// layer, [`Sums`] and instruction set, whatever the size of its input. Clones share them.
+/// layer, [`Accumulation`] and instruction set, whatever the size of its input. Clones share them.
 #[derive(Clone)]
 pub struct QuantizedWeights(Arc<PackedWeights>);
 
@@ -79,10 +79,10 @@ impl fmt::Debug for QuantizedWeights {
 impl QuantizedPlan {
     pub(in crate::primitive) fn new(
         layer: QuantizedLayer,
-        sums: Sums,
+        accumulation: Accumulation,
         request: Request,
     ) -> Result<QuantizedPlan> {
-        Ok(QuantizedPlan { plan: plan::plan(QuantizedProblem { layer, sums }, request)? })
+        Ok(QuantizedPlan { plan: plan::plan(QuantizedProblem { layer, accumulation }, request)? })
     }
 
     /// The layout of the source. *Any* is channels-last or row-major, and others are reordered inside.
@@ -105,7 +105,7 @@ impl QuantizedPlan {
         &self.plan.info
     }
 
-    /// Packs a copy of `weights`, which are s8 or u8 in any layout. Their scales and zero points may differ between
+    /// Packs a copy of `weights`, which are i8 or u8 in any layout. Their scales and zero points may differ between
     /// output channels, and between the matrices of a batch.
     pub fn prepare(
         &self,
@@ -116,11 +116,11 @@ impl QuantizedPlan {
     }
 
     fn pack(&self, weights: View<'_>, quantization: &Quantization) -> Result<QuantizedWeights> {
-        let Engine { shape, kernel, sums, .. } = self.plan.kernel();
+        let Engine { shape, kernel, accumulation, .. } = self.plan.kernel();
         let given = weights.desc;
         let dtype = given.dtype();
         let Some(range) = dtype.byte_range() else {
-            return Err(error!(TypeMismatch, "weights", "s8 or u8", "{given}"));
+            return Err(error!(TypeMismatch, "weights", "i8 or u8", "{given}"));
         };
         let plain = shape.weights.with_dtype(dtype);
         let lacks_group_axis = shape.has_images
@@ -148,7 +148,7 @@ impl QuantizedPlan {
         );
         summed.iter().for_each(|&axis| counts[axis] = 1);
         let k_axis = summed[0];
-        if *sums == Sums::Float {
+        if *accumulation == Accumulation::Float {
             counts[k_axis] = scales.count(k_axis).max(zero_points.count(k_axis)).max(1);
         } else {
             let distance =
@@ -231,7 +231,7 @@ impl QuantizedPlan {
             self.accepts(weights),
             LayoutMismatch,
             "weights",
-            "ones prepared for this layer, sums and instruction set",
+            "ones prepared for this layer, accumulation and instruction set",
             "others"
         );
         let shape = &self.plan.kernel::<Engine>().shape;

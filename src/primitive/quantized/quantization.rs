@@ -13,7 +13,7 @@ use crate::memory::DType;
 /// use anydnn::memory::DType;
 /// use anydnn::primitive::Quantization;
 ///
-/// let activations = Quantization::of_range(-1.0, 4.1, DType::U8)?;
+/// let activations = Quantization::from_range(-1.0, 4.1, DType::U8)?;
 /// assert_eq!((activations.scales(), activations.zero_points()), (&[0.02][..], &[50][..]));
 /// let weights = Quantization::default().with_scales([3], [0.5, 0.25, 2.0]);
 /// # Ok::<(), anydnn::Error>(())
@@ -113,11 +113,11 @@ impl Quantization {
         Quantization { scales: Blocks::One([scale]), zero_points: Blocks::One([zero_point]) }
     }
 
-    /// The finest one with which `dtype`, which is u8 or s8, spans `min` to `max` and has an exact zero.
-    pub fn of_range(min: f32, max: f32, dtype: DType) -> Result<Quantization> {
+    /// The finest one with which `dtype`, which is u8 or i8, spans `min` to `max` and has an exact zero.
+    pub fn from_range(min: f32, max: f32, dtype: DType) -> Result<Quantization> {
         let range = dtype
             .byte_range()
-            .ok_or_else(|| error!(TypeMismatch, "dtype", "u8 or s8", "{dtype}"))?;
+            .ok_or_else(|| error!(TypeMismatch, "dtype", "u8 or i8", "{dtype}"))?;
         let is_valid = min.is_finite() && max.is_finite() && min <= max;
         ensure!(
             is_valid,

@@ -75,7 +75,7 @@ impl Reorder {
     /// let bytes = floats.with_dtype(DType::U8);
     /// let plan = Reorder::quantizing((&floats, &Quantization::default()), (&bytes, &Quantization::new(0.5, 10)))?;
     /// let mut dst = [0u8; 3];
-    /// plan.execute(View::new(&floats, &[-9.0f32, 1.2, 500.0])?, ViewMut::of_integers(&bytes, &mut dst)?)?;
+    /// plan.execute(View::new(&floats, &[-9.0f32, 1.2, 500.0])?, ViewMut::from_integers(&bytes, &mut dst)?)?;
     /// assert_eq!(dst, [0, 12, 255]);
     /// # Ok::<(), anydnn::Error>(())
     /// ```

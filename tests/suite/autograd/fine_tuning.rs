@@ -2,7 +2,7 @@
 
 use anydnn::autograd::{Rng, no_grad};
 use anydnn::memory::DType;
-use anydnn::nn::{BatchNorm1d, Init, Layer, Linear, Module, Sequential};
+use anydnn::nn::{BatchNorm1d, Fan, Init, Layer, Linear, Module, Sequential};
 use anydnn::optim::{Adam, Optimizer, ParameterGroup, Schedule, clip_grad_norm};
 use anydnn::{Result, Tensor};
 
@@ -31,7 +31,7 @@ fn step(model: &Sequential, optimizer: &mut Adam, step: u64) -> Result<[f32; 2]>
     let images = stored(&PYTORCH, "training/images").unwrap();
     let loss = model.forward(&images)?.cross_entropy(&[0, 1, 2, 3, 4])?;
     loss.backward()?;
-    let norm = clip_grad_norm(&model.parameters(), 3.0)?;
+    let norm = clip_grad_norm(model.parameters(), 3.0)?;
     optimizer.step()?;
     Ok([loss.item()?, norm])
 }
@@ -98,8 +98,8 @@ fn initializers_have_their_variances() -> Result<()> {
         (Init::TruncatedNormal { mean: 0.0, std: 1.0, low: -2.0, high: 2.0 }, 0.7737),
         (Init::XavierUniform { gain: 3.0 }, 0.03),
         (Init::XavierNormal { gain: 3.0 }, 0.03),
-        (Init::KaimingUniform { gain: 2.0, fan_out: false }, 0.02),
-        (Init::KaimingNormal { gain: 2.0, fan_out: true }, 0.01),
+        (Init::KaimingUniform { gain: 2.0, mode: Fan::In }, 0.02),
+        (Init::KaimingNormal { gain: 2.0, mode: Fan::Out }, 0.01),
     ] {
         let found = init.tensor(dims, &rng)?.var_over([0, 1, 2, 3], 0, false)?.item()?;
         assert!((found / variance - 1.0).abs() < 0.04, "{init:?}: {found}");

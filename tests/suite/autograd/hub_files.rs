@@ -1,9 +1,7 @@
 //! Files that were not written for the model.
 
 use anydnn::autograd::Rng;
-use anydnn::checkpoint::{
-    Checkpoint, LoadOptions, load_tensors, load_tensors_from_bytes, save_tensors,
-};
+use anydnn::checkpoint::{Checkpoint, LoadOptions, load_tensors, load_tensors_bytes, save_tensors};
 use anydnn::memory::DType;
 use anydnn::nn::{Linear, Module, Sequential};
 use anydnn::{Result, Tensor};
@@ -83,7 +81,7 @@ fn tolerant_loading_reports_what_it_passed_over() -> Result<()> {
 #[test]
 fn shards_load_by_their_index_or_their_folder() -> Result<()> {
     let folder = Folder::new("shards");
-    let tensors = Vec::from_iter(load_tensors_from_bytes(NETWORK)?);
+    let tensors = Vec::from_iter(load_tensors_bytes(NETWORK)?);
     let mut files = serde_json::Map::new();
     for (number, shard) in tensors.chunks(9).enumerate() {
         let file = format!("model-{number}.safetensors");
@@ -127,7 +125,7 @@ fn other_kinds_of_files_are_named() -> Result<()> {
         (b"<!DOCTYPE html><html>", "web page"),
     ] {
         for error in [
-            load_tensors_from_bytes(bytes).unwrap_err(),
+            load_tensors_bytes(bytes).unwrap_err(),
             Checkpoint::new(&model(0, 1)?).load_bytes(bytes).unwrap_err(),
         ] {
             assert!(error.to_string().contains(kind), "{error}");

@@ -6,7 +6,7 @@ use anydnn::autograd::{AttentionOptions, Backprop, Rng, no_grad, profile};
 use anydnn::memory::DType;
 use anydnn::nn::{
     Activation, Conv2d, Embedding, Glu, Gru, InstanceNorm, KvCache, Layer, Lstm, Masks, Module,
-    MultiheadAttention, PRelu, Padding, PixelShuffle, RmsNorm, Rnn, RotaryEmbedding, Sequential,
+    MultiheadAttention, PRelu, Pad, PixelShuffle, RmsNorm, Rnn, RotaryEmbedding, Sequential,
     TransformerDecoderLayer, TransformerEncoderLayer, Upsample,
 };
 use anydnn::primitive::{Causal, Interpolation, PadMode};
@@ -90,9 +90,11 @@ fn recurrent_layers_are_pytorchs() -> Result<()> {
         flat(gru.forward(&x[0])?.into())
     })?;
     check("rnn", Rnn::builder(3, 18).build(rng)?, |rnn, x| flat(rnn.forward(&x[0])?.into()))?;
-    check("rnn_relu", Rnn::builder(3, 4).layers(2).relu(true).build(rng)?, |rnn, x| {
-        flat(rnn.forward(&x[0])?.into())
-    })?;
+    check(
+        "rnn_relu",
+        Rnn::builder(3, 4).layers(2).nonlinearity(Activation::Relu).build(rng)?,
+        |rnn, x| flat(rnn.forward(&x[0])?.into()),
+    )?;
     check("lstm_cell", Lstm::builder(3, 5).cell_names(true).build(rng)?, |cell, x| {
         flat(cell.step(&x[0], Some(&(x[1].clone(), x[2].clone())))?.into())
     })
@@ -107,21 +109,21 @@ fn attention_layers_are_pytorchs() -> Result<()> {
         let x = &x[0];
         flat([
             layer.forward(x, x, x, &padded)?,
-            layer.weights(x, x, &padded)?.mean_over([1], false)?,
+            layer.attention_weights(x, x, &padded)?.mean_over([1], false)?,
         ])
     })?;
     let layer = MultiheadAttention::builder(8, 2).key_value_features(3, 5).build(rng)?;
     check("cross_attention", layer, |layer, x| {
         layer.forward(&x[0], &x[1], &x[2], &Masks::new().attn_mask(&x[3]))
     })?;
-    for masks in [padded.clone().attn_mask(&later(5)?), padded.clone().causal(true)] {
+    for masks in [padded.clone().attn_mask(&later(5)?), padded.clone().is_causal(true)] {
         let layer = TransformerEncoderLayer::builder(8, 2).feedforward(12).dropout(0.0);
         let layer = layer.activation(Activation::GeluErf).batch_first(true).norm_first(true);
         check("encoder", layer.build(rng)?, |layer, x| layer.forward_masked(&x[0], &masks))?;
     }
     let layer = TransformerDecoderLayer::builder(8, 2).feedforward(12).dropout(0.0).build(rng)?;
     check("decoder", layer, |layer, x| {
-        layer.forward(&x[0], &x[1], &Masks::new().causal(true), &padded)
+        layer.forward(&x[0], &x[1], &Masks::new().is_causal(true), &padded)
     })
 }
 
@@ -134,11 +136,11 @@ fn other_layers_are_pytorchs() -> Result<()> {
     let model = Sequential::new()
         .then(Conv2d::builder(2, 8, 3).same_padding().padding_mode(PadMode::Circular).build(rng)?)
         .then(InstanceNorm::builder(8).affine(true).build()?)
-        .then(PRelu::new(8)?)
+        .then(PRelu::builder(8).build()?)
         .then(PixelShuffle::new(2))
         .then(Glu::new(1))
         .then(Upsample::by_scale([1.5], Interpolation::Linear))
-        .then(Padding::new([1, 0, 2, 1], PadMode::Reflect))
+        .then(Pad::new([1, 0, 2, 1], PadMode::Reflect))
         .then(RmsNorm::builder([13]).epsilon(1e-5).build()?);
     check("image", model, |model, x| model.forward(&x[0]))
 }
@@ -149,7 +151,7 @@ fn a_cache_gives_what_the_whole_sequence_does() -> Result<()> {
     let layer =
         TransformerEncoderLayer::builder(24, 3).feedforward(20).batch_first(true).build(&rng)?;
     layer.eval();
-    let (input, causal) = (rng.normal([2, 150, 24])?, Masks::new().causal(true));
+    let (input, causal) = (rng.normal([2, 150, 24])?, Masks::new().is_causal(true));
     let whole = layer.forward_masked(&input, &causal)?;
     let mut cache = KvCache::new();
     let extend = |cache: &mut KvCache, input: &Tensor, whole: &Tensor, len| -> Result<()> {

@@ -124,8 +124,8 @@ fn views_and_reductions_keep_intact_axes() -> Result<()> {
         for (keep, expected) in [(true, "ABC"), (false, "AC")] {
             check(x.sum_over([1], keep), expected);
             check(x.std_over([1], 0, keep), expected);
-            check(x.norm_over(3.0, [1], keep), expected);
-            check(x.logsumexp([1], keep), expected);
+            check(x.norm_over([1], 3.0, keep), expected);
+            check(x.logsumexp_over([1], keep), expected);
             check(x.all_over([1], keep), expected);
             check(x.argmax_along(1, keep), expected);
             check(x.min_along(1, keep).map(|(values, _)| values), expected);
@@ -196,7 +196,7 @@ fn layers_and_losses_raise_no_clash_of_their_own() -> Result<()> {
         let masks = nn::Masks::new().attn_mask(&bias).key_padding_mask(&sized("NT", &[size; 2]));
         let attention = nn::MultiheadAttention::builder(2, 2).build(&rng)?;
         attention.forward(&x, &x, &x, &masks)?.sum()?.backward()?;
-        attention.weights(&x, &x, &masks)?;
+        attention.attention_weights(&x, &x, &masks)?;
         let encoder = nn::TransformerEncoderLayer::builder(2, 2).build(&rng)?;
         check(encoder.forward_masked(&x, &masks), "TNE");
         nn::Lstm::builder(2, 2).build(&rng)?.forward(&x)?;

@@ -154,11 +154,11 @@ pub const SECOND_ORDER: &[(&str, Operation)] = &[
     ("pixel_unshuffle", |x| x[0].pixel_unshuffle(3)),
     ("variance", |x| x[0].var_over([0, 2], 1, true)? + x[0].std_over([3], 0, true)),
     ("norms", |x| {
-        x[0].norm_over(3.0, [0], false)?
-            + x[0].norm_over(1.0, [1], true)?
+        x[0].norm_over([0], 3.0, false)?
+            + x[0].norm_over([1], 1.0, true)?
             + (x[0].norm()? * x[0].normalize(1))?
     }),
-    ("logsumexp", |x| x[0].logsumexp([1, 3], false)),
+    ("logsumexp", |x| x[0].logsumexp_over([1, 3], false)),
     ("nearest", |x| x[0].interpolate([7, 3], Interpolation::Nearest)),
     ("nearest_exact", |x| x[0].interpolate_by([1.6], Interpolation::NearestExact)),
     ("resample_linear", |x| x[0].interpolate_by([2.3], Interpolation::Linear)),

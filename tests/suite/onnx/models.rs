@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anydnn::checkpoint::{Checkpoint, load_tensors_from_bytes};
+use anydnn::checkpoint::{Checkpoint, load_tensors_bytes};
 use anydnn::graph::Model;
 use anydnn::memory::DType;
 use anydnn::nn::{Layer, Module};
@@ -16,7 +16,7 @@ const NAMES: [&str; 4] = ["images", "transformer", "transformer_dynamo", "recurr
 
 fn exported(name: &str) -> (Model, BTreeMap<String, Tensor>) {
     let model = onnx::load_bytes(&fixture(&format!("{name}.onnx"))).unwrap();
-    (model, load_tensors_from_bytes(&fixture(&format!("{name}.safetensors"))).unwrap())
+    (model, load_tensors_bytes(&fixture(&format!("{name}.safetensors"))).unwrap())
 }
 
 fn infer(model: &Model, x: &Tensor) -> Tensor {

@@ -5,7 +5,7 @@ use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
-use anydnn::checkpoint::load_tensors_from_bytes;
+use anydnn::checkpoint::load_tensors_bytes;
 use anydnn::graph::{Model, Outputs};
 use anydnn::memory::DType;
 use anydnn::{Tensor, onnx};
@@ -38,7 +38,7 @@ static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
         Vec::from_iter(tensor.to_vec::<i64>().unwrap().into_iter().map(|byte| byte as u8))
     };
     let mut all = BTreeMap::<String, Case>::new();
-    for (key, tensor) in load_tensors_from_bytes(&fixture("operators.safetensors")).unwrap() {
+    for (key, tensor) in load_tensors_bytes(&fixture("operators.safetensors")).unwrap() {
         let parts = Vec::from_iter(key.split('/'));
         let case = all.entry(parts[0].into()).or_default();
         match parts[1..] {

@@ -125,7 +125,7 @@ fn an_encoder_takes_other_batches_and_lengths() -> Result<()> {
     let tracer = Tracer::new(&layer).input("x", &example[0]).input("padding", &example[1]);
     let tracer = tracer.dynamic("batch").dynamic("length");
     let model = check("encoder", &tracer, &[inputs(1, 1)?, inputs(6, 11)?], |x| {
-        let masks = Masks::new().key_padding_mask(&x[1]).causal(true);
+        let masks = Masks::new().key_padding_mask(&x[1]).is_causal(true);
         Ok(vec![layer.forward_masked(&x[0], &masks)?])
     })?;
     assert_eq!(ports(&model)[2], "y0: f32 [batch, length, 16]");
@@ -152,7 +152,11 @@ fn recurrent_layers_take_other_batches_and_lengths() -> Result<()> {
         Ok(vec![output, gru.step(&x[0].select(0, -1)?, Some(&state.select(0, 0)?))?])
     })?;
 
-    let rnn = nn::Rnn::builder(4, 5).relu(true).bias(false).bidirectional(true).build(&rng)?;
+    let rnn = nn::Rnn::builder(4, 5)
+        .nonlinearity(nn::Activation::Relu)
+        .bias(false)
+        .bidirectional(true)
+        .build(&rng)?;
     check("rnn", &batched(&rnn, &example), &[vec![normal([8, 3, 4])]], |x| {
         let (output, state) = rnn.forward_with(&x[0], None, Some(&[2, 1, 2]))?;
         Ok(vec![output, state])

@@ -1,6 +1,6 @@
 use anydnn::Isa;
 use anydnn::memory::{DType, MemoryDesc, View};
-use anydnn::primitive::{Attention, Causal};
+use anydnn::primitive::{Attention, Backward, Causal, OpPlan};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -76,9 +76,9 @@ impl Case {
         let bools = MemoryDesc::row_major(mask_dims, DType::Bool).unwrap();
         let floats = (mask_dtype != DType::Bool)
             .then(|| Guarded::new(&MemoryDesc::new(mask_dims, mask_dtype, tag).unwrap(), &terms));
-        let mask = self
-            .mask
-            .map(|_| floats.as_ref().map_or(View::of_bools(&bools, &sees).unwrap(), Guarded::view));
+        let mask = self.mask.map(|_| {
+            floats.as_ref().map_or(View::from_bools(&bools, &sees).unwrap(), Guarded::view)
+        });
         if let Some(mask) = mask {
             problem = problem.mask(mask.desc());
         }
@@ -106,7 +106,7 @@ impl Case {
 
         let backward = problem.backward().dst(&dst.desc).max_isa(isa).plan().unwrap();
         let (diff_dst, seed) = Guarded::random(&dst.desc, 7);
-        let mut gradients = backward.diff_descs().map(Guarded::poisoned);
+        let mut gradients = diff_descs(&backward).map(Guarded::poisoned);
         let outputs = gradients.each_mut().map(Guarded::view_mut);
         run!(backward(views, [mask, None], [dst.view(), sums.view()], diff_dst.view(), outputs));
         let loss = |inputs: &_| dot(&self.reference(inputs, &bias), &widened(&seed));
@@ -135,6 +135,10 @@ fn case() -> impl Strategy<Value = Case> {
             },
         )
         .prop_filter("small", |case| case.dims.iter().product::<usize>() < 40_000)
+}
+
+fn diff_descs(plan: &OpPlan<Attention, Backward>) -> [&MemoryDesc; 3] {
+    [plan.diff_src_desc(), plan.diff_key_desc(), plan.diff_value_desc()]
 }
 
 proptest! {
@@ -175,7 +179,7 @@ fn both_passes_drop_the_same_share() {
             (inputs.each_ref().map(Guarded::view), MemoryDesc::row_major([], DType::I64).unwrap());
         let kept = |seed: i64| {
             let seed = [seed];
-            let extras = [None, Some(View::of_integers(&scalar, &seed).unwrap())];
+            let extras = [None, Some(View::from_integers(&scalar, &seed).unwrap())];
             let (forward, backward) = (
                 problem.forward().max_isa(isa).plan().unwrap(),
                 problem.backward().max_isa(isa).plan().unwrap(),
@@ -183,7 +187,7 @@ fn both_passes_drop_the_same_share() {
             let [mut dst, mut sums] =
                 [forward.dst_desc(), forward.log_sum_exp_desc()].map(Guarded::poisoned);
             run!(forward(views, extras, dst.view_mut(), Some(sums.view_mut())));
-            let mut gradients = backward.diff_descs().map(Guarded::poisoned);
+            let mut gradients = diff_descs(&backward).map(Guarded::poisoned);
             let outputs = gradients.each_mut().map(Guarded::view_mut);
             run!(backward(views, extras, [dst.view(), sums.view()], diff_dst.view(), outputs));
 

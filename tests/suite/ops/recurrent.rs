@@ -101,7 +101,7 @@ impl Case {
             [optional(&state, self.has[1], 4), optional(&state, self.has[2] && is_lstm, 5)];
         let exact = [widened(&x), widened(&weights), widened(&b), h, c];
         let (lengths, list) = (self.lengths(), MemoryDesc::row_major([batch], DType::I64).unwrap());
-        let lengths = self.has[3].then(|| View::of_integers(&list, &lengths).unwrap());
+        let lengths = self.has[3].then(|| View::from_integers(&list, &lengths).unwrap());
 
         let [mut dst, mut last_hidden, mut last_cell, mut saved] =
             [forward.dst_desc(), &state, &state, forward.saved_desc()].map(Guarded::poisoned);

@@ -1,7 +1,7 @@
 //! Particular values, and mistakes.
 
 use anydnn::memory::{DType, MemoryDesc, View, ViewMut};
-use anydnn::primitive::{Conv, Linear, Matmul, Quantization, QuantizedPlan, Sums};
+use anydnn::primitive::{Accumulation, Conv, Linear, Matmul, Quantization, QuantizedPlan};
 use anydnn::{ErrorKind, Isa, Result};
 
 use crate::common::{Guarded, integer_isas, on_threads};
@@ -10,7 +10,7 @@ const NONE: &Quantization = &Quantization::new(1.0, 0);
 
 fn linear(k: usize, n: usize, isa: Isa) -> Result<QuantizedPlan> {
     let builder = Linear::new([1, k], [n, k]).forward().dtype(DType::U8).output_dtype(DType::I32);
-    builder.max_isa(isa).plan_quantized(Sums::Integer)
+    builder.max_isa(isa).plan_quantized(Accumulation::Integer)
 }
 
 /// `k` times 255, times columns of 127 and of -128.
@@ -18,10 +18,10 @@ fn extreme_sums(k: usize, isa: Isa) -> Result<[i32; 2]> {
     let plan = linear(k, 2, isa)?;
     let desc = MemoryDesc::row_major([2, k], DType::I8)?;
     let weights = [vec![127i8; k], vec![-128; k]].concat();
-    let weights = plan.prepare(View::of_integers(&desc, &weights)?, NONE)?;
+    let weights = plan.prepare(View::from_integers(&desc, &weights)?, NONE)?;
     let (src, mut sums) = (vec![255u8; k], [0; 2]);
-    let dst = ViewMut::of_integers(plan.dst_desc(), &mut sums)?;
-    plan.execute((View::of_integers(plan.src_desc(), &src)?, NONE), &weights, None, (dst, NONE))?;
+    let dst = ViewMut::from_integers(plan.dst_desc(), &mut sums)?;
+    plan.execute((View::from_integers(plan.src_desc(), &src)?, NONE), &weights, None, (dst, NONE))?;
     Ok(sums)
 }
 
@@ -40,7 +40,7 @@ fn a_sum_that_could_overflow_is_refused() -> Result<()> {
     assert_eq!(error.kind(), ErrorKind::TooLarge);
     assert!(error.to_string().contains("at most 65793 terms"), "{error}");
     let conv = Conv::new([1, 8192, 3, 3], [1, 8192, 3, 3]).forward().dtype(DType::I8);
-    assert_eq!(conv.plan_quantized(Sums::Integer).unwrap_err().kind(), ErrorKind::TooLarge);
+    assert_eq!(conv.plan_quantized(Accumulation::Integer).unwrap_err().kind(), ErrorKind::TooLarge);
 
     // A zero point takes the weights further from zero.
     let weights = Guarded::poisoned(&MemoryDesc::row_major([1, 40_000], DType::I8)?);
@@ -64,8 +64,11 @@ fn vast_padding_takes_no_memory() -> Result<()> {
             .padding([0, 4096, 4096]),
     ] {
         for isa in integer_isas() {
-            let plan =
-                conv.forward().dtype(DType::I8).max_isa(isa).plan_quantized(Sums::Integer)?;
+            let plan = conv
+                .forward()
+                .dtype(DType::I8)
+                .max_isa(isa)
+                .plan_quantized(Accumulation::Integer)?;
             let bytes = on_threads(1, || plan.info().scratch_bytes());
             assert!(bytes < 1 << 20, "{conv:?} takes {bytes} bytes on {isa}");
         }
@@ -110,7 +113,7 @@ fn mistakes_are_named_and_leave_the_output_alone() -> Result<()> {
     assert_eq!(plan.prepare(floats.view(), NONE).unwrap_err().kind(), ErrorKind::TypeMismatch);
     let conv = Conv::new([1, 4, 3], [4, 4, 1]);
     assert_eq!(
-        conv.forward().plan_quantized(Sums::Float).unwrap_err().kind(),
+        conv.forward().plan_quantized(Accumulation::Float).unwrap_err().kind(),
         ErrorKind::TypeMismatch
     );
     assert_eq!(conv.forward().dtype(DType::U8).plan().unwrap_err().kind(), ErrorKind::TypeMismatch);
@@ -123,7 +126,7 @@ fn mistakes_are_named_and_leave_the_output_alone() -> Result<()> {
 fn a_row_that_is_not_finite_spoils_only_its_own_results() -> Result<()> {
     for (isa, k) in integer_isas().into_iter().flat_map(|isa| [(isa, 5), (isa, 150)]) {
         let builder = Linear::new([4, k], [1, k]).forward().max_isa(isa);
-        let plan = builder.plan_quantized(Sums::Integer)?;
+        let plan = builder.plan_quantized(Accumulation::Integer)?;
         let weights = Guarded::new(&MemoryDesc::row_major([1, k], DType::I8)?, &vec![1.0; k]);
         let mut src = vec![127.0; 4 * k];
         (src[2], src[3 * k - 1]) = (f32::NAN, f32::INFINITY);

@@ -1,7 +1,7 @@
 //! Random convolutions and products.
 
 use anydnn::memory::{DType, Layout, MemoryDesc};
-use anydnn::primitive::{Conv, Extras, Linear, Matmul, PostOps, QuantizedPlan, Sums};
+use anydnn::primitive::{Accumulation, Conv, Extras, Linear, Matmul, PostOps, QuantizedPlan};
 use anydnn::{Isa, reference};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -29,7 +29,7 @@ enum Count {
 
 #[derive(Clone, Debug)]
 struct Setup {
-    sums: Sums,
+    sums: Accumulation,
     /// These lists go by the source, the weights and the destination.
     dtypes: [DType; 3],
     zero_points: [Count; 3],
@@ -45,7 +45,7 @@ struct Setup {
 impl Setup {
     fn exact() -> Setup {
         Setup {
-            sums: Sums::Integer,
+            sums: Accumulation::Integer,
             dtypes: [DType::U8, DType::I8, DType::I32],
             zero_points: [Count::One, Count::None, Count::None],
             scales: [Count::None; 3],
@@ -341,7 +341,7 @@ proptest! {
         k_groups in prop::option::of(1..5usize),
     ) {
         setup.dtypes[0] = dtype;
-        setup.sums = if k_groups.is_some() { Sums::Float } else { Sums::Integer };
+        setup.sums = if k_groups.is_some() { Accumulation::Float } else { Accumulation::Integer };
         setup.k_groups = k_groups.unwrap_or(1);
         check_product([m, n, k.next_multiple_of(setup.k_groups)], batch, is_linear, choices, setup);
     }
@@ -378,9 +378,11 @@ fn large_layers_are_cut_into_tasks_and_give_the_same_bits_on_any_pool() {
             [1, 13].map(|threads| on_threads(threads, || check(&layer, &scaled).1));
         assert!(bits(&alone) == bits(&shared), "{layer:?}");
     }
-    for (rows, sums, k_groups) in
-        [(2, Sums::Float, 5), (300, Sums::Float, 2), (300, Sums::Integer, 1)]
-    {
+    for (rows, sums, k_groups) in [
+        (2, Accumulation::Float, 5),
+        (300, Accumulation::Float, 2),
+        (300, Accumulation::Integer, 1),
+    ] {
         let layer = Layer::Linear([vec![rows, 640], vec![200, 640]]);
         let setup =
             Setup { sums, k_groups, dtypes: [DType::F32, DType::I8, DType::F32], ..scaled.clone() };

@@ -7,14 +7,14 @@ mod network;
 use std::process::ExitCode;
 
 use anydnn::autograd::{Rng, no_grad};
-use anydnn::checkpoint::{Checkpoint, load_tensors_from_bytes};
+use anydnn::checkpoint::{Checkpoint, load_tensors_bytes};
 use anydnn::memory::{DType, MemoryDesc};
 use anydnn::nn::{Layer, Module, quantize};
 use anydnn::optim::{AdamW, Optimizer};
 use anydnn::{Result, Tensor};
 
 fn checks() -> Result<Vec<bool>> {
-    let pytorch = load_tensors_from_bytes(include_bytes!("../../fixtures/pytorch.safetensors"))?;
+    let pytorch = load_tensors_bytes(include_bytes!("../../fixtures/pytorch.safetensors"))?;
     let images = &pytorch["training/images"];
     let model = network::network(true, &Rng::new(0))?;
     Checkpoint::new(&model).load_bytes(include_bytes!("../../fixtures/network.safetensors"))?;

@@ -77,7 +77,7 @@ fn main() -> Result<()> {
             let loss = criterion.forward(&model.forward(&images)?, &classes)?;
             optimizer.zero_grad();
             loss.backward()?;
-            clip_grad_norm(&model.parameters(), 1.0)?;
+            clip_grad_norm(model.parameters(), 1.0)?;
             optimizer.set_learning_rate(rate);
             optimizer.step()?;
             total += loss.item()? * batch.len() as f32;

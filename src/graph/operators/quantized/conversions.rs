@@ -96,7 +96,7 @@ pub(crate) fn dynamic_quantize_linear(_: &Setup<'_>) -> Result<Kernel> {
             0 => (0.0, 0.0),
             _ => (x.min()?.item()?.min(0.0), x.max()?.item()?.max(0.0)),
         };
-        // In f32, unlike `Quantization::of_range`, so that it rounds as ONNX's definition does.
+        // In f32, unlike `Quantization::from_range`, so that it rounds as ONNX's definition does.
         let scale = if min == max { 1.0 } else { (max - min) / STEPS };
         let divisor = if scale.is_normal() { scale } else { 1.0 };
         let zero_point = (-min / divisor).clamp(0.0, STEPS).round_ties_even();

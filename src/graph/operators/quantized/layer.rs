@@ -9,7 +9,7 @@ use crate::graph::operators::setup::{Prepared, Setup};
 use crate::graph::operators::stage::Stage;
 use crate::graph::operators::values::Inputs;
 use crate::memory::DType;
-use crate::primitive::{self, Algorithm, Extras, QuantizedPlan, QuantizedWeights, Sums};
+use crate::primitive::{self, Accumulation, Algorithm, Extras, QuantizedPlan, QuantizedWeights};
 use crate::runtime::lock;
 use crate::{Result, Tensor};
 
@@ -102,7 +102,7 @@ impl Layer {
                 if let Some(dtype) = epilogue.bias_dtype() {
                     builder = builder.bias(dtype);
                 }
-                Ok((builder.plan_quantized(Sums::Integer)?, epilogue))
+                Ok((builder.plan_quantized(Accumulation::Integer)?, epilogue))
             }};
         }
         match &self.operation {

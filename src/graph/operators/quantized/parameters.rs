@@ -106,12 +106,12 @@ pub(super) fn quantize(x: &Tensor, dtype: DType, to: &Quantization) -> Result<Te
 
 pub(super) fn dequantize(x: &Tensor, from: &Quantization, dtype: DType) -> Result<Tensor> {
     let own = x.dtype();
-    ensure!(own.is_quantized(), TypeMismatch, "input", "u8, s8 or s32", "{own}");
+    ensure!(own.is_quantized(), TypeMismatch, "input", "u8, i8 or i32", "{own}");
     dtype.check_float("output")?;
     requantize(x, from, dtype, &Quantization::default())
 }
 
 pub(super) fn check_byte(dtype: DType) -> Result<()> {
-    ensure!(dtype.byte_range().is_some(), Unsupported, "quantized type", "u8 or s8", "{dtype}");
+    ensure!(dtype.byte_range().is_some(), Unsupported, "quantized type", "u8 or i8", "{dtype}");
     Ok(())
 }

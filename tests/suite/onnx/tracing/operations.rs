@@ -77,7 +77,7 @@ const CASES: &[Case] = cases! { x;
     "sorting": x.topk(2, 3, false).map(|(values, _)| values), x.min_along(2, false).map(|(_, indices)| indices),
         integers(x)?.argsort(3, true);
     "reductions": x.sum(), x.mean_over([0, 2], true), x.min_over([1], false), x.sum_over([], false), x.norm(),
-        x.var_over([0, 2], 1, false), x.logsumexp([2], false), x.softmax(1), x.log_softmax(2), x.cumsum(2);
+        x.var_over([0, 2], 1, false), x.logsumexp_over([2], false), x.softmax(1), x.log_softmax(2), x.cumsum(2);
     "products": x.linear(&normal([3, 6]), Some(&normal([3]))), x.matmul(&x.transpose(2, 3)?), x.matmul(&normal([6])),
         normal([2]).addmm(&x.reshape([INFER, 6])?, &normal([6, 2]), 0.5, 2.0);
     "convolutions": x.conv(&normal([6, 2, 3, 2]), Some(&normal([6])), &strided()),
