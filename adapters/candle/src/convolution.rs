@@ -1,11 +1,11 @@
 //! Convolution and transposed convolution.
 
-use anydnn::memory::MemoryDesc;
-use anydnn::primitive::Conv;
+use anydnn::memory::{DType, MemoryDesc};
+use anydnn::primitive::{BackwardData, BackwardWeights, Conv, ConvPlan, Forward};
 use candle_core::{CpuStorage, CustomOp2, CustomOp3, Error, Layout, Result, Shape, Tensor, bail};
 
-use crate::bias::bias_gradient;
-use crate::storage::{Operand, written};
+use crate::storage::{Operand, Output};
+use crate::sums::bias_gradient;
 
 /// The geometry of a convolution. Each number holds for every spatial axis.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +59,7 @@ pub fn conv(
     bias: Option<&Tensor>,
     options: ConvOptions,
 ) -> Result<Tensor> {
-    Forward::new(false, input, weight, options)?.apply(input, weight, bias)
+    Convolution::new(false, input, weight, options)?.apply(input, weight, bias)
 }
 
 /// The transposed convolution, with a weight `[in, out / groups, kernel…]`.
@@ -69,26 +69,24 @@ pub fn conv_transpose(
     bias: Option<&Tensor>,
     options: ConvOptions,
 ) -> Result<Tensor> {
-    Forward::new(true, input, weight, options)?.apply(input, weight, bias)
+    Convolution::new(true, input, weight, options)?.apply(input, weight, bias)
 }
 
-type Output = anydnn::Result<(CpuStorage, Shape)>;
-
-#[derive(Clone)]
-struct Forward {
+/// The custom operation, with or without a bias.
+struct Convolution {
     problem: Conv,
     transposed: bool,
     groups: usize,
     weight_dims: Vec<usize>,
 }
 
-impl Forward {
+impl Convolution {
     fn new(
         transposed: bool,
         input: &Tensor,
         weight: &Tensor,
         options: ConvOptions,
-    ) -> Result<Forward> {
+    ) -> Result<Convolution> {
         let (ConvOptions { stride, padding, dilation, output_padding, groups }, dims) =
             (options, weight.dims());
         if input.rank() != dims.len() || dims.len() < 3 || groups == 0 || dims[0] % groups > 0 {
@@ -110,7 +108,7 @@ impl Forward {
             .stride(each(stride))
             .padding(each(padding))
             .dilation(each(dilation));
-        Ok(Forward {
+        Ok(Convolution {
             problem: problem.output_padding(each(output_padding)),
             transposed,
             groups,
@@ -133,43 +131,79 @@ impl Forward {
         if self.groups > 1 { desc.with_groups(self.groups)? } else { desc.clone() }.permute(axes)
     }
 
-    fn run(&self, input: Operand<'_>, weight: Operand<'_>, bias: Option<Operand<'_>>) -> Output {
-        let lowered = self.lowered(&weight.desc)?;
-        let builder = self.problem.forward().src(&input.desc).weights(&lowered).dst("abx");
-        let plan =
-            bias.iter().fold(builder, |builder, bias| builder.bias(bias.desc.dtype())).plan()?;
+    // Each plan is made for the tensors as they lie, and for a row-major result. So it is anydnn that
+    // decides whether to reorder, and a 1x1 layer needs none.
+
+    fn forward_plan(
+        &self,
+        input: &MemoryDesc,
+        weight: &MemoryDesc,
+        bias: Option<DType>,
+    ) -> anydnn::Result<ConvPlan<Forward>> {
+        let builder = self.problem.forward().src(input).weights(&self.lowered(weight)?).dst("abx");
+        match bias {
+            Some(dtype) => builder.bias(dtype).plan(),
+            None => builder.plan(),
+        }
+    }
+
+    fn backward_data_plan(
+        &self,
+        gradient: &MemoryDesc,
+        weight: &MemoryDesc,
+    ) -> anydnn::Result<ConvPlan<BackwardData>> {
+        self.problem.backward_data().src("abx").weights(&self.lowered(weight)?).dst(gradient).plan()
+    }
+
+    fn backward_weights_plan(
+        &self,
+        input: &MemoryDesc,
+        gradient: &MemoryDesc,
+        weight: &MemoryDesc,
+    ) -> anydnn::Result<ConvPlan<BackwardWeights>> {
+        let weight = self.lowered(weight)?;
+        self.problem.backward_weights().src(input).weights(&weight).dst(gradient).plan()
+    }
+
+    fn forward(
+        &self,
+        input: Operand<'_>,
+        weight: Operand<'_>,
+        bias: Option<Operand<'_>>,
+    ) -> anydnn::Result<(CpuStorage, Shape)> {
+        let bias_dtype = bias.as_ref().map(|bias| bias.desc.dtype());
+        let plan = self.forward_plan(&input.desc, &weight.desc, bias_dtype)?;
+        let weight = weight.view()?.with_desc(plan.weights_desc())?;
         let bias = bias.as_ref().map(Operand::view).transpose()?;
-        written(plan.dst_desc().dims(), input.desc.dtype(), |dst| {
-            plan.execute(input.view()?, weight.view()?.with_desc(&lowered)?, bias, dst)
-        })
+        Output::written(plan.dst_desc(), |dst| plan.execute(input.view()?, weight, bias, dst))
+            .map(Output::into_parts)
     }
 
-    fn input_gradient(&self, gradient: Operand<'_>, weight: Operand<'_>) -> Output {
-        let lowered = self.lowered(&weight.desc)?;
-        let plan =
-            self.problem.backward_data().src("abx").weights(&lowered).dst(&gradient.desc).plan()?;
-        written(plan.src_desc().dims(), gradient.desc.dtype(), |diff| {
-            plan.execute(gradient.view()?, weight.view()?.with_desc(&lowered)?, diff)
-        })
+    fn backward_data(&self, gradient: Operand<'_>, weight: Operand<'_>) -> anydnn::Result<Output> {
+        let plan = self.backward_data_plan(&gradient.desc, &weight.desc)?;
+        let weight = weight.view()?.with_desc(plan.weights_desc())?;
+        Output::written(plan.src_desc(), |diff| plan.execute(gradient.view()?, weight, diff))
     }
 
-    fn weight_gradient(&self, input: Operand<'_>, gradient: Operand<'_>) -> Output {
-        let lowered =
-            self.lowered(&MemoryDesc::row_major(&self.weight_dims, input.desc.dtype())?)?;
-        let plan = self
-            .problem
-            .backward_weights()
-            .src(&input.desc)
-            .weights(&lowered)
-            .dst(&gradient.desc)
-            .plan()?;
-        written(&self.weight_dims, input.desc.dtype(), |diff| {
-            plan.execute(input.view()?, gradient.view()?, diff.with_desc(&lowered)?, None)
+    fn backward_weights(
+        &self,
+        input: Operand<'_>,
+        gradient: Operand<'_>,
+    ) -> anydnn::Result<Output> {
+        let weight = MemoryDesc::row_major(&self.weight_dims, input.desc.dtype())?;
+        let plan = self.backward_weights_plan(&input.desc, &gradient.desc, &weight)?;
+        Output::written(&weight, |diff| {
+            plan.execute(
+                input.view()?,
+                gradient.view()?,
+                diff.with_desc(plan.weights_desc())?,
+                None,
+            )
         })
     }
 }
 
-impl CustomOp2 for Forward {
+impl CustomOp2 for Convolution {
     fn name(&self) -> &'static str {
         "anydnn-conv"
     }
@@ -181,7 +215,7 @@ impl CustomOp2 for Forward {
         weight: &CpuStorage,
         weight_layout: &Layout,
     ) -> Result<(CpuStorage, Shape)> {
-        self.run(Operand::new(input, input_layout)?, Operand::new(weight, weight_layout)?, None)
+        self.forward(Operand::new(input, input_layout)?, Operand::new(weight, weight_layout)?, None)
             .map_err(Error::wrap)
     }
 
@@ -192,17 +226,19 @@ impl CustomOp2 for Forward {
         _: &Tensor,
         gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
-        let of_input = input
-            .track_op()
-            .then(|| gradient.apply_op2_no_bwd(weight, &Backward(self, Forward::input_gradient)));
-        let of_weight = weight
-            .track_op()
-            .then(|| input.apply_op2_no_bwd(gradient, &Backward(self, Forward::weight_gradient)));
+        let of_input = input.track_op().then(|| {
+            let diff = self.backward_data(Operand::lock(gradient)?, Operand::lock(weight)?);
+            diff.map_err(Error::wrap)?.into_tensor()
+        });
+        let of_weight = weight.track_op().then(|| {
+            let diff = self.backward_weights(Operand::lock(input)?, Operand::lock(gradient)?);
+            diff.map_err(Error::wrap)?.into_tensor()
+        });
         Ok((of_input.transpose()?, of_weight.transpose()?))
     }
 }
 
-impl CustomOp3 for Forward {
+impl CustomOp3 for Convolution {
     fn name(&self) -> &'static str {
         CustomOp2::name(self)
     }
@@ -216,7 +252,7 @@ impl CustomOp3 for Forward {
         bias: &CpuStorage,
         bias_layout: &Layout,
     ) -> Result<(CpuStorage, Shape)> {
-        self.run(
+        self.forward(
             Operand::new(input, input_layout)?,
             Operand::new(weight, weight_layout)?,
             Some(Operand::new(bias, bias_layout)?),
@@ -237,22 +273,76 @@ impl CustomOp3 for Forward {
     }
 }
 
-/// One of the two backward passes.
-struct Backward<'a>(&'a Forward, fn(&Forward, Operand<'_>, Operand<'_>) -> Output);
+#[cfg(test)]
+mod tests {
+    use anydnn::primitive::PlanInfo;
+    use candle_core::DType::{BF16, F16, F32};
+    use candle_core::Device;
 
-impl CustomOp2 for Backward<'_> {
-    fn name(&self) -> &'static str {
-        "anydnn-conv-backward"
+    use super::*;
+    use crate::storage::describe;
+
+    /// The tensors that a plan reorders, other than the weights, which it always packs.
+    fn reordered_activations(info: &PlanInfo) -> Vec<&str> {
+        let names = info.reorders().iter().map(|reorder| reorder.tensor());
+        names.filter(|name| !name.ends_with("weights")).collect()
     }
 
-    fn cpu_fwd(
-        &self,
-        first: &CpuStorage,
-        first_layout: &Layout,
-        second: &CpuStorage,
-        second_layout: &Layout,
-    ) -> Result<(CpuStorage, Shape)> {
-        (self.1)(self.0, Operand::new(first, first_layout)?, Operand::new(second, second_layout)?)
-            .map_err(Error::wrap)
+    /// What each pass of a layer reorders, as its plan tells: forward, backward-data and backward-weights.
+    fn reorders(
+        transposed: bool,
+        input: &Tensor,
+        weight: &Tensor,
+        options: ConvOptions,
+    ) -> Result<[String; 3]> {
+        let layer = Convolution::new(transposed, input, weight, options)?;
+        let input = describe(input)?;
+        let weight = describe(weight)?;
+        let plans = || -> anydnn::Result<_> {
+            let forward = layer.forward_plan(&input, &weight, Some(input.dtype()))?;
+            let data = layer.backward_data_plan(forward.dst_desc(), &weight)?;
+            let weights = layer.backward_weights_plan(&input, forward.dst_desc(), &weight)?;
+            let infos = [forward.info(), data.info(), weights.info()];
+            Ok(infos.map(|info| reordered_activations(info).join(", ")))
+        };
+        plans().map_err(Error::wrap)
+    }
+
+    #[test]
+    fn a_1x1_layer_reorders_no_activations() -> Result<()> {
+        for dtype in [F32, BF16, F16] {
+            // With bf16 dot products, anydnn pairs up an even number of channels, and reorders to do so.
+            let channels = if dtype == BF16 { 33 } else { 64 };
+            for image in [&[48][..], &[7, 7], &[56, 56], &[4, 5, 6]] {
+                for (transposed, groups) in [(false, 1), (false, 2), (true, 1), (true, 2)] {
+                    let zeros = |dims: Vec<usize>| Tensor::zeros(dims, dtype, &Device::Cpu);
+                    // Part of a batch, so that it has an offset.
+                    let input =
+                        zeros([&[3, groups * channels], image].concat())?.narrow(0, 1, 2)?;
+                    let window = vec![1; image.len()];
+                    let weight = zeros([vec![groups * channels, channels], window].concat())?;
+                    let options = ConvOptions::default().groups(groups);
+                    let [forward, data, weights] = reorders(transposed, &input, &weight, options)?;
+                    let case = format!("{input:?}, {weight:?}, transposed: {transposed}");
+                    assert_eq!(forward, "", "{case}");
+                    assert_eq!(data, "", "{case}");
+                    // anydnn's weight gradient reads row-major windows only in f32.
+                    if dtype == F32 {
+                        assert_eq!(weights, "", "{case}");
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows that the test above can fail.
+    #[test]
+    fn a_3x3_layer_reports_its_reorders() -> Result<()> {
+        let input = Tensor::zeros((2, 64, 14, 14), F32, &Device::Cpu)?;
+        let weight = Tensor::zeros((64, 64, 3, 3), F32, &Device::Cpu)?;
+        let [forward, ..] = reorders(false, &input, &weight, ConvOptions::default())?;
+        assert_ne!(forward, "");
+        Ok(())
     }
 }

@@ -1,10 +1,12 @@
 #![doc = include_str!("../README.md")]
 
-mod bias;
 mod convolution;
+mod fused_attention;
 mod layers;
+mod mask;
 mod matmul;
 mod storage;
+mod sums;
 
 pub use candle_nn::*;
 pub use layers::{
@@ -13,7 +15,7 @@ pub use layers::{
     conv2d, conv2d_no_bias, linear, linear_b, linear_no_bias,
 };
 
-/// The operations, on CPU tensors of f32 or bf16 with any strides.
+/// The operations, on CPU tensors of f32, bf16 or f16 with any strides.
 ///
 /// ```
 /// use anydnn_candle::functional::{ConvOptions, conv, conv_transpose, matmul};
@@ -27,6 +29,9 @@ pub use layers::{
 /// # Ok::<(), candle_core::Error>(())
 /// ```
 pub mod functional {
+    pub use anydnn::primitive::Causal;
+
     pub use crate::convolution::{ConvOptions, conv, conv_transpose};
+    pub use crate::fused_attention::{AttentionOptions, scaled_dot_product_attention};
     pub use crate::matmul::matmul;
 }

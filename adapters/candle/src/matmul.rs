@@ -3,8 +3,8 @@
 use anydnn::primitive::Matmul;
 use candle_core::{CpuStorage, CustomOp2, CustomOp3, Error, Layout, Result, Shape, Tensor};
 
-use crate::bias::bias_gradient;
-use crate::storage::{Operand, written};
+use crate::storage::{Operand, Output};
+use crate::sums::{bias_gradient, sum_to};
 
 /// The product of `[…, M, K]` and `[…, K, N]`, whose batch axes broadcast.
 pub fn matmul(lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
@@ -23,14 +23,16 @@ fn run(
     rhs: Operand<'_>,
     bias: Option<Operand<'_>>,
 ) -> Result<(CpuStorage, Shape)> {
-    let builder =
+    let mut builder =
         Matmul::new(lhs.desc.dims(), rhs.desc.dims()).src(&lhs.desc).weights(&rhs.desc).dst("abx");
-    let builder = bias.iter().fold(builder, |builder, bias| builder.bias(bias.desc.dtype()));
+    if let Some(bias) = &bias {
+        builder = builder.bias(bias.desc.dtype());
+    }
     let plan = builder.plan().map_err(Error::wrap)?;
-    written(plan.dst_desc().dims(), lhs.desc.dtype(), |dst| {
+    let output = Output::written(plan.dst_desc(), |dst| {
         plan.execute(lhs.view()?, rhs.view()?, bias.as_ref().map(Operand::view).transpose()?, dst)
-    })
-    .map_err(Error::wrap)
+    });
+    output.map(Output::into_parts).map_err(Error::wrap)
 }
 
 impl CustomOp2 for Product {
@@ -98,20 +100,4 @@ impl CustomOp3 for Product {
         let (of_lhs, of_rhs) = CustomOp2::bwd(self, lhs, rhs, output, gradient)?;
         Ok((of_lhs, of_rhs, bias_gradient(bias, gradient)?))
     }
-}
-
-/// Sums over the axes along which a tensor of `dims` was broadcast.
-fn sum_to(gradient: Tensor, dims: &[usize]) -> Result<Tensor> {
-    let leading = gradient.rank() - dims.len();
-    let axes: Vec<usize> = (0..gradient.rank())
-        .filter(|&axis| axis < leading || dims[axis - leading] != gradient.dims()[axis])
-        .collect();
-    if axes.is_empty() {
-        return Ok(gradient);
-    }
-    gradient
-        .to_dtype(candle_core::DType::F32)?
-        .sum_keepdim(axes)?
-        .reshape(dims)?
-        .to_dtype(gradient.dtype())
 }
