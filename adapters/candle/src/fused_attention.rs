@@ -153,7 +153,8 @@ impl Call {
     ) -> anydnn::Result<[Output; 3]> {
         let log_sum_exp = self.log_sum_exp.get().expect("the forward pass has run");
         let plan = self.problem.backward().dst(self.plan.dst_desc()).plan()?;
-        let [mut of_query, mut of_key, mut of_value] = plan.diff_descs().map(Output::new);
+        let descs = [plan.diff_src_desc(), plan.diff_key_desc(), plan.diff_value_desc()];
+        let [mut of_query, mut of_key, mut of_value] = descs.map(Output::new);
         plan.execute(
             inputs.views()?,
             inputs.mask_and_seed()?,

@@ -75,7 +75,7 @@ impl<'a> Operand<'a> {
                 Storage::Cpu(storage) => storage,
                 _ => unreachable!("`describe` checked the device"),
             },
-            Elements::Bools(values) => return View::of_bools(&self.desc, values),
+            Elements::Bools(values) => return View::from_bools(&self.desc, values),
         };
         match storage {
             CpuStorage::F32(data) => View::new(&self.desc, data),
