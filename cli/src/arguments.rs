@@ -131,7 +131,7 @@ impl Reader {
         let Some(flag) = word.strip_prefix("--") else { return self.problem(word, origin) };
         if let Some(&(_, driver)) = Driver::FLAGS.iter().find(|entry| entry.0 == word) {
             // Flags before the first driver are meant for it.
-            if driver != self.driver && !self.arguments.cases.is_empty() {
+            if driver != self.driver && self.arguments.cases.len() + self.arguments.left_out > 0 {
                 self.reset();
             }
             (self.driver, self.arguments.selects_problems) = (driver, true);

@@ -6,7 +6,7 @@ use anydnn::memory::{DType, Layout, MemoryDesc};
 use anydnn::primitive::Algorithm;
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::lacking::{self, is_lacking};
+use crate::lacking::{self, is_lacking, need};
 use crate::{flags, layout, post_ops};
 
 /// The kind of primitive.
@@ -192,6 +192,7 @@ impl Case {
             }
             // The old spelling of `--dt`, as in `u8s8f32`.
             "cfg" => {
+                need!(!value.ends_with("_wino"), "it is a way to check Winograd; use --alg");
                 let types = value
                     .as_bytes()
                     .chunk_by(|last, next| !last.is_ascii_digit() || next.is_ascii_digit());

@@ -25,9 +25,9 @@ const HARMLESS: &[(&str, Values)] = &[
     ("attr-same-pd-check", BOOL),
     ("attr-scratchpad", Values::OneOf(&["library", "user"])),
     ("canonical", BOOL),
-    ("check-ref-impl", BOOL),
+    // No problem ever runs on the reference.
+    ("check-ref-impl", Values::Any),
     ("cpu-isa-hints", Values::OneOf(&["none", "no_hints", "prefer_ymm"])),
-    ("ctx-exe", Values::Any),
     ("ctx-init", Values::Any),
     ("execution-mode", Values::OneOf(&["direct", "graph"])),
     ("fast-ref", BOOL),
@@ -73,10 +73,13 @@ pub const BEYOND_US: &[(&str, &str)] = &[
     ("attr-dropout", "dropout"),
     ("attr-precomputed-reductions", "a precomputed reduction"),
     ("attr-rounding-mode", "stochastic rounding"),
+    ("buffer-prefix", "loading buffers, which --load does,"),
     ("cold-cache", "timing with cold caches"),
     ("cross-engine", "a GPU"),
+    ("ctx-exe", "a count of threads, which RAYON_NUM_THREADS sets,"),
     ("encoding", "a sparse encoding"),
     ("engine", "a GPU"),
+    ("grouped", "a grouped product"),
     ("oflag", "a compensation buffer, which our prepared weights have inside,"),
 ];
 
@@ -88,6 +91,7 @@ pub fn check_beyond_us(name: &str, what: &str, value: &str) -> Result<()> {
             value.split(':').next().and_then(|probability| probability.parse().ok()) == Some(0.0)
         }
         "attr-rounding-mode" => value.split('+').all(|entry| entry.ends_with(":environment")),
+        "ctx-exe" => value == "auto",
         "encoding" => value.split(':').all(str::is_empty),
         "engine" => value == "cpu" || value == "cpu:0",
         _ => value == "none",

@@ -179,7 +179,7 @@ impl Chain {
             "relu" => self.then_unary(Activation::LeakyRelu(alpha)),
             "round" => self.then_unary(UnaryOp::Round),
             "silu" if parameters.is_empty() => self.then_unary(Activation::Silu),
-            "soft_relu" => {
+            "soft_relu" | "srelu" => {
                 need!(alpha != 0.0, "it divides by its alpha, which is 0");
                 let sign = alpha.signum();
                 self.then_affine(sign, 0.0)
@@ -234,7 +234,7 @@ pub fn mask(policy: &str) -> Result<usize> {
         "per_dim_0" => 0b1,
         // Axis 1 even of a batched matmul, where that is not the axis of the channels.
         "per_oc" | "per_dim_1" => 0b10,
-        "per_dim_01" => 0b11,
+        "per_dim_01" | "per_ocic" => 0b11,
         "per_dim_2" => 0b100,
         "per_dim_3" => 0b1000,
         "per_tensor" => usize::MAX,

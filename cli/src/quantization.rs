@@ -45,7 +45,7 @@ pub fn parse(
             (_, 1) => 0b1,
             _ => 0b10,
         };
-        let attribute = attribute(fields, dims[tensor], channel_mask, default_dtype);
+        let attribute = attribute(fields, driver, dims[tensor], channel_mask, default_dtype);
         attributes[tensor] = Some(attribute.with_context(|| format!("the entry {name}:{fields}"))?);
     }
     Ok(attributes)
@@ -53,15 +53,19 @@ pub fn parse(
 
 fn attribute(
     fields: &str,
+    driver: Driver,
     dims: &[usize],
     channel_mask: usize,
     default_dtype: DType,
 ) -> Result<Attribute> {
-    let mut fields = fields.split(':');
+    let mut fields = fields.split(':').peekable();
     let policy = fields.next().unwrap_or_default().to_ascii_lowercase();
     let mut value = None;
+    let is_number = |text: &&str| text.starts_with(|first: char| !first.is_alphabetic());
     let mask = match policy.as_str() {
-        "common" | "host_scalar" => {
+        // A log has the mask alone.
+        "0" if !fields.peek().is_some_and(is_number) => 0,
+        "common" | "host_scalar" | "0" => {
             // Old files mark with a star what comes at run time.
             let text = fields
                 .next()
@@ -73,6 +77,8 @@ fn attribute(
             0
         }
         "per_oc" => channel_mask,
+        "per_dim_1" if driver == Driver::Matmul => channel_mask,
+        "per_ocic" if driver == Driver::Reorder => 0b11,
         "per_ocic" if channel_mask == 1 << (dims.len() - 1) => channel_mask | channel_mask >> 1,
         "per_ocic" => channel_mask << 1 | channel_mask,
         "mx" | "dynamic_fp" => {
@@ -86,6 +92,8 @@ fn attribute(
         .map(lacking::dtype)
         .transpose()?
         .unwrap_or(default_dtype);
+    // It only says where oneDNN kept the value.
+    fields.next_if_eq(&"host_scalar");
     let groups = fields.next().map(problem::dims).transpose()?.unwrap_or_default();
     ensure!(fields.next().is_none(), "expected at most TYPE:GROUPS at its end");
     if let Some(value) = value {

@@ -191,7 +191,7 @@ impl<'a> Exporter<'a> {
         );
         // The oldest version of the format that has the opset, so that as many runtimes as can be take the file.
         let ir_version =
-            7 + [15, 19, 21, 23, 24, 25].iter().filter(|&first| opset >= first).count() as i64;
+            7 + [15, 19, 21, 23, 24, 25, 28].iter().filter(|&first| opset >= first).count() as i64;
         let model = ModelProto {
             ir_version,
             producer_name: env!("CARGO_PKG_NAME").into(),

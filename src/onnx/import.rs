@@ -52,11 +52,10 @@ pub(super) struct Importer<'a> {
     inner_ports: HashMap<ValueId, Port>,
 }
 
-/// The version of ONNX's own operators among `imports`.
+/// The highest version of ONNX's own operators among `imports`.
 pub(super) fn opset(imports: &[OperatorSetId]) -> Result<Option<u32>> {
-    let Some(&OperatorSetId { version, .. }) =
-        imports.iter().find(|import| matches!(&*import.domain, "" | "ai.onnx"))
-    else {
+    let own = imports.iter().filter(|import| matches!(&*import.domain, "" | "ai.onnx"));
+    let Some(version) = own.map(|import| import.version).max() else {
         return Ok(None);
     };
     ensure!(

@@ -159,7 +159,9 @@ impl Importer<'_> {
         );
         let mut inline = || {
             nodes.extend(self.nodes(&function.node, calls)?);
-            for (name, output) in function.output.iter().zip(outputs) {
+            for (name, output) in
+                function.output.iter().zip(outputs).filter(|pair| pair.1.is_some())
+            {
                 nodes.push(Node {
                     inputs: vec![self.optional_input(name)?],
                     outputs: vec![*output],

@@ -190,13 +190,17 @@ fn external(
     Ok((file, start, len))
 }
 
-/// The Hugging Face cache keeps a model's files in `blobs`, and its folder under `snapshots` has only links to them.
+/// The Hugging Face cache keeps a model's files in `blobs`, and its folder under `snapshots` has only links to them. Those
+/// may in turn be links into a `blobs` that all models share, which has a folder for each first byte of a hash.
 fn is_in_hub_cache(folder: &Path, file: &Path) -> bool {
     let snapshots = folder.ancestors().find(|folder| folder.ends_with("snapshots"));
     let model = snapshots.and_then(Path::parent).filter(|model| {
         model.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"models--"))
     });
-    model.is_some_and(|model| file.parent() == Some(&model.join("blobs")))
+    model.is_some_and(|model| {
+        file.parent() == Some(&model.join("blobs"))
+            || file.ancestors().nth(2) == Some(&model.with_file_name("blobs"))
+    })
 }
 
 /// The message for a tensor, without its data.

@@ -12,7 +12,9 @@ use crate::{post_ops, quantization};
 /// The two jobs, if the case has that post-op.
 pub(super) fn fused(case: &Case) -> Option<Result<Job>> {
     let steps = Vec::from_iter(post_ops::steps(&case.post_ops));
-    let place = steps.iter().position(|step| step.starts_with("dw:") || step.starts_with("dw_"))?;
+    let is_depthwise =
+        |step: &&str| matches!(step.to_ascii_lowercase().get(..3), Some("dw:" | "dw_"));
+    let place = steps.iter().position(is_depthwise)?;
     let pair = pair(case, &steps[..place], &steps[place][3..], &steps[place + 1..]);
     Some(pair.with_context(|| format!("the post-op {:?}", steps[place])))
 }
@@ -30,6 +32,7 @@ fn pair(case: &Case, before: &[&str], parameters: &str, after: &[&str]) -> Resul
     let (true, &[batch, channels, height, width]) = (is_pointwise, &between[..]) else {
         return Err(lacking::Lacking("it follows only a 2-D convolution of 1x1".into()).into());
     };
+    need!(case.direction.written() == 2, "only a forward pass takes post-ops");
     need!(case.strides.is_empty(), "it takes no --strides");
     let tags = [case.tags[0].clone(), case.tags[1].clone(), None];
     let mut first = layer::conv(&Case { tags, post_ops: before.join("+"), ..case.clone() })?;

@@ -9,7 +9,9 @@ pub fn read(case: &mut Case, field: &str) -> Result<()> {
     for attribute in split(field) {
         let (name, value) = attribute.split_once(':').unwrap_or((attribute, ""));
         match (name, value) {
-            ("attr-post-ops", steps) => case.post_ops = steps.into(),
+            ("attr-post-ops", steps) => {
+                case.post_ops = Vec::from_iter(steps.split('+').map(as_flag)).join("+")
+            }
             // A log has masks and no values, so those are made up.
             ("attr-scales", entries) => case.scales = entries.into(),
             ("attr-zero-points", entries) => case.zero_points = entries.into(),
@@ -25,6 +27,14 @@ pub fn read(case: &mut Case, field: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A log has colons between all the fields of a `select`, where the flag has dots.
+fn as_flag(step: &str) -> String {
+    match step.strip_prefix("binary_select:") {
+        Some(fields) => format!("select:{}", fields.replace(':', ".")),
+        None => step.into(),
+    }
 }
 
 /// Spaces separate attributes. In old logs semicolons do, unless they are in quotes:

@@ -126,10 +126,17 @@ fn scales_and_zero_points_have_onednns_meaning() {
             [13.25, -4.25],
         ),
         ("--dt=f32:s8:f32 --attr-scales=wei:per_oc --attr-fpmath=strict:true", [26.0, -9.0]),
+        ("--dt=u8:s8:f32 --attr-scales=src:0:0.5", [13.0, -9.0]),
     ] {
         let line = format!("--matmul {flags} 1x2:2x2");
         assert_eq!(computed(&words(&line), &inputs, "dst"), expected, "{line}");
     }
+    // In a matmul's scales, unlike in its post-ops, this is the last axis.
+    let batched = inputs.map(|(name, dims, values)| {
+        (name, if dims[0] == 1 { &[1, 1, 2][..] } else { &[1, 2, 2] }, values)
+    });
+    let line = "--matmul --dt=f32:s8:f32 --attr-scales=wei:per_dim_1 1x1x2:1x2x2";
+    assert_eq!(computed(&words(line), &batched[..3], "dst"), [26.0, -9.0]);
 }
 
 #[test]
@@ -187,6 +194,8 @@ fn a_bare_swish_is_printed_with_the_parameters_that_it_ran_with() {
 fn a_flag_that_cannot_be_obeyed_is_refused_by_name() {
     for (line, status, clue) in [
         ("--matmul --dir=FWD_B 1x1:1x1", 2, "--matmul does not take --dir"),
+        ("--dir=BWD_D --attr-post-ops=dw:k3s1p1 ic2oc4ih4kh1", 1, "only a forward pass"),
+        ("--matmul --ctx-exe=1 3x4:4x5", 1, "RAYON_NUM_THREADS"),
         ("--mb=2 --matmul 1x1:1x1", 2, "--matmul does not take --mb"),
         ("--ip --alg=wino ic1oc1", 2, "--ip does not take --alg"),
         ("--conv --bia_mask=1 ic1oc1iw1kw1", 2, "--conv does not take --bia_mask"),

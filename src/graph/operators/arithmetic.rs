@@ -116,7 +116,7 @@ pub(super) fn pow(_: &Setup<'_>) -> Result<Kernel> {
                 base.powf(exponent.item()?)?.reshape(broadcast_dims(base.dims(), exponent.dims())?)
             }
             [false, false] => keeping_type(base, |base| zip(base, &wide(exponent)?, integer_power)),
-            [false, true] if is_number && exponent.item()?.fract() == 0.0 => {
+            [false, true] if exponent.to_values()?.iter().all(|power| power.fract() == 0.0) => {
                 keeping_type(base, |base| zip(base, &exponent.to_dtype(DType::I64)?, integer_power))
             }
             _ => cast(&scalar::pow(base, exponent)?, base.dtype()),

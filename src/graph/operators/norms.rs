@@ -58,6 +58,9 @@ pub(super) fn batch_normalization(setup: &Setup<'_>) -> Result<Kernel> {
             result,
             moved(&running.mean, &measured.mean)?,
             moved(&running.variance, &measured.variance)?,
+            // Before opset 14 it has these too.
+            measured.mean.to_dtype(inputs[3].dtype())?,
+            measured.variance.to_dtype(inputs[3].dtype())?,
         ])
     })
 }

@@ -49,7 +49,7 @@ pub(super) fn product_shape(_: &Setup<'_>) -> Result<Kernel> {
 
 pub(super) fn gemm(setup: &Setup<'_>) -> Result<Kernel> {
     let [alpha, beta] = [setup.or("alpha", 1.0)?, setup.or("beta", 1.0)?];
-    let transposes = [setup.or("transA", false)?, setup.or("transB", false)?];
+    let transposes = [setup.or("transA", 0i64)? != 0, setup.or("transB", 0i64)? != 0];
     kernel(move |inputs| {
         let [a, b] = [0, 1].map(|side| {
             if transposes[side] {

@@ -33,9 +33,11 @@ impl Rounding {
     fn of(self, position: f32) -> f32 {
         let floor = position.floor();
         let past = position - floor;
+        // The scale and the division by it are both rounded, which can move a position off a tie.
+        let error = (f32::EPSILON * (position.abs() + 0.5)).min(0.25);
         let goes_up = match self {
-            Rounding::HalfDown => past > 0.5,
-            Rounding::HalfUp => past >= 0.5,
+            Rounding::HalfDown => past > 0.5 + error,
+            Rounding::HalfUp => past >= 0.5 - error,
             Rounding::Floor => false,
             Rounding::Ceil => past > 0.0,
         };

@@ -197,6 +197,61 @@ fn external_data_come_only_from_the_folder_of_the_model() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn external_data_may_be_links_into_the_blobs_of_the_hubs_cache() {
+    let cache = Folder::new("hub");
+    let folder = cache.0.join("models--own/snapshots/main/onnx");
+    fs::create_dir_all(&folder).unwrap();
+    let external_data = vec![Entry { key: "location".into(), value: "data".into() }];
+    let tensor = TensorProto {
+        name: "w".into(),
+        dims: vec![2],
+        data_type: 1,
+        data_location: 1,
+        external_data,
+        ..Default::default()
+    };
+    fs::write(folder.join("model.onnx"), adding(tensor)).unwrap();
+    for (blob, is_allowed) in [
+        ("models--own/blobs/ab12", true),
+        ("blobs/ab/ab12", true),
+        ("models--other/blobs/ab12", false),
+        ("token", false),
+    ] {
+        let blob = cache.0.join(blob);
+        fs::create_dir_all(blob.parent().unwrap()).unwrap();
+        fs::write(&blob, [10.0f32, 20.0].map(f32::to_le_bytes).concat()).unwrap();
+        std::os::unix::fs::symlink(&blob, folder.join("data")).unwrap();
+        let model = onnx::load(folder.join("model.onnx"));
+        match is_allowed {
+            true => assert_eq!(result_of(&model.unwrap()), [11.0, 18.0]),
+            false => assert_refused(model, ErrorKind::InvalidFile, &["the model's folder"]),
+        }
+        fs::remove_file(folder.join("data")).unwrap();
+    }
+}
+
+#[test]
+fn the_highest_import_of_a_domain_counts() {
+    let x = Tensor::zeros([1, 2, 2]).unwrap();
+    let mut message = graph("y = Softmax(x) axis=1").given("x", x.clone()).message();
+    message.opset_import =
+        [11, 13].map(|version| OperatorSetId { domain: String::new(), version }).into();
+    let outputs = onnx::load_bytes(&message.encode_to_vec()).unwrap().run([("x", x)]).unwrap();
+    assert_eq!(outputs[0].to_values().unwrap(), [0.5; 4]);
+}
+
+#[test]
+fn an_old_batch_normalization_gives_its_batchs_statistics_too() {
+    let x = Tensor::new([[1.0], [5.0]]).unwrap();
+    let line = "y, a, b, mean, variance = BatchNormalization(x, [1.0], [0.0], [0.0], [1.0])";
+    let mut message = graph(line).given("x", x.clone()).outputs(&["mean", "variance"]).message();
+    message.opset_import[0].version = 11;
+    let outputs = onnx::load_bytes(&message.encode_to_vec()).unwrap().run([("x", x)]).unwrap();
+    assert_eq!([0, 1].map(|index| outputs[index].item().unwrap()), [3.0, 4.0]);
+}
+
 fn calling(lines: &str, body: &str) -> anydnn::Result<anydnn::graph::Model> {
     let function = FunctionProto {
         name: "Leak".into(),

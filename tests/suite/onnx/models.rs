@@ -225,6 +225,24 @@ fn an_empty_vector_joins_anything_and_powers_of_integers_are_exact() {
     assert_close(&joined.run().unwrap()[0], &random("x", &[2, 3]), 0.0, "joined");
     let power = graph("y = Pow(x, 2.0)").given("x", Tensor::new([4097i64]).unwrap());
     assert_eq!(power.run().unwrap()[0].to_vec::<i64>().unwrap(), [16_785_409]);
+    let powers = graph("y = Pow(x, [11.0,2.0])").given("x", Tensor::new([7i64, 12345]).unwrap());
+    assert_eq!(powers.run().unwrap()[0].to_vec::<i64>().unwrap(), [1_977_326_743, 152_399_025]);
+}
+
+#[test]
+fn the_nearest_sample_follows_the_rule_for_ties() {
+    for (mode, bias) in [("round_prefer_floor", 1), ("round_prefer_ceil", 0)] {
+        for (input, output) in
+            (2..32i64).flat_map(|input| (2..32i64).map(move |output| (input, output)))
+        {
+            let line = format!("y = Resize(x, , , [{output}]) nearest_mode='{mode}'");
+            let x = Tensor::new(Vec::from_iter((0..input).map(|index| index as f32))).unwrap();
+            // The position plus a half is `(2 index + 1) input / (2 output)`.
+            let nearest = |index| (((2 * index + 1) * input - bias) / (2 * output)) as f32;
+            let resized = graph(&line).given("x", x).run().unwrap()[0].to_values().unwrap();
+            assert_eq!(resized, Vec::from_iter((0..output).map(nearest)), "{line} of {input}");
+        }
+    }
 }
 
 #[test]
