@@ -48,7 +48,7 @@ pub fn linear_layers(model: &(impl Module + ?Sized)) -> Result<usize> {
 
 /// Quantizes only the weights of every [`Linear`](super::Linear), with a scale for each `group_size` inputs of an output.
 /// A layer whose inputs are no multiple of that has one for each output. The products stay f32, so this is more exact than
-/// [`linear_layers`], and as fast where reading the weights is the limit, as in decoding.
+/// [`linear_layers`], and nearly as fast where reading the weights is the limit, as in decoding.
 pub fn linear_weights(model: &(impl Module + ?Sized), group_size: usize) -> Result<usize> {
     ensure!(group_size > 0, InvalidArgument, "group_size", "at least 1", "0");
     change(model, &float_layers(model, is_linear), &|layer| {
