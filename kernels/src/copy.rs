@@ -58,9 +58,14 @@ impl LoopNest {
         let is_adjacent = (self.columns.from, self.columns.to) == (1, 1);
         let converts_rows_only =
             from.dtype != to.dtype && (from.dtype.is_quantized() || to.dtype.is_quantized());
+        let has_squares = self.transposes()
+            && (self.columns.to, self.zeros) == (1, 0)
+            && self.rows.count.min(self.columns.count) >= LINE
+            && [from.dtype, to.dtype] == [DataType::F32; 2];
+        let transposer = cpu.kernels().wide_transposer.filter(|_| has_squares);
         // SAFETY: the same contract.
         unsafe {
-            match kernel(cpu, from.dtype, to.dtype) {
+            match transposer.or_else(|| kernel(cpu, from.dtype, to.dtype)) {
                 Some(_)
                     if converts_rows_only
                         && self.transposes()
@@ -88,7 +93,7 @@ impl LoopNest {
     #[inline(never)]
     unsafe fn run_through_f32(&self, cpu: Cpu, from: Side, to: Side) {
         const BLOCK: usize = tuning::CONVERSION_BLOCK;
-        let LoopNest { layers, rows, columns, zeros } = *self;
+        let LoopNest { layers, rows, columns, zeros, .. } = *self;
         let step = |from, to| kernel(cpu, from, to).expect("every type converts to and from f32");
         let widen = step(from.dtype, DataType::F32);
         let narrow = step(DataType::F32, to.dtype);
@@ -287,7 +292,7 @@ impl StridedCopy {
         let task_rows = even_block(rows.count, elements / task_columns, row_unit).min(rows.count);
         Some(StridedCopy {
             outer: loops,
-            inner: LoopNest { layers, rows, columns, zeros },
+            inner: LoopNest { layers, rows, columns, zeros, is_near: false },
             task_layers: even_block(layers.count, elements / (task_columns * task_rows), 1),
             task_rows,
             task_columns,
@@ -298,7 +303,10 @@ impl StridedCopy {
 
     /// Copies from `from` to `to`.
     pub fn run(&self, cpu: Cpu, from: Slice<'_>, to: SliceMut<'_>, resources: &mut Resources<'_>) {
-        let LoopNest { layers, rows, columns, zeros } = self.inner;
+        let LoopNest { layers, rows, columns, zeros, .. } = self.inner;
+        // A copy of one chunk of a batch gets all the rest of it too, which tells how far that is.
+        let bytes = (from.len() * from.dtype().bytes()).max(to.len() * to.dtype().bytes());
+        let is_near = bytes <= cpu.tuning().near_bytes;
         let outer_turns = self.outer.iter().map(|turns| turns.count).product::<usize>();
         let tasks = outer_turns
             * layers.count.div_ceil(self.task_layers)
@@ -327,6 +335,7 @@ impl StridedCopy {
                     rows: own_part(rows, self.task_rows),
                     layers: own_part(layers, self.task_layers),
                     zeros,
+                    is_near,
                 };
                 for &turns in &self.outer {
                     own_part(turns, 1);

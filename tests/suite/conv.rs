@@ -127,6 +127,16 @@ proptest! {
     }
 
     #[test]
+    fn depthwise_on_channels_first_activations(
+        conv in problem((16..=100usize).prop_map(|groups| [groups, 1, 1]), prop_oneof![axes(), planes_of_3x3()]),
+        setup in setup(),
+        recipe in post_ops(),
+    ) {
+        let layouts = [Layout::from("abx"), setup.layouts[1].clone(), Layout::from("abx")];
+        check(&conv, &Setup { layouts, ..setup }, Some(&recipe));
+    }
+
+    #[test]
     fn small_groups(
         conv in problem([1..=9usize, 1..=9, 1..=9], axes()),
         setup in setup(),
@@ -351,6 +361,18 @@ proptest! {
         let layouts = ["abx", "any", "abx"].map(Layout::from);
         check(&conv, &Setup { layouts, ..setup }, Some(&recipe));
     }
+}
+
+#[test]
+fn a_depthwise_layer_on_channels_first_activations_needs_no_reorder() {
+    let conv = Conv::new([4, 40, 14, 14], [40, 1, 5, 5]).groups(40).padding([2, 2]);
+    assert!(conv.forward().src("abx").dst("abx").plan().unwrap().info().reorders().is_empty());
+    assert!(
+        conv.backward_data().src("abx").dst("abx").plan().unwrap().info().reorders().is_empty()
+    );
+    assert!(
+        conv.backward_weights().src("abx").dst("abx").plan().unwrap().info().reorders().is_empty()
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@ use super::problem::Problem;
 use crate::ScratchSize;
 use crate::cpu::tuning::{self, WIDEST_NR};
 use crate::ranges::{block, blocks, even_block, part};
+use crate::runtime::{Side, balanced_block};
 
 /// The shape of a gradient that is cut along `rows` and the columns of `matrix`.
 pub(super) fn split_shape(
@@ -67,28 +68,18 @@ impl GradientBlocks {
         splits: usize,
         workers: usize,
     ) -> GradientBlocks {
-        let block = MatrixSize {
-            rows: even_block(whole.rows, max.rows, row_unit),
-            columns: even_block(whole.columns, max.columns, WIDEST_NR),
-        };
-        let mut blocks = GradientBlocks { groups, whole, block };
-        loop {
-            let tasks = splits * blocks.len();
-            if tasks.is_multiple_of(workers) || tasks >= tuning::TASKS_PER_WORKER * workers {
-                return blocks;
-            }
-            let MatrixSize { rows, columns } = blocks.block;
-            if rows > row_unit && (rows > columns || columns == WIDEST_NR) {
-                blocks.block.rows = even_block(whole.rows, rows - row_unit, row_unit);
-            } else if columns > WIDEST_NR {
-                blocks.block.columns = even_block(whole.columns, columns - WIDEST_NR, WIDEST_NR);
-            } else {
-                // Narrow tiles are slower, but not as slow as idle cores.
-                let halvings = (workers / tasks).max(1).ilog2().min(2);
-                blocks.block.columns >>= if row_unit < whole.rows { halvings } else { 0 };
-                return blocks;
-            }
+        let overhead = tuning::GRADIENT_BLOCK_OVERHEAD;
+        let sides = [
+            Side { len: whole.rows, max: max.rows, unit: row_unit, overhead },
+            Side { len: whole.columns, max: max.columns, unit: WIDEST_NR, overhead },
+        ];
+        let [rows, columns] = balanced_block(sides, splits * groups, workers);
+        let mut blocks = GradientBlocks { groups, whole, block: MatrixSize { rows, columns } };
+        if row_unit < whole.rows && columns == WIDEST_NR {
+            // Narrow tiles are slower, but not as slow as idle cores.
+            blocks.block.columns >>= (workers / (splits * blocks.len())).max(1).ilog2().min(2);
         }
+        blocks
     }
 
     fn down(&self) -> usize {

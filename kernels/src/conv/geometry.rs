@@ -84,6 +84,7 @@ impl Geometry {
     pub(crate) fn cycles(&self) -> usize {
         let Shapes { src, dst } = self.shapes(Direction::Forward);
         let products = dst.len().saturating_mul(self.inputs * self.taps());
-        products / 16 + (src.len() + dst.len()) / 2
+        let weights = self.groups * self.inputs * self.outputs * self.taps();
+        products / 16 + (src.len() + dst.len() + weights) / 2
     }
 }

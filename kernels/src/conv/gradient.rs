@@ -144,9 +144,20 @@ impl Splits<'_> {
     /// Nothing else may access them while the result lives.
     #[allow(clippy::mut_from_ref)]
     pub unsafe fn output_bias(&self, split: usize, channels: Range<usize>) -> Option<&mut [f32]> {
+        self.bias_source.filter(|&source| source == BiasSource::Output)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.bias_of(split, channels) }
+    }
+
+    /// Likewise whichever tensor the bias gradient is the sum of, if it has one and both have the same channels.
+    ///
+    /// # Safety
+    /// Nothing else may access them while the result lives.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn bias_of(&self, split: usize, channels: Range<usize>) -> Option<&mut [f32]> {
         let own = shifted(&channels, split * self.shapes.dst.channels);
         // SAFETY: the caller's promise.
-        (self.bias_source == Some(BiasSource::Output)).then(|| unsafe { self.bias.typed_part(own) })
+        self.bias_source.map(|_| unsafe { self.bias.typed_part(own) })
     }
 
     /// The elements `range` of a split's copy of the weights.

@@ -91,6 +91,10 @@ impl Problem {
         self.src_layout == ChannelLayout::Last && self.dst_layout == ChannelLayout::Last
     }
 
+    pub(super) fn is_channels_first(&self) -> bool {
+        self.src_layout == ChannelLayout::First && self.dst_layout == ChannelLayout::First
+    }
+
     /// Declines a side whose vectors cannot run along its channels.
     pub(super) fn check_not_channels_first(&self) -> Offer<()> {
         match self.src_layout == ChannelLayout::First || self.dst_layout == ChannelLayout::First {

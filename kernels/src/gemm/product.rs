@@ -323,6 +323,7 @@ impl<'a> Product<'a> {
             per_step: self.prefetch_per_step,
             tiles: self.tiles,
             follows_segments: false,
+            output_lead: 0,
         };
         match self.prefetch {
             Prefetch::Nothing => pace.tiles = 0,
@@ -415,6 +416,9 @@ impl<'a> Product<'a> {
             prefetch: self.first_prefetch(ahead, rows),
             target,
         };
+        if a.table.is_long() && self.segments.k() <= tuning::SHORT_SUM {
+            row.prefetch.output_lead = target.rows.distance(STRIP);
+        }
         for band in &self.bands {
             if band.vectors == 0 {
                 break;

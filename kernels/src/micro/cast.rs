@@ -126,7 +126,7 @@ pub(crate) fn kernel<S: Simd>(from: DataType, to: DataType) -> Option<CopyFn> {
 /// See [`CopyFn`].
 #[inline(always)]
 unsafe fn copy<S: Simd, F: Number, T: Number>(_: S, nest: &LoopNest, from: *const u8, to: *mut u8) {
-    let LoopNest { layers, rows, columns, zeros } = *nest;
+    let LoopNest { layers, rows, columns, zeros, .. } = *nest;
     for layer in 0..layers.count {
         for row in 0..rows.count {
             // SAFETY: each row is part of the nest, and its zeros follow its adjacent columns.

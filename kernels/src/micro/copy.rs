@@ -36,13 +36,15 @@ pub(crate) struct LoopNest {
     /// The elements after each row of the destination that become zero. If there are any, the columns are
     /// adjacent there, and fill a line or half a line with them.
     pub zeros: usize,
+    /// Whether both sides are known to be in the caches, so that prefetching would be a waste.
+    pub is_near: bool,
 }
 
 impl LoopNest {
     /// One layer.
     #[inline]
     pub fn matrix(rows: Loop, columns: Loop) -> LoopNest {
-        LoopNest { layers: Loop::ONCE, rows, columns, zeros: 0 }
+        LoopNest { layers: Loop::ONCE, rows, columns, zeros: 0, is_near: false }
     }
 
     /// The copy that undoes a transposition.
@@ -54,12 +56,14 @@ impl LoopNest {
                 rows: back(self.rows),
                 columns: back(self.columns),
                 zeros: 0,
+                ..self
             },
             _ => LoopNest {
                 layers: back(self.layers),
                 rows: back(self.columns),
                 columns: back(self.rows),
                 zeros: 0,
+                ..self
             },
         }
     }
@@ -93,6 +97,28 @@ pub(crate) type CopyFn = unsafe fn(&LoopNest, from: *const u8, to: *mut u8);
 
 const fn kernel<S: Transpose, F: Movable<S>, T: Movable<S>>() -> CopyFn {
     entry!(unsafe S, copy::<S, F, T>, nest, from, to)
+}
+
+/// The copy of f32 that only transposes. The source's rows must be adjacent, and the destination's columns.
+#[cfg(target_arch = "x86_64")]
+pub(crate) const fn transposer<S: Transpose>() -> CopyFn {
+    #[inline(always)]
+    unsafe fn transpose_layers<S: Transpose>(
+        simd: S,
+        nest: &LoopNest,
+        from: *const u8,
+        to: *mut u8,
+    ) {
+        let layers = nest.layers;
+        for layer in 0..layers.count {
+            // SAFETY: each layer is part of the nest.
+            unsafe {
+                let from = from.cast::<f32>().add(layer * layers.from);
+                transpose(simd, *nest, from, to.cast::<f32>().add(layer * layers.to));
+            }
+        }
+    }
+    entry!(unsafe S, transpose_layers::<S>, nest, from, to)
 }
 
 /// The copies between one type and f32.
@@ -166,7 +192,7 @@ unsafe fn convert_rows<S: Simd, F: Access<S>, T: Access<S>>(
     from: *const u8,
     to: *mut u8,
 ) {
-    let LoopNest { layers, mut rows, mut columns, zeros } = *nest;
+    let LoopNest { layers, mut rows, mut columns, zeros, .. } = *nest;
     // The short rows on one side of a transposition, such as pixels of three colours, are one long row.
     if (columns.from, columns.to, zeros) == (1, 1, 0) && [rows.from, rows.to] == [columns.count; 2]
     {
@@ -206,7 +232,7 @@ unsafe fn convert_rows<S: Simd, F: Access<S>, T: Access<S>>(
 
 /// The [`CopyFn`] for bytes whose columns are adjacent on both sides.
 pub(crate) unsafe fn move_byte_rows(nest: &LoopNest, from: *const u8, to: *mut u8) {
-    let LoopNest { layers, rows, columns, zeros } = *nest;
+    let LoopNest { layers, rows, columns, zeros, .. } = *nest;
     for layer in 0..layers.count {
         for row in 0..rows.count {
             // SAFETY: each row is part of the nest, and its zeros follow it.
@@ -406,7 +432,7 @@ unsafe fn transpose<S: Transpose, F: Access<S>, T: Access<S>>(
         _ => rows.to.wrapping_mul(2 * LINE),
     });
     // The few streams of a side that is shorter than a vector need no help.
-    let prefetches = is_small || height.min(width) == S::LANES;
+    let prefetches = !nest.is_near && (is_small || height.min(width) == S::LANES);
     let mut band = 0;
     while band < rows.count {
         let mut column = 0;

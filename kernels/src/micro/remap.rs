@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::cpu::hints::prefetch;
+use crate::cpu::tuning::REMAP_PREFETCH_ELEMENTS;
 use crate::format::{LINE, Slice};
 use crate::ranges::overlap;
 use crate::simd::{Access, Backend, Stored, Vector, entry};
@@ -91,11 +93,18 @@ fn sum_spans<S: Backend, T: Stored<S>>(
 }
 
 #[inline(always)]
+fn prefetch_ahead<T>(here: &[T]) {
+    prefetch(here.as_ptr().wrapping_add(REMAP_PREFETCH_ELEMENTS));
+}
+
+#[inline(always)]
 fn copy<S: Backend, T: Stored<S>>(simd: S, from: &[T], to: &mut [f32]) {
     if let ([from], [to]) = (from, &mut *to) {
         return *to = from.to_f32();
     }
     for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
+        prefetch_ahead(from);
+        prefetch_ahead(to);
         f32::write(simd, to, T::read(simd, from));
     }
     // The last vector overlaps the one before, if there is one.
@@ -131,6 +140,7 @@ fn sum_span<S: Backend, T: Stored<S>>(
             }
         }
         for i in 0..ABREAST {
+            prefetch_ahead(&to[i * S::LANES..]);
             f32::write(simd, &mut to[i * S::LANES..], sums[i]);
         }
         at += to.len();
@@ -199,14 +209,17 @@ fn sum_rows<S: Backend, const ROWS: usize>(simd: S, all: &Terms, from: &[f32], t
         for (term, &first) in all.terms[terms.clone()].iter().zip(&all.firsts[terms.clone()]) {
             let weights = f32::read(simd, &term.weights);
             for row in 0..ROWS {
-                let values =
-                    simd.permute(f32::read(simd, &from[row * input + first..]), &term.lanes);
+                let from = &from[row * input + first..];
+                prefetch_ahead(from);
+                let values = simd.permute(f32::read(simd, from), &term.lanes);
                 sums[row] =
                     weights.if_equal(simd.zero(), sums[row], values.mul_add(weights, sums[row]));
             }
         }
         for row in 0..ROWS {
-            f32::write(simd, &mut to[row * output + vector * S::LANES..], sums[row]);
+            let to = &mut to[row * output + vector * S::LANES..];
+            prefetch_ahead(to);
+            f32::write(simd, to, sums[row]);
         }
     }
 }

@@ -27,6 +27,8 @@ pub struct Microkernels {
     pub(crate) quantized: QuantizedPasses,
     /// Copies that keep the bits, one for each size of element.
     pub(crate) movers: &'static [Mover],
+    /// For f32 transpositions of at least a line each way, if the movers have shorter vectors.
+    pub(crate) wide_transposer: Option<CopyFn>,
     pub(crate) passes: F32Passes,
 }
 

@@ -12,7 +12,7 @@ use crate::micro::Clip;
 use crate::micro::epilogue::SumBlock;
 use crate::micro::gemm::STRIP;
 use crate::micro::integer::ResultRows;
-use crate::micro::integer::finish::{Finish, FinishFn};
+use crate::micro::integer::finish::{Finish, FinishFn, TileFinish};
 use crate::ranges::{blocks, overlap, shifted};
 use crate::{Cpu, DataType, LINE, Scratch, ScratchSize, Slice, SliceMut};
 
@@ -180,6 +180,38 @@ impl<'a> Output<'a> {
         let ResultRows { first, pitch, bytes } = self.result_rows(rows, channel, width);
         for line in (0..bytes).step_by(64) {
             (0..rows.len()).for_each(|row| prefetch_far(first.wrapping_add(row * pitch + line)));
+        }
+    }
+
+    /// Whether tiles can store the results themselves.
+    #[inline]
+    pub fn suits_tiles(&self) -> bool {
+        self.fused.is_some() && TileFinish::TYPES.contains(&self.sink.output.dtype())
+    }
+
+    /// What lets the tiles of a `part` of the columns, which may go on to the end of a vector, store their results in `rows`.
+    /// Those rise.
+    #[inline]
+    pub fn in_tiles<'s>(
+        &self,
+        columns: &Columns<'_>,
+        part: Range<usize>,
+        rows: &'s [OutputRow],
+        row_scales: Option<&'s [f32]>,
+    ) -> TileFinish<'s> {
+        let Sink { cpu, output, .. } = &self.sink;
+        let channels = overlap(&columns.channels, shifted(&part, columns.channels.start));
+        assert!(self.suits_tiles() && channels.len() + cpu.lanes() > part.len());
+        output.checked_address(rows[0].offset..rows[rows.len() - 1].offset + channels.end);
+        TileFinish {
+            rows,
+            row_scales: row_scales.map(|scales| &scales[..rows.len()]),
+            scales: columns.scales[0][part.clone()].as_ptr(),
+            shifts: columns.shifts[0][part].as_ptr(),
+            clip: self.fused.and_then(|fused| fused.clip),
+            width: channels.len(),
+            dtype: output.dtype(),
+            to: output.address(channels.start),
         }
     }
 

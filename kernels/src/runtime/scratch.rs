@@ -117,6 +117,11 @@ impl ScratchSize {
         }
     }
 
+    /// Room for each worker to run a kernel that needs `inner` by itself, as well.
+    pub(crate) fn and_each_alone(self, inner: Self) -> Self {
+        self.and_each::<u8>(inner.shared.saturating_add(inner.per_worker))
+    }
+
     /// Room for either.
     pub fn or(self, other: Self) -> Self {
         ScratchSize {

@@ -57,7 +57,12 @@ pub struct Resources<'a> {
 #[repr(align(64))]
 struct Queue(AtomicUsize);
 
-impl Resources<'_> {
+impl<'a> Resources<'a> {
+    /// The calling thread, and `scratch`.
+    pub fn alone(scratch: Scratch<'a>) -> Self {
+        Resources { pool: &Serial, scratch, helper_scratch: None }
+    }
+
     /// The same resources, for a shorter time.
     #[inline]
     pub fn reborrow(&mut self) -> Resources<'_> {

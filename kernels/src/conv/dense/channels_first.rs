@@ -19,7 +19,7 @@ use crate::gemm::{AStrip, BPanels, KBlock, Output, Prefetch, Product, Segments, 
 use crate::micro::copy::{Loop, LoopNest};
 use crate::micro::gemm::{RowTable, STRIP, Segment};
 use crate::ranges::{block, blocks, even_block};
-use crate::{ChannelLayout, DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
+use crate::{DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
 pub(in crate::conv) struct ChannelsFirst {
@@ -45,8 +45,7 @@ struct PixelTask<'a> {
 
 impl ChannelsFirst {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
-        if problem.src_layout != ChannelLayout::First || problem.dst_layout != ChannelLayout::First
-        {
+        if !problem.is_channels_first() {
             return Err("the activations are not channels-first");
         }
         let mut axes = problem.geometry.axes.iter();

@@ -320,7 +320,12 @@ impl<'a> Task<'a> {
                     true => Prefetch::Bytes(STRIP * step * size),
                     false => Prefetch::Rows { pitch: step * size, len: only.len * size },
                 };
-                InputPrefetch { what, distance: only.a + step, drift: 0 }
+                let pixels_ahead = tuning::MIN_PREFETCH_DISTANCE / size / step.max(1);
+                InputPrefetch {
+                    what,
+                    distance: only.a + pixels_ahead.saturating_sub(STRIP).max(1) * step,
+                    drift: 0,
+                }
             }
             // A row of windows fetches, front to back, the rows that the next one adds.
             [.., last] if is_ungrouped && (2..=h.taps.len()).contains(&new_rows) => InputPrefetch {

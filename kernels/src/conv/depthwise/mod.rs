@@ -7,6 +7,7 @@
 //! kernels keep a whole 3x3 window in registers.
 
 mod channels;
+mod channels_first;
 mod correlation;
 mod few_channels;
 mod flat;

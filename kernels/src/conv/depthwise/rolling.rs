@@ -80,10 +80,11 @@ impl Rolling {
         let step = src.pitch.saturating_mul(problem.geometry.axes[2].stride);
         let is_crowded = step.is_multiple_of(tuning::ROLLING_CROWDING_STEP);
         // From memory, a line of each pixel at a time is half as fast as whole pixels.
-        if src.is_channels_last() && (plan.prefetches || is_crowded) {
+        if src.is_channels_last() && (!plan.is_near || is_crowded) {
             return None;
         }
-        let prefetch_distance = if plan.prefetches { tuning::ROLLING_PREFETCH_ELEMENTS } else { 0 };
+        let prefetches = plan.prefetches && !src.is_channels_last();
+        let prefetch_distance = if prefetches { tuning::ROLLING_PREFETCH_ELEMENTS } else { 0 };
         Some(Rolling { prefetch_distance, ..rolling })
     }
 

@@ -8,6 +8,7 @@
 
 use std::ops::Range;
 
+use super::channels_first::ChannelsFirst;
 use super::rolling::Rolling;
 use super::sliding_plan::{Pass, SlidingPlan, channel_block};
 use super::walk::{RunOperands, Walk};
@@ -61,6 +62,9 @@ impl SlidingCall<'_> {
 
 impl Sliding {
     pub fn offer(problem: &Problem) -> Offer<Box<dyn DataKernel>> {
+        if problem.is_channels_first() {
+            return ChannelsFirst::offer(problem);
+        }
         let plan = SlidingPlan::new(problem, Pass::Data)?;
         Ok(Box::new(Sliding { rolling: Rolling::instead_of(&plan), plan }))
     }
@@ -112,10 +116,11 @@ impl Sliding {
         let taps = problem.geometry.taps();
         let width = tap_slots.len();
         let column_of_taps = LoopNest {
-            zeros: 0,
             layers: Loop { count: lines, from: taps * LINE, to: per_line },
-            rows: Loop { count: taps / width, from: width * LINE, to: width * LINE },
-            columns: Loop::adjacent(lanes),
+            ..LoopNest::matrix(
+                Loop { count: taps / width, from: width * LINE, to: width * LINE },
+                Loop::adjacent(lanes),
+            )
         };
         for (tap, slot) in tap_slots.iter().enumerate() {
             if let Some(slot) = slot {
@@ -224,9 +229,7 @@ impl Sliding {
         let scale = scale.map(|scale| padded(Slice::F32(scale)).f32s());
         let bias = bias.map(padded);
         let sink = Sink::new(problem.cpu, output, epilogue).in_blocks(dst.blocks);
-        let has_lines = sink.output.dtype() == input.dtype()
-            && dst.blocks.size() >= LINE
-            && !self.plan.has_planes();
+        let has_lines = sink.output.dtype() == input.dtype() && dst.blocks.size() >= LINE;
         let store = match sink.output.dtype() {
             DataType::F32 if has_lines && sink.can_stream(dst.pitch, problem.whole_dst_len()) => {
                 Some(Store::Lines)

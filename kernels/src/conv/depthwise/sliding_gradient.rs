@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use super::channels_first::ChannelsFirstGradient;
 use super::rolling::Rolling;
 use super::sliding_plan::{Pass, SlidingPlan, channel_block};
 use super::walk::{RunOperands, Walk};
@@ -30,6 +31,9 @@ pub(in crate::conv) struct SlidingGradient {
 
 impl SlidingGradient {
     pub fn offer(problem: &Problem) -> Offer<GradientKernel> {
+        if problem.is_channels_first() {
+            return ChannelsFirstGradient::offer(problem);
+        }
         let plan = SlidingPlan::new(problem, Pass::Gradient)?;
         let kernel = SlidingGradient { rolling: Rolling::instead_of(&plan), plan };
         let len = problem.geometry.groups.next_multiple_of(LINE) * problem.geometry.taps();

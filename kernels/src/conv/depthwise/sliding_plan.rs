@@ -21,6 +21,12 @@ pub(super) fn channel_block(channels: &Range<usize>, parts: usize, index: usize)
     channels.start + lines.start * LINE..end
 }
 
+/// Whether the rows under a window have few pixels.
+fn has_small_rows(problem: &Problem) -> bool {
+    let [_, height, width] = problem.geometry.axes;
+    height.kernel * width.input <= tuning::sliding_walk_channels::SMALL_WINDOW_ROWS_PIXELS
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pass {
     /// Forward or backward-data.
@@ -41,6 +47,10 @@ pub(super) struct SlidingPlan {
     pub problem: Problem,
     pub pass: Pass,
     pub prefetches: bool,
+    /// Whether the caches hold the tensors.
+    pub is_near: bool,
+    /// See [`Tuning::slides_whole_pixels`](crate::cpu::tuning::Tuning::slides_whole_pixels).
+    pub takes_whole_pixels: bool,
     pub depth: Vec<Phase>,
     pub height: Vec<Phase>,
     pub width: Vec<WidthPhase>,
@@ -80,14 +90,6 @@ impl SlidingPlan {
         {
             return Err("the window is too large for the registers");
         }
-        let plane_taps = geometry.taps() / geometry.kernel()[0] / (height.len() * width.len());
-        let suitable = match pass {
-            Pass::Data => tuning::SLIDING_PLANE_TAPS,
-            Pass::Gradient => tuning::SLIDING_GRADIENT_PLANE_TAPS,
-        };
-        if max_taps(&depth) > 1 && !suitable.contains(&plane_taps) {
-            return Err("the planes of this 3-D window are faster from a patch");
-        }
         let mut tap_slots = vec![None; width_axis.kernel];
         let in_order = width.iter().flat_map(|phase| (0..phase.taps).map(|tap| phase.weight(tap)));
         for (slot, tap) in in_order.enumerate() {
@@ -104,24 +106,28 @@ impl SlidingPlan {
             undilated.push(WidthPhase { phase, tiles });
         }
 
-        let fetches_dst = problem.cpu.tuning().slides_whole_pixels || pass == Pass::Gradient;
+        let tuning = problem.cpu.tuning();
+        let fetches_dst = tuning.slides_whole_pixels || pass == Pass::Gradient;
         let longest =
             problem.whole_src_len().max(if fetches_dst { problem.whole_dst_len() } else { 0 });
-        let prefetches = longest >= PREFETCH_BYTES / problem.dtype.bytes();
+        let bytes = longest.saturating_mul(problem.dtype.bytes());
+        let prefetches = bytes >= PREFETCH_BYTES;
+        let [_, height_axis, _] = geometry.axes;
+        let is_bound_by_memory = prefetches
+            && height_axis.kernel <= tuning::SLIDING_LOW_WINDOW_ROWS
+            && src.pitch > 2 * LINE
+            && !has_small_rows(problem);
         Ok(SlidingPlan {
             problem: *problem,
             pass,
             prefetches,
+            is_near: !prefetches || bytes <= tuning.near_bytes,
+            takes_whole_pixels: tuning.slides_whole_pixels || is_bound_by_memory,
             depth,
             height,
             width: undilated,
             tap_slots,
         })
-    }
-
-    /// Whether the sums pass through memory between the planes of a window.
-    pub fn has_planes(&self) -> bool {
-        self.depth.iter().any(|phase| phase.taps > 1)
     }
 
     /// The elements of a line's weights: the bias, and then the taps.
@@ -139,20 +145,21 @@ impl SlidingPlan {
     /// the first-level cache for each window that needs it.
     pub fn channels_per_walk(&self) -> usize {
         use tuning::sliding_walk_channels::*;
-        let [_, height, width] = self.problem.geometry.axes;
+        let [_, height, _] = self.problem.geometry.axes;
         let src = self.problem.shapes().src;
         if !src.is_channels_last() {
             // Small planes share a call, and are still read nearly front to back.
             return (tuning::SLIDING_BLOCKED_LINES / src.pixels_per_image()).max(1) * LINE;
         }
+
         let is_far = self.problem.whole_src_len() >= FAR_ELEMENTS;
         let rows_are_used_once =
             height.dilation > 1 || height.input == 1 || height.stride > 1 && is_far;
-        if self.problem.cpu.tuning().slides_whole_pixels || rows_are_used_once {
+        if self.takes_whole_pixels || rows_are_used_once {
             usize::MAX
         } else if self.problem.dtype != DataType::F32 && height.kernel <= 3 {
             NARROW_TYPE
-        } else if height.kernel * width.input <= SMALL_WINDOW_ROWS_PIXELS {
+        } else if has_small_rows(&self.problem) {
             SMALL_IMAGE
         } else {
             DEFAULT

@@ -1,7 +1,7 @@
 //! The walk over a box of pixels that all three sliding passes share.
 //!
 //! ```text
-//! for each row of the box, for each run of equal tiles in it, for each plane of a 3-D window:
+//! for each row of the box, for each run of equal tiles in it:
 //!     for each tile, for each line of channels                or the other way round, if lines are few
 //! ```
 //!
@@ -237,36 +237,6 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Computes `run` in `row`.
-    ///
-    /// # Safety
-    /// Both must be this walk's. The input must hold its source in the problem's type, and the caller
-    /// must own the weights and the outputs that `operands` describes, and keep what its [`Store`] asks.
-    #[inline]
-    pub unsafe fn compute(&self, row: &BoxRow, run: &TileRun<'_>, operands: RunOperands) {
-        assert!(self.planes == 1 || operands.store == Store::F32);
-        if self.planes > 1 && !operands.channels.is_multiple_of(LINE) {
-            // The last line overlaps the one before it, whose sums it would add to twice. So it starts
-            // afresh, once that one has had all its planes.
-            let whole_lines = RunOperands { channels: operands.channels / LINE * LINE, ..operands };
-            let Places { input, weights, output } = self.last_line(&operands);
-            let last_line = RunOperands {
-                input: operands.input.wrapping_add(input),
-                weights: operands.weights.wrapping_byte_add(weights),
-                output: operands.output.wrapping_add(output),
-                channels: LINE,
-                ..operands
-            };
-            for part in [whole_lines, last_line] {
-                // SAFETY: the caller's promise, for some of its channels.
-                unsafe { self.compute_planes(row, run, part) };
-            }
-        } else {
-            // SAFETY: the caller's promise.
-            unsafe { self.compute_planes(row, run, operands) };
-        }
-    }
-
     /// The distance to the line of the odd channels. It moves back to end with them, which repeats some
     /// work and spares every kernel a masked variant.
     #[inline]
@@ -279,41 +249,22 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// As [`Self::compute`], but a 3-D window needs whole lines.
-    #[inline(always)]
-    unsafe fn compute_planes(&self, row: &BoxRow, run: &TileRun<'_>, operands: RunOperands) {
-        let src = self.shapes.src;
-        let depth = &self.plan.depth[0];
-        let [_, kernel_height, kernel_width] = self.plan.problem.geometry.kernel();
-        let input_step = depth.per_tap.wrapping_mul(src.height() * src.width());
-        let tap_step = depth.tap_step.wrapping_mul((kernel_height * kernel_width) as isize);
-        let mut row = *row;
-        for plane in 0..self.planes {
-            let clip = operands.clip.filter(|_| plane + 1 == self.planes);
-            // SAFETY: the caller's promise, and `move_to` counted the planes inside the input.
-            unsafe { self.compute_plane(&row, run, RunOperands { clip, ..operands }, plane > 0) };
-            row.input = row.input.wrapping_add(input_step);
-            row.first_tap = row.first_tap.wrapping_add_signed(tap_step);
-        }
-    }
-
-    /// The same for one plane of the window. See [`SlidingRun::continues`].
+    /// Computes `run` in `row`.
+    ///
+    /// # Safety
+    /// Both must be this walk's. The input must hold its source in the problem's type, and the caller
+    /// must own the weights and the outputs that `operands` describes, and keep what its [`Store`] asks.
     #[inline]
-    unsafe fn compute_plane(
-        &self,
-        row: &BoxRow,
-        run: &TileRun<'_>,
-        operands: RunOperands,
-        continues: bool,
-    ) {
+    pub unsafe fn compute(&self, row: &BoxRow, run: &TileRun<'_>, operands: RunOperands) {
         let RunOperands { output_size, output_blocks, channels, store, clip, .. } = operands;
         let Walk { plan, shapes: Shapes { src, dst }, .. } = *self;
         let TileRun { tile, phase, .. } = *run;
         assert!(channels >= LINE);
+        let depth = &plan.depth[0];
         let height = &plan.height[0];
         let size = plan.problem.dtype.bytes();
         let pixel_pitch = src.pitch * size;
-        let whole_pixels = plan.problem.cpu.tuning().slides_whole_pixels;
+        let whole_pixels = plan.takes_whole_pixels;
         let lines = channels / LINE;
         let lines_are_innermost = row.count == 1 && lines > if whole_pixels { 1 } else { 2 };
 
@@ -351,14 +302,18 @@ impl<'a> Walk<'a> {
                 each_pixel
             }
         };
+        let plane_step = depth.per_tap.wrapping_mul(src.height() * src.width());
         let input_prefetch = plan.prefetches.then(|| {
+            // Earlier boxes have read all the planes but the last.
+            let last_plane = plane_step.wrapping_mul(self.planes - 1);
             let next_row = pixels_in_rows(src, height.per_tap * row.rows_to_end);
-            let pixels_ahead = next_row.wrapping_add(phase.taps / 2 * phase.per_tap);
+            let pixels_ahead =
+                last_plane.wrapping_add(next_row).wrapping_add(phase.taps / 2 * phase.per_tap);
             prefetch(src, pixels_ahead, phase.per_tap, tile.pixels * phase.stride())
         });
         let streams = store == Store::Lines && plan.problem.dtype == DataType::F32;
         let fetches_output = plan.pass == Pass::Gradient || whole_pixels && !streams;
-        let output_prefetch = (plan.prefetches && fetches_output && !continues)
+        let output_prefetch = (plan.prefetches && fetches_output)
             .then(|| prefetch(dst, pixels_in_rows(dst, 1), phase.dst.step, tile.pixels));
 
         let first_input = row.input.wrapping_add_signed(run.input).wrapping_mul(pixel_pitch);
@@ -379,22 +334,33 @@ impl<'a> Walk<'a> {
             weights: 0,
             output: tile.pixels * output_pitch,
         };
+        let rows = if phase.taps == 0 { 0 } else { row.window_rows };
+        let row_pitch = pixels_in_rows(src, height.per_tap).wrapping_mul(pixel_pitch);
+        let tap_row = (plan.tap_slots.len() * weights_line) as isize;
+        let tap_rows_per_plane =
+            depth.tap_step.wrapping_mul(plan.problem.geometry.kernel()[1] as isize);
         let mut tiles = SlidingRun {
             start,
             step: line_step,
             input_half: src.blocks.offset(LINE / 2) * size,
             output_half: output_blocks.offset(LINE / 2) * output_size,
             count: 0,
-            rows: if phase.taps == 0 { 0 } else { row.window_rows },
-            row_pitch: pixels_in_rows(src, height.per_tap).wrapping_mul(pixel_pitch),
+            rows,
+            row_pitch,
             first_tap: row.first_tap.wrapping_add(run.first_tap).wrapping_mul(weights_line),
-            tap_row_pitch: height.tap_step * (plan.tap_slots.len() * weights_line) as isize,
+            tap_row_pitch: height.tap_step * tap_row,
+            planes: self.planes,
+            plane_gap: plane_step
+                .wrapping_mul(pixel_pitch)
+                .wrapping_sub(row_pitch.wrapping_mul(rows)),
+            tap_plane_gap: tap_rows_per_plane
+                .wrapping_sub(height.tap_step * rows as isize)
+                .wrapping_mul(tap_row),
             columns: run.columns,
             column_pitch: phase.per_tap.wrapping_mul(pixel_pitch),
             output_pitch,
             input_prefetch,
             output_prefetch,
-            continues,
             store,
             clip,
         };
@@ -402,7 +368,7 @@ impl<'a> Walk<'a> {
             tiles.start = start;
             tiles.step = step;
             tiles.count = count;
-            // SAFETY: `move_to` chose rows and columns inside the input, and each call below stays
+            // SAFETY: `move_to` chose planes, rows and columns inside the input, and each call below stays
             // within the run's tiles and the channels.
             unsafe { (tile.run)(&tiles) };
         };

@@ -26,6 +26,7 @@ use crate::gemm::{AStrip, BPanels, CStrip, Groups, Prefetch, Product, Segments};
 use crate::micro::gemm::{RowTable, STRIP, Segment, strips};
 use crate::micro::winograd::{FilterRow, MAX_POINTS, Scheme};
 use crate::ranges::{block, blocks, even_block, shifted};
+use crate::runtime::{Side, balanced_block};
 use crate::{Cpu, DataType, LINE, Resources, Scratch, ScratchSize, Slice, SliceMut};
 
 #[derive(Debug)]
@@ -316,23 +317,25 @@ impl WinogradConv {
         let has_cheap_filters =
             is_prepared && self.all_filters_len() <= tuning::WINOGRAD_SHARED_FILTERS;
         let max_tiles = WINOGRAD_TILES / if overflows && has_cheap_filters { 2 } else { 1 };
-        let mut tiles = even_block(all_tiles, max_tiles, TILE_UNIT);
-        let mut columns = all_columns.next_multiple_of(WINOGRAD_NC);
-        loop {
-            let tasks = self.bundles() * all_tiles.div_ceil(tiles) * all_columns.div_ceil(columns);
-            if tasks.is_multiple_of(workers) || tasks >= tuning::TASKS_PER_WORKER * workers {
-                break;
-            }
-            // Cutting the columns repeats the inputs' transform, and cutting the tiles the filters'.
-            if columns > 2 * WINOGRAD_NC || columns > WINOGRAD_NC && tiles <= 3 * STRIP {
-                columns = even_block(all_columns, columns - WINOGRAD_NC, WINOGRAD_NC);
-            } else if tiles > STRIP {
-                tiles = even_block(all_tiles, tiles - TILE_UNIT, TILE_UNIT);
-            } else if tasks < workers && columns > LINE && self.groups_per_bundle == 1 {
-                columns /= 2;
-            } else {
-                break;
-            }
+
+        // Cutting the columns repeats the inputs' transform, and cutting the tiles the filters'.
+        let tile_cost = self.problem.cpu.tuning().winograd_tile_cost as usize;
+        let sides = [
+            Side { len: all_tiles, max: max_tiles, unit: TILE_UNIT, overhead: tile_cost },
+            Side {
+                len: all_columns,
+                max: usize::MAX,
+                unit: WINOGRAD_NC,
+                overhead: tuning::winograd_costs::FILTER as usize,
+            },
+        ];
+        let [tiles, mut columns] = balanced_block(sides, self.bundles(), workers);
+        let tile_tasks = self.bundles() * all_tiles.div_ceil(tiles);
+        while self.groups_per_bundle == 1
+            && (LINE + 1..=WINOGRAD_NC).contains(&columns)
+            && tile_tasks * all_columns.div_ceil(columns) < workers
+        {
+            columns /= 2;
         }
         TaskSize { tiles, columns }
     }

@@ -123,6 +123,9 @@ pub(crate) const GRADIENT_NC: usize = 16 * LINE;
 /// Half: +4%. Double: +1%. On two threads.
 pub(crate) const GRADIENT_MIN_BLOCK_ROWS: usize = 96;
 
+/// What a block spends on copying or transforming one value, in multiply-adds.
+pub(crate) const GRADIENT_BLOCK_OVERHEAD: usize = 24;
+
 /// A split has this many pixels, so that adding up the splits costs under 2%.
 /// Half: -3%. Double: -2%. On two threads.
 pub(crate) const GRADIENT_SPLIT_PIXELS: usize = 1024;

@@ -1,7 +1,5 @@
 //! Depthwise convolutions, and small groups.
 
-use std::ops::RangeInclusive;
-
 use crate::format::LINE;
 
 /// Tensors of this many bytes are slow enough to arrive that prefetching them pays for its
@@ -15,12 +13,8 @@ pub(crate) const SLIDING_MAX_WINDOW_ROWS: usize = 9;
 /// So do deeper ones, which bounds a task's copy of the weights.
 pub(crate) const SLIDING_MAX_WINDOW_PLANES: usize = 7;
 
-/// The taps in each plane of a 3-D window with which reading in place gains, by up to 55%. Fewer do not pay
-/// for a pass over the sums, and more pay for a patch.
-pub(crate) const SLIDING_PLANE_TAPS: RangeInclusive<usize> = 6..=16;
-
-/// The same for a weight gradient, which gains up to 80%.
-pub(crate) const SLIDING_GRADIENT_PLANE_TAPS: RangeInclusive<usize> = 1..=25;
+/// Windows of up to this many rows wait for memory if their tensors are far, and so read those front to back.
+pub(crate) const SLIDING_LOW_WINDOW_ROWS: usize = 4;
 
 /// The most rows of a box.
 /// Half: -3%. Double: -6%. On two threads.
@@ -105,6 +99,16 @@ pub(crate) mod sliding_walk_channels {
     /// With a stride, an input of this many elements comes from memory, and is read front to back.
     pub const FAR_ELEMENTS: usize = 2 << 20;
 }
+
+/// A task transposes channels-first images that have up to this many pixels on both sides together.
+pub(crate) const TRANSPOSED_MAX_PIXELS: usize = 2 * 128 * 128;
+
+/// It takes more than a line of channels of smaller ones, up to this many lines in all.
+/// Half: -5%. Double: 0%.
+pub(crate) const TRANSPOSED_TASK_LINES: usize = 1024;
+
+/// And up to this many channels.
+pub(crate) const TRANSPOSED_MAX_WIDTH: usize = 16 * LINE;
 
 /// A patch has about this many lines, if the window allows: 24 KiB, within any first-level cache.
 /// Half: +4%. Double: -3%.

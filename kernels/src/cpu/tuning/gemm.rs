@@ -48,6 +48,16 @@ pub(crate) const TINY_GEMM_MAX_ROWS: usize = 96;
 /// Half: -5%. Double: +20%.
 pub(crate) const PACK_BAND_ROWS: usize = 8;
 
+/// It prefetches the next band, or this many elements ahead if rows are short. On rows of 7 that is twice as fast.
+pub(crate) const PACK_PREFETCH_ELEMENTS: usize = 512;
+
+/// Tiles with sums up to this long are too quick to wait for their own outputs, and prefetch those of the next strip. With a
+/// sum of 6 that gains 50%.
+pub(crate) const SHORT_SUM: usize = 32;
+
+/// A strip of short rows prefetches at least this many bytes ahead. With 16 channels that gains 35%.
+pub(crate) const MIN_PREFETCH_DISTANCE: usize = 2048;
+
 /// From this many bytes of A in a task, each strip prefetches the next.
 /// Half: +1%. Double: 0%.
 pub(crate) const GEMM_PREFETCH_BYTES: usize = 512 << 10;

@@ -151,6 +151,10 @@ pub(crate) const REMAP_TASK_ELEMENTS: usize = 8 * 1024;
 /// Rows whose spans are shorter than this on average are computed by permuting vectors.
 pub(crate) const REMAP_MIN_SPAN: usize = 32;
 
+/// How many elements ahead both sides are prefetched. Rows are not written front to back, and a pass over a buffer comes
+/// between reading and writing, so the hardware does not foresee them.
+pub(crate) const REMAP_PREFETCH_ELEMENTS: usize = 1024;
+
 /// A run of this many outputs is worth a call of its own.
 pub(crate) const REMAP_MIN_RUN: usize = 256;
 

@@ -32,8 +32,11 @@ pub(crate) struct Tuning {
     pub winograd_tile_cost: f64,
     /// Whether the sliding depthwise kernels take all of a pixel's channels before the next pixel's,
     /// and prefetch both sides. That gains up to 70% on Zen 3 and 130% on Zen 4. On Zen 5, taking a
-    /// few lines at a time gains 50%.
+    /// few lines at a time gains 50%, but for low windows on large images that are prefetched, where it loses 15%.
     pub slides_whole_pixels: bool,
+    /// A tensor of up to this many bytes arrives soon enough from the caches that prefetching it only costs instructions: a third
+    /// of the time of a transposition. On a Zen 5 that holds for the last cache too, until both sides leave a core's share of it.
+    pub near_bytes: usize,
 }
 
 /// Rows of a matrix that are read side by side.
@@ -67,6 +70,7 @@ pub(crate) fn portable(processor: &Processor) -> Tuning {
         few_pixels_max: 14 * 14,
         winograd_tile_cost: 18.0,
         slides_whole_pixels: false,
+        near_bytes: l2_bytes / 2,
     }
 }
 
@@ -94,6 +98,7 @@ pub(crate) fn avx512(processor: &Processor) -> Tuning {
         // Intel's is an estimate: its additions compete with the multiplications, and AMD's do not.
         winograd_tile_cost: if is_amd { 15.0 } else { 20.0 },
         slides_whole_pixels: !is_zen5,
+        near_bytes: if is_zen5 { 7 << 20 } else { base.near_bytes },
         ..base
     }
 }

@@ -69,7 +69,8 @@ pub(crate) const DEQUANTIZED_KC: usize = 128;
 pub(crate) const BYTE_DEPTHWISE_LANES: usize = 6 << 10;
 
 /// The same if its windows have several planes, each of which it keeps whole: a part of the second-level cache.
-pub(crate) const BYTE_DEPTHWISE_VOLUME_LANES: usize = 48 << 10;
+/// Half: +26% with a stride, and else 0%.
+pub(crate) const BYTE_DEPTHWISE_VOLUME_LANES: usize = 96 << 10;
 
 /// The most outputs along each axis in such a task.
 pub(crate) const BYTE_DEPTHWISE_SIDE: usize = 32;

@@ -278,6 +278,14 @@ impl Task<'_> {
             true => product.long_strip_rows().min(self.output.long_strip_rows(width)),
             false => STRIP,
         };
+        let pitch_bytes = strides.row.saturating_mul(term.a.dtype().bytes());
+        let rows_ahead = if pitch_bytes < tuning::MIN_PREFETCH_DISTANCE / STRIP
+            && self.rows.len() > tuning::LONG_STRIP_ROWS
+        {
+            tuning::MIN_PREFETCH_DISTANCE / pitch_bytes.max(1)
+        } else {
+            STRIP
+        };
         for rows in strips(self.rows.clone(), max_rows) {
             let table = &*RowTable::counting_long(rows.len());
             let from = term.a.skip(strides.at(rows.start, term.k.start));
@@ -298,7 +306,7 @@ impl Task<'_> {
                     let done = (rows.start - self.rows.start) / mr;
                     next.wrapping_add(panel_bytes * done / self.rows.len().div_ceil(mr))
                 }
-                _ => from.address(STRIP.wrapping_mul(strides.row)),
+                _ => from.address(rows_ahead.wrapping_mul(strides.row)),
             };
             let sums = &mut sums[(rows.start - self.rows.start) * sums_pitch..];
             let rows = self.output_rows(rows.start, table);

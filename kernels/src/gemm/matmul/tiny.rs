@@ -42,7 +42,7 @@ fn into_lanes(
     } else {
         (rows, columns)
     };
-    LoopNest { layers, rows, columns: Loop { count, from: step, to: 1 }, zeros: 0 }
+    LoopNest { layers, ..LoopNest::matrix(rows, Loop { count, from: step, to: 1 }) }
 }
 
 impl<'a> TinyBatch<'a> {

@@ -85,6 +85,7 @@ const KERNELS: Microkernels = Microkernels {
     .or_widened(integer_tiles!(Avx2, Words<i16>; [1 4 8 12] x 1, [1 2 4 6] x 2)),
     quantized: QuantizedPasses::new::<Avx2>(),
     movers: MOVERS,
+    wide_transposer: None,
     passes: F32Passes::new::<Avx2>(),
 };
 

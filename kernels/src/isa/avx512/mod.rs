@@ -9,18 +9,18 @@ use super::avx2;
 use crate::cpu::{Features, tuning};
 use crate::format::bf16::Bf16;
 use crate::format::f16::F16;
-use crate::micro::copy::Converters;
+use crate::micro::copy::{Converters, transposer};
 use crate::micro::depthwise::{correlation_tiles, sliding_tiles};
 use crate::micro::gemm::{Bf16Pairs, GemmKernel, dot_kernel, gemm_kernel};
 use crate::micro::integer::{IntegerKernel, QuantizedPasses, integer_tiles};
 use crate::micro::multiply::Widening;
 use crate::micro::{F32Passes, Microkernels, TypedKernels, TypedPasses, epilogue};
-use crate::simd::{Backend, Stored};
+use crate::simd::{Backend, Stored, Transpose};
 use integers::{Vnni, Words};
 use vector::Avx512;
 
 // The lists are generic only so that tests can run these tiles on portable vectors of 16 lanes.
-// Copies are AVX2's: they wait for memory, and wider vectors would not shorten the wait.
+// Copies other than large transpositions are AVX2's: they wait for memory, and wider vectors would not shorten the wait.
 
 const fn f32_kernels<S: Backend>() -> TypedKernels {
     TypedKernels {
@@ -86,7 +86,7 @@ const fn narrow_kernels<S: Backend, Rounding: Backend, T: Stored<S> + Stored<Rou
     }
 }
 
-pub(super) const fn table<S: Backend>(integer: IntegerKernel) -> Microkernels
+pub(super) const fn table<S: Transpose>(integer: IntegerKernel) -> Microkernels
 where
     Bf16: Stored<S>,
     F16: Stored<S>,
@@ -106,6 +106,7 @@ where
         integer,
         quantized: QuantizedPasses::new::<S>(),
         movers: avx2::MOVERS,
+        wide_transposer: Some(transposer::<S>()),
         passes: F32Passes::new::<S>(),
     }
 }

@@ -3,7 +3,8 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use crate::simd::{Backend, DotPairs, Rounding, Simd, Vector, arithmetic};
+use crate::format::LINE;
+use crate::simd::{Backend, DotPairs, Rounding, Simd, Transpose, Vector, arithmetic};
 
 /// With `BF16`, that extension too.
 #[derive(Clone, Copy)]
@@ -210,5 +211,38 @@ impl DotPairs for Avx512<true> {
             let b = transmute::<__m512, __m512bh>(b.0);
             _mm512_dpbf16_ps(sum.0, a, b)
         })
+    }
+}
+
+impl<const BF16: bool> Transpose for Avx512<BF16> {
+    #[inline(always)]
+    fn transpose(self, rows: &mut [F32x16; LINE]) {
+        // SAFETY: the token proves AVX-512.
+        unsafe {
+            // Transpose each 4x4 square within its quarter of the vectors.
+            for four in rows.as_chunks_mut::<4>().0 {
+                let [a, b, c, d] = *four;
+                let ab_low = _mm512_unpacklo_ps(a.0, b.0);
+                let ab_high = _mm512_unpackhi_ps(a.0, b.0);
+                let cd_low = _mm512_unpacklo_ps(c.0, d.0);
+                let cd_high = _mm512_unpackhi_ps(c.0, d.0);
+                four[0].0 = _mm512_shuffle_ps::<0x44>(ab_low, cd_low);
+                four[1].0 = _mm512_shuffle_ps::<0xee>(ab_low, cd_low);
+                four[2].0 = _mm512_shuffle_ps::<0x44>(ab_high, cd_high);
+                four[3].0 = _mm512_shuffle_ps::<0xee>(ab_high, cd_high);
+            }
+            // Then move the squares to their places.
+            for row in 0..4 {
+                let [a, b, c, d] = [rows[row], rows[row + 4], rows[row + 8], rows[row + 12]];
+                let ab_even = _mm512_shuffle_f32x4::<0x88>(a.0, b.0);
+                let ab_odd = _mm512_shuffle_f32x4::<0xdd>(a.0, b.0);
+                let cd_even = _mm512_shuffle_f32x4::<0x88>(c.0, d.0);
+                let cd_odd = _mm512_shuffle_f32x4::<0xdd>(c.0, d.0);
+                rows[row].0 = _mm512_shuffle_f32x4::<0x88>(ab_even, cd_even);
+                rows[row + 4].0 = _mm512_shuffle_f32x4::<0x88>(ab_odd, cd_odd);
+                rows[row + 8].0 = _mm512_shuffle_f32x4::<0xdd>(ab_even, cd_even);
+                rows[row + 12].0 = _mm512_shuffle_f32x4::<0xdd>(ab_odd, cd_odd);
+            }
+        }
     }
 }

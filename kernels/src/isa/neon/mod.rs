@@ -81,6 +81,7 @@ const KERNELS: Microkernels = Microkernels {
     ),
     quantized: QuantizedPasses::new::<Neon>(),
     movers: &[Mover::new::<Neon, f32>(), Mover::new::<Neon, Bits16>()],
+    wide_transposer: None,
     passes: F32Passes::new::<Neon>(),
 };
 

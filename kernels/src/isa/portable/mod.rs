@@ -59,6 +59,7 @@ pub(super) static TABLE: Microkernels = {
         integer: IntegerKernel::new::<S, Words>(integer_tiles!(S, Words; [1 4] x 1)),
         quantized: QuantizedPasses::new::<S>(),
         movers: &[Mover::new::<S, f32>(), Mover::new::<S, Bits16>()],
+        wide_transposer: None,
         passes: F32Passes::new::<S>(),
     }
 };

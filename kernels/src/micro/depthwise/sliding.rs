@@ -3,7 +3,7 @@
 //! ```text
 //! for each tile, for each vector of its line:
 //!     registers: one for each pixel, and one for each tap in a row of the window
-//!     for each row of the window, for each input column:
+//!     for each plane and row of the window, for each input column:
 //!         load the input once, and multiply it with every (pixel, tap) that meets there
 //! ```
 //!
@@ -26,8 +26,10 @@ use crate::simd::{Access, Backend, Simd, Stored, Vector, entry, unrolled};
 /// A gradient reads `output` in the kernel's type. It adds `Σ_p output[p]` to the bias, and
 /// `Σ_p output[p] * input[row][p * stride + tap]` to each tap.
 ///
+/// The rows are those of all the planes of a 3-D window.
+///
 /// A microkernel keeps nearly all of this in registers. With a busy sibling thread its speed
-/// follows its instruction count, and one more level of loops or tables here costs 30%.
+/// follows its instruction count, so a loop or a table that adds to each row can cost 30%.
 #[derive(Clone, Copy)]
 pub struct SlidingRun {
     /// Where the first tile's memory starts.
@@ -41,7 +43,7 @@ pub struct SlidingRun {
     pub output_half: usize,
     /// The number of tiles.
     pub count: usize,
-    /// The window's rows that are not padding.
+    /// The rows of a plane that are not padding.
     pub rows: usize,
     /// The distance between those rows in the input.
     pub row_pitch: usize,
@@ -49,6 +51,12 @@ pub struct SlidingRun {
     pub first_tap: usize,
     /// The distance to the next row's taps.
     pub tap_row_pitch: isize,
+    /// The planes that are not padding: at least one.
+    pub planes: usize,
+    /// The distance from where a further row of a plane would be to the first of the next plane. It may wrap.
+    pub plane_gap: usize,
+    /// The same among the taps.
+    pub tap_plane_gap: isize,
     /// A bit for each input column that is not padding. In a tile of several pixels, only
     /// [`padded_columns`] at each end may lack theirs.
     pub columns: u32,
@@ -60,9 +68,6 @@ pub struct SlidingRun {
     pub input_prefetch: Option<LinePrefetch>,
     /// What to prefetch of the output, if the input is prefetched too.
     pub output_prefetch: Option<LinePrefetch>,
-    /// Whether an earlier run has done another plane of a 3-D window. A data pass then starts from the
-    /// output, which must be stored as [`Store::F32`], and a gradient leaves the bias alone.
-    pub continues: bool,
     /// How a data pass stores.
     pub store: Store,
     /// What limits a data pass's results.
@@ -327,39 +332,41 @@ unsafe fn window<
             for pixel in 0..PIXELS {
                 pixels[pixel] = T::load(simd, at.output.wrapping_add(pixel * output_pitch).cast());
             }
-            if !run.continues {
-                let mut sum = pixels[0];
-                for pixel in 1..PIXELS {
-                    sum = sum + pixels[pixel];
-                }
-                simd.store_f32(at.weights.cast(), bias + sum);
+            let mut sum = pixels[0];
+            for pixel in 1..PIXELS {
+                sum = sum + pixels[pixel];
             }
-        } else if run.continues {
-            for pixel in 0..PIXELS {
-                pixels[pixel] = simd.load_f32(at.output.wrapping_add(pixel * output_pitch).cast());
-            }
+            simd.store_f32(at.weights.cast(), bias + sum);
         }
-        for _ in 0..run.rows {
-            if const { PIXELS == 1 } {
-                lone_pixel::<S, T, GRADIENT>(simd, row, weights, &mut pixels[0]);
-            } else {
-                let mut taps = [simd.zero(); TAPS];
-                for tap in 0..TAPS {
-                    taps[tap] = simd.load_f32(weights.add(tap * LINE));
-                }
-                unrolled!(turn < (PIXELS - 1) * STRIDE + TAPS => {
-                    column::<S, T, GRADIENT, TAPS, STRIDE, PIXELS>(simd, row, turn, &mut taps, &mut pixels)
-                });
-                if const { GRADIENT } {
+        let mut planes = run.planes;
+        loop {
+            for _ in 0..run.rows {
+                if const { PIXELS == 1 } {
+                    lone_pixel::<S, T, GRADIENT>(simd, row, weights, &mut pixels[0]);
+                } else {
+                    let mut taps = [simd.zero(); TAPS];
                     for tap in 0..TAPS {
-                        simd.store_f32(weights.add(tap * LINE), taps[tap]);
+                        taps[tap] = simd.load_f32(weights.add(tap * LINE));
+                    }
+                    unrolled!(turn < (PIXELS - 1) * STRIDE + TAPS => {
+                        column::<S, T, GRADIENT, TAPS, STRIDE, PIXELS>(simd, row, turn, &mut taps, &mut pixels)
+                    });
+                    if const { GRADIENT } {
+                        for tap in 0..TAPS {
+                            simd.store_f32(weights.add(tap * LINE), taps[tap]);
+                        }
                     }
                 }
+                row.start = row.start.wrapping_add(run.row_pitch);
+                weights = weights.wrapping_byte_offset(run.tap_row_pitch);
             }
-            row.start = row.start.wrapping_add(run.row_pitch);
-            weights = weights.wrapping_byte_offset(run.tap_row_pitch);
+            planes -= 1;
+            if planes == 0 {
+                return pixels;
+            }
+            row.start = row.start.wrapping_add(run.plane_gap);
+            weights = weights.wrapping_byte_offset(run.tap_plane_gap);
         }
-        pixels
     }
 }
 

@@ -40,19 +40,23 @@ fn pack_panels<S: Backend, T: Stored<S>>(
     let rest = columns % LINE;
     let from = T::of(from)[..reach(rows, pitch, columns)].as_ptr();
     let to = to[..columns.div_ceil(LINE).saturating_mul(LINE).saturating_mul(rows)].as_mut_ptr();
+    let ahead = pitch
+        .wrapping_mul(tuning::PACK_BAND_ROWS.max(tuning::PACK_PREFETCH_ELEMENTS / pitch.max(1)));
     for band in blocks(0..rows, tuning::PACK_BAND_ROWS) {
         // SAFETY: both slices were cut to the block.
         unsafe {
             for panel in 0..whole {
                 for row in band.clone() {
                     let from = from.add(row * pitch + panel * LINE);
-                    prefetch(from.wrapping_add(pitch.wrapping_mul(tuning::PACK_BAND_ROWS)));
+                    prefetch(from.wrapping_add(ahead));
                     line.store_f32(to.add((panel * rows + row) * LINE), T::load(line, from));
                 }
             }
             if rest > 0 {
                 for row in band {
-                    let tail = T::load_partial(line, from.add(row * pitch + whole * LINE), rest);
+                    let from = from.add(row * pitch + whole * LINE);
+                    prefetch(from.wrapping_add(ahead));
+                    let tail = T::load_partial(line, from, rest);
                     line.store_f32(to.add((whole * rows + row) * LINE), tail);
                 }
             }

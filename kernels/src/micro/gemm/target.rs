@@ -117,16 +117,23 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
         self.bias_offset = self.bias_offset.wrapping_add(repeats.bias);
     }
 
-    /// Prefetches a tile of `width` columns in `panel` and after it, if C is far, and the same of a residual.
+    /// Prefetches a tile of `width` columns in `panel` and after it, `lead` elements on, if C is far. It prefetches
+    /// this tile of a residual too.
     #[inline(always)]
-    pub fn prefetch(&self, panel: usize, width: usize) {
+    pub fn prefetch(&self, lead: usize, panel: usize, width: usize) {
         if matches!(self.target.traffic, Traffic::Prefetched) {
             if let Some(addend) = &self.target.addend
                 && addend.rows.start != self.target.rows.start
             {
                 prefetch_tile(&self.addends, self.addend_offset, addend.columns, panel, width);
             }
-            prefetch_tile(&self.rows, self.offset, self.target.columns, panel, width);
+            prefetch_tile(
+                &self.rows,
+                self.offset.wrapping_add(lead),
+                self.target.columns,
+                panel,
+                width,
+            );
         }
     }
 
@@ -228,10 +235,10 @@ fn prefetch_tile<const MR: usize>(
     width: usize,
 ) {
     for line in 0..width.div_ceil(LINE) {
-        let offset = start + (panel + line) * columns.panel;
+        let offset = start.wrapping_add((panel + line) * columns.panel);
         // If the halves are apart, those of two rows share a cache line.
         for i in 0..MR {
-            prefetch(rows[i].wrapping_add(offset + i % 2 * columns.half));
+            prefetch(rows[i].wrapping_add(offset).wrapping_add(i % 2 * columns.half));
         }
     }
 }

@@ -88,6 +88,8 @@ pub struct PrefetchPace {
     pub tiles: usize,
     /// Whether each segment starts the share afresh, as far on as the segment is in A.
     pub follows_segments: bool,
+    /// How many elements past its own outputs a tile prefetches, if it prefetches those.
+    pub output_lead: usize,
 }
 
 /// What a tile assumes of a [`TileRow`]. With steps that are known, it unrolls its loop, and its
@@ -157,7 +159,7 @@ pub(super) unsafe fn multiply<
                 ahead = prefetch_start.wrapping_add(tile * row.prefetch.per_tile).cast();
                 ahead_step = row.prefetch.per_step;
             }
-            target.prefetch(column / LINE, VECTORS * S::LANES);
+            target.prefetch(row.prefetch.output_lead, column / LINE, VECTORS * S::LANES);
             let mut sums = [[simd.zero(); VECTORS]; MR];
             let share = ahead;
             for segment in row.segments {

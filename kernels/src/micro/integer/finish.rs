@@ -1,8 +1,8 @@
 //! Scales a block of sums, and rounds it into an output.
 
-use crate::format::OutputRow;
+use crate::format::{DataType, OutputRow};
 use crate::micro::Clip;
-use crate::simd::{Access, Simd, Vector, entry};
+use crate::simd::{Access, Simd, Vector, entry, unrolled};
 
 /// `to[rows[i].offset + j] = clip(sums[i][j] * row_scales[i] * scales[j] + shifts[j])`, for `j` below `width`.
 /// Those rows rise, and do not overlap.
@@ -128,5 +128,110 @@ unsafe fn finish_columns<S: Simd, T: Access<S>, const VECTORS: usize, const ROWS
                 _ => T::store_up_to(simd, to, width - column, values[0]),
             }
         }
+    }
+}
+
+/// The same as a [`Finish`], for the sums in a tile's registers.
+#[derive(Clone, Copy)]
+pub struct TileFinish<'a> {
+    /// A tile's rows past these are dropped.
+    pub(crate) rows: &'a [OutputRow],
+    /// One for each row.
+    pub(crate) row_scales: Option<&'a [f32]>,
+    /// Both are as wide as the tile.
+    pub(crate) scales: *const f32,
+    pub(crate) shifts: *const f32,
+    pub(crate) clip: Option<Clip>,
+    pub(crate) width: usize,
+    /// One of [`TileFinish::TYPES`].
+    pub(crate) dtype: DataType,
+    pub(crate) to: *mut u8,
+}
+
+impl TileFinish<'_> {
+    /// The outputs that tiles can write.
+    pub(crate) const TYPES: [DataType; 3] = [DataType::U8, DataType::I8, DataType::F32];
+
+    /// Drops up to `count` rows.
+    #[inline(always)]
+    pub(crate) fn skip(&mut self, count: usize) {
+        let count = count.min(self.rows.len());
+        self.rows = &self.rows[count..];
+        if let Some(scales) = &mut self.row_scales {
+            *scales = &scales[count..];
+        }
+    }
+
+    /// Stores the results of the first rows, of which there is at least one.
+    ///
+    /// # Safety
+    /// All that it describes must be valid, and the outputs the caller's.
+    #[inline(always)]
+    pub(super) unsafe fn store<S: Simd, const MR: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        mut sums: [[S::V; VECTORS]; MR],
+    ) where
+        u8: Access<S>,
+        i8: Access<S>,
+    {
+        for i in 0..MR {
+            for v in 0..VECTORS {
+                sums[i][v] = sums[i][v].integers_to_floats();
+            }
+        }
+        if let Some(row_scales) = self.row_scales {
+            for i in 0..MR {
+                let scale = simd.splat(row_scales[i.min(row_scales.len() - 1)]);
+                for v in 0..VECTORS {
+                    sums[i][v] = sums[i][v] * scale;
+                }
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            for v in 0..VECTORS {
+                let scale = simd.load_f32(self.scales.add(v * S::LANES));
+                let shift = simd.load_f32(self.shifts.add(v * S::LANES));
+                for i in 0..MR {
+                    sums[i][v] = sums[i][v].mul_add(scale, shift);
+                }
+            }
+            if let Some(clip) = self.clip {
+                for i in 0..MR {
+                    clip.apply_to_all(simd, &mut sums[i]);
+                }
+            }
+            match self.dtype {
+                DataType::U8 => self.store_as::<S, u8, MR, VECTORS>(simd, sums),
+                DataType::I8 => self.store_as::<S, i8, MR, VECTORS>(simd, sums),
+                _ => self.store_as::<S, f32, MR, VECTORS>(simd, sums),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_as<S: Simd, T: Access<S>, const MR: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        results: [[S::V; VECTORS]; MR],
+    ) {
+        let TileFinish { rows, width, to, .. } = *self;
+        let last = VECTORS - 1;
+        unrolled!(i < MR => if let Some(row) = rows.get(i) {
+            // SAFETY: the caller grants the row's columns, of which the last vector has at least one.
+            unsafe {
+                let to = to.cast::<T>().add(row.offset);
+                match results[i].first_chunk::<4>() {
+                    Some(&four) if VECTORS == 4 && width == 4 * S::LANES => T::store_four(simd, to, four),
+                    _ => {
+                        for v in 0..last {
+                            T::store(simd, to.add(v * S::LANES), results[i][v]);
+                        }
+                        T::store_partial(simd, to.add(last * S::LANES), width - last * S::LANES, results[i][last]);
+                    }
+                }
+            }
+        });
     }
 }

@@ -4,7 +4,7 @@ use super::matrix::MatrixUnit;
 use super::tile::{IntegerTiles, QUAD, multiply};
 use super::{depthwise, dot, operand};
 use crate::micro::gemm::STRIP;
-use crate::simd::{DotIntegers, DotQuads, IntegerOperand, Simd};
+use crate::simd::{Access, DotIntegers, DotQuads, IntegerOperand, Simd};
 
 /// One instance of the microkernel.
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +19,11 @@ pub struct IntegerTile {
 
 impl IntegerTile {
     pub(crate) const fn new<S: Simd, D: DotIntegers<S>, const MR: usize, const VECTORS: usize>()
-    -> IntegerTile {
+    -> IntegerTile
+    where
+        u8: Access<S>,
+        i8: Access<S>,
+    {
         assert!(MR <= STRIP);
         // SAFETY: a table is handed out only by a `Cpu`, which has checked its features, and the pointer's caller keeps
         // the contract.

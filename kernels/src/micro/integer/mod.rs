@@ -1,5 +1,5 @@
-//! The microkernels of layers with quantized weights. Tiles leave exact sums in the first-level cache, and
-//! `finish` takes them from there, so no tile is compiled for each type of output.
+//! The microkernels of layers with quantized weights. Wide tiles scale their sums and store the commonest types of output
+//! themselves. Otherwise they leave exact sums in the first-level cache, and `finish` takes them from there.
 
 pub(crate) mod depthwise;
 mod dot;
@@ -20,6 +20,7 @@ use crate::simd::{Backend, Stored};
 use finish::FinishFn;
 pub(crate) use kernel::integer_tiles;
 pub use kernel::{IntegerKernel, IntegerTile};
+pub(crate) use tile::finishes_in_tiles;
 pub use tile::{IntegerTiles, QUAD, ResultRows, STREAMING_ROWS};
 
 /// The microkernels that do not depend on how integers are multiplied.

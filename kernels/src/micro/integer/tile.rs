@@ -5,18 +5,26 @@
 //!     accumulators[MR][NR] = start[NR]
 //!     for each segment, for each quad of k in it:
 //!         load NR quads of B; broadcast MR quads of A; multiply and add
-//!     store the accumulators
+//!     store the accumulators, or scale them and store the results
 //! ```
 
+use super::finish::TileFinish;
 use crate::cpu::hints::{keep_order, prefetch, prefetch_far, prefetch_stream};
+use crate::format::LINE;
 use crate::micro::gemm::Segment;
-use crate::simd::{DotIntegers, Simd};
+use crate::simd::{Access, DotIntegers, Simd};
 
 /// The steps along K that a tile takes at once. Every run of K is padded to a multiple, with zero weights.
 pub const QUAD: usize = 4;
 
 /// Taller tiles take longer than memory does.
 pub const STREAMING_ROWS: usize = 4;
+
+/// Whether tiles with vectors of this many `lanes` take a [`TileFinish`]. With 16 that gains up to 80% on short sums. Narrower
+/// tiles have too few bytes of a row to store them together, and would lose 10%.
+pub(crate) const fn finishes_in_tiles(lanes: usize) -> bool {
+    lanes == LINE
+}
 
 /// A column of tiles, which is what one call computes. For each row `i`, and each of the tile's NR columns `j`:
 ///
@@ -39,6 +47,8 @@ pub struct IntegerTiles<'a> {
     pub sums: *mut i32,
     /// The distance between their rows.
     pub pitch: usize,
+    /// What stores the results instead, if anything does. It has a row for each tile at least.
+    pub finish: Option<TileFinish<'a>>,
     /// What to prefetch. Any address will do.
     pub ahead: *const u8,
     /// The bytes that each quad moves that on. A tall tile fetches only every other line of a whole panel.
@@ -65,11 +75,14 @@ pub struct ResultRows {
 pub(super) unsafe fn multiply<S: Simd, D: DotIntegers<S>, const MR: usize, const VECTORS: usize>(
     simd: S,
     tiles: &IntegerTiles<'_>,
-) {
+) where
+    u8: Access<S>,
+    i8: Access<S>,
+{
     let columns = VECTORS * S::LANES;
     let prefetches = const { (VECTORS * S::LANES * QUAD).div_ceil(if MR < 4 { 64 } else { 128 }) };
     let ahead_step = tiles.ahead_step / prefetches;
-    let IntegerTiles { mut ahead, streams_b, .. } = *tiles;
+    let IntegerTiles { mut ahead, streams_b, mut finish, .. } = *tiles;
     let mut to = tiles.sums.cast::<f32>();
     let mut results = tiles.results;
     for windows in tiles.windows.as_chunks::<MR>().0 {
@@ -121,6 +134,13 @@ pub(super) unsafe fn multiply<S: Simd, D: DotIntegers<S>, const MR: usize, const
                         k += D::K_GROUP;
                     }
                 }
+            }
+            if const { finishes_in_tiles(S::LANES) }
+                && let Some(finish) = &mut finish
+            {
+                finish.store(simd, sums);
+                finish.skip(MR);
+                continue;
             }
             for i in 0..MR {
                 for v in 0..VECTORS {

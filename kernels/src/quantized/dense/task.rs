@@ -10,8 +10,11 @@ use crate::conv::{OutputRun, Phase, PixelBox};
 use crate::cpu::tuning::{self, BYTE_MAX_BLOCK_COLUMNS, BYTE_STAGED_SUMS};
 use crate::format::{Element, OutputRow};
 use crate::micro::gemm::{STRIP, Segment};
+use crate::micro::integer::finish::TileFinish;
 use crate::micro::integer::matrix::MATRIX_TILE;
-use crate::micro::integer::{IntegerTile, IntegerTiles, QUAD, ResultRows, STREAMING_ROWS};
+use crate::micro::integer::{
+    IntegerTile, IntegerTiles, QUAD, ResultRows, STREAMING_ROWS, finishes_in_tiles,
+};
 use crate::quantized::output::{Columns, Output, Sums};
 use crate::quantized::weights::PackedWeights;
 use crate::ranges::{overlap, reach, shifted};
@@ -165,6 +168,7 @@ struct PanelProduct<'a> {
     ahead: Lookahead,
     streams_b: bool,
     results: ResultRows,
+    finish: Option<TileFinish<'a>>,
 }
 
 fn as_integers(lanes: &mut [f32]) -> &mut [i32] {
@@ -294,6 +298,9 @@ impl Task<'_> {
         let mut max_rows =
             (BYTE_STAGED_SUMS / pass.block.channels.len().next_multiple_of(LINE) / STRIP).max(1)
                 * STRIP;
+        if self.finishes_in_tiles() {
+            max_rows = MAX_ROWS;
+        }
         let mut spare_rows = 0;
         let has_slots = matrix.is_some();
         if let Some(matrix) = &mut matrix {
@@ -359,6 +366,14 @@ impl Task<'_> {
         }
     }
 
+    /// Whether the sums go from the tiles' registers to the destination.
+    #[inline]
+    fn finishes_in_tiles(&self) -> bool {
+        finishes_in_tiles(self.plan.kernel.lanes)
+            && self.weights.zero_points.is_empty()
+            && self.output.suits_tiles()
+    }
+
     /// The largest thing that will soon come from afar, after the `listed` windows, from `first` on.
     fn lookahead(
         &self,
@@ -421,6 +436,9 @@ impl Task<'_> {
         let count = listed.rows;
         buffers.windows[count..count + STRIP].fill(listed.last_window);
         let segments = &buffers.segments[..segments];
+        let rows = &buffers.rows[..count];
+        let row_scales = self.row_scales(rows);
+        let finishes_in_tiles = self.finishes_in_tiles();
         for panel in panels.among(columns.clone()) {
             let own = panel.start - columns.start..panel.end - columns.start;
             let bytes = own.start * panels.k()..own.end * panels.k();
@@ -438,19 +456,32 @@ impl Task<'_> {
                 b,
                 ahead: ahead.share(own.clone(), columns.len()),
                 streams_b: pass.pixels <= STREAMING_ROWS,
+                finish: finishes_in_tiles
+                    .then(|| self.output.in_tiles(&buffers.columns, own.clone(), rows, row_scales)),
                 results: self.output.result_rows(
-                    &buffers.rows[..count],
+                    rows,
                     channels.start + own.start,
                     if self.plan.has_large_output { own.len() } else { 0 },
                 ),
             };
-            self.multiply(&product, buffers.windows, listed, &mut buffers.sums[own.start..], pitch);
+            // SAFETY: the same contract.
+            unsafe {
+                self.multiply(
+                    &product,
+                    buffers.windows,
+                    listed,
+                    &mut buffers.sums[own.start..],
+                    pitch,
+                )
+            };
+        }
+        if finishes_in_tiles {
+            return;
         }
         if !self.weights.zero_points.is_empty() {
             self.subtract_row_sums(&pass.block, listed, segments.len(), buffers);
         }
         let rows = &buffers.rows[..count];
-        let row_scales = self.row_scales(rows);
         // SAFETY: the same contract.
         unsafe {
             self.output.finish(
@@ -460,9 +491,9 @@ impl Task<'_> {
         };
     }
 
-    /// Stores the sums of the `listed` windows in rows that are `pitch` apart. The windows
+    /// Stores the sums of the `listed` windows in rows that are `pitch` apart, unless the product finishes them. The windows
     /// and the rows must go on for a strip.
-    fn multiply(
+    unsafe fn multiply(
         &self,
         product: &PanelProduct<'_>,
         windows: &[usize],
@@ -470,8 +501,17 @@ impl Task<'_> {
         sums: &mut [f32],
         pitch: usize,
     ) {
-        let PanelProduct { tiles, group, segments, start, b, ahead, streams_b, mut results } =
-            *product;
+        let PanelProduct {
+            tiles,
+            group,
+            segments,
+            start,
+            b,
+            ahead,
+            streams_b,
+            mut results,
+            mut finish,
+        } = *product;
         let kernel = self.plan.kernel;
         let first_channel = (group - self.source.first_group) * self.source.group_stride;
         let a = self.source.bytes.get(first_channel * kernel.a_bytes..).unwrap_or_default();
@@ -504,23 +544,32 @@ impl Task<'_> {
                 fitting.clone().find(|tile| tile.mr >= left).unwrap_or(tallest)
             };
             let rows = (left / tile.mr).max(1) * tile.mr;
+            let sums = match finish {
+                Some(_) => &mut [],
+                None => &mut sums[done * pitch..][..(rows - 1) * pitch + start.len()],
+            };
             let column = IntegerTiles {
                 a: a.as_ptr(),
                 windows: &windows[done..done + rows],
                 segments,
                 b: b.as_ptr(),
                 start: start.as_ptr(),
-                sums: sums[done * pitch..][..(rows - 1) * pitch + start.len()].as_mut_ptr().cast(),
+                sums: sums.as_mut_ptr().cast(),
+                finish,
                 pitch,
                 ahead,
                 ahead_step,
                 streams_b,
                 results,
             };
-            // SAFETY: both operands were checked for each segment, and the sums were cut to the tiles.
+            // SAFETY: both operands were checked for each segment, and the sums were cut to the tiles. The caller owns
+            // the results.
             unsafe { (tile.run)(&column) };
             ahead = ahead.wrapping_add(rows / tile.mr * quads * ahead_step);
             results.first = results.first.wrapping_add(rows * results.pitch);
+            if let Some(finish) = &mut finish {
+                finish.skip(rows);
+            }
             done += rows;
         }
     }
@@ -558,8 +607,10 @@ impl Task<'_> {
                 ahead: Lookahead::after(b, 0, 0),
                 streams_b: false,
                 results: ResultRows { first: b.as_ptr(), pitch: 0, bytes: 0 },
+                finish: None,
             };
-            self.multiply(&ones, buffers.windows, listed, buffers.row_sums, LINE);
+            // SAFETY: it stores no result.
+            unsafe { self.multiply(&ones, buffers.windows, listed, buffers.row_sums, LINE) };
             for part in 0..panels.merged {
                 let own = shifted(&(0..own_outputs), group * panels.outputs + part * own_outputs);
                 let own = overlap(&own, block.channels.clone());

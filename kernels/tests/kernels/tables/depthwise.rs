@@ -9,10 +9,9 @@ use super::{Guarded, cpus_and_types, integers};
 
 const CLIP: Clip = Clip { low: -9.0, high: 12.0 };
 
-/// Two tiles side by side along the channels, under a window of two rows. `store` is `None` for a
+/// Two tiles side by side along the channels, under a window of two rows, or with padding of two planes of one. `store` is `None` for a
 /// gradient.
 fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>, is_padded: bool) {
-    let continues = is_padded && store != Some(Store::Lines);
     const CHANNELS: usize = 2 * LINE;
     const ROWS: usize = 2;
     let Window { taps, stride } = tile.window.unwrap_or(Window { taps: 5, stride: 1 });
@@ -30,8 +29,8 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
     for (at, result) in expected_output.iter_mut().enumerate() {
         let channel = at % CHANNELS;
         let bias = channel / LINE * per_line + channel % LINE;
-        let mut sum = if continues { output[at] } else { weights[bias] };
-        expected_weights[bias] += if continues { 0.0 } else { output[at] };
+        let mut sum = weights[bias];
+        expected_weights[bias] += output[at];
         for row in 0..ROWS {
             for tap in 0..taps {
                 let column = at / CHANNELS * stride + tap;
@@ -69,7 +68,10 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
         input_half: LINE / 2 * dtype.bytes(),
         output_half: LINE / 2 * output_dtype.bytes(),
         count: 2,
-        rows: ROWS,
+        rows: if is_padded { 1 } else { ROWS },
+        planes: if is_padded { ROWS } else { 1 },
+        plane_gap: 0,
+        tap_plane_gap: 0,
         row_pitch: columns.len() * column_pitch,
         first_tap: LINE * 4,
         tap_row_pitch: (taps * LINE * 4) as isize,
@@ -78,7 +80,6 @@ fn check_sliding_tile(tile: &SlidingTile, dtype: DataType, store: Option<Store>,
         output_pitch: CHANNELS * output_dtype.bytes(),
         input_prefetch: prefetch,
         output_prefetch: prefetch,
-        continues,
         store: store.unwrap_or(Store::F32),
         clip: Some(CLIP),
     };

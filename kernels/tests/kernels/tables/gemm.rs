@@ -80,6 +80,7 @@ fn check_gemm_tile(kernel: &GemmKernel, tile: &GemmTile, columns: usize, has_epi
             per_tile: 64,
             per_row: 128,
             per_step: 8,
+            output_lead: 256,
             tiles: 1,
         },
         target: &Target {
