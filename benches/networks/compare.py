@@ -36,10 +36,8 @@ REST = 0.05
 class Worker:
     def __init__(self, command: list[str], threads: int) -> None:
         counts = {name: str(threads) for name in ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"]}
-        # These would hold PyTorch's BLAS to the kernels of some other CPU.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=inherited | counts)
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | counts)
         self.loss = self.read()
 
     def read(self) -> float:
@@ -52,30 +50,33 @@ class Worker:
 
 
 def run_case(options: argparse.Namespace, network: str, task: str, batch: int) -> dict[str, float]:
-    """Prints a row, and returns each peer's time over ours."""
+    """Prints a row, and returns each peer's time over ours. Of PyTorch's builds, the faster counts."""
     with tempfile.TemporaryDirectory() as folder:
 
         def start(program: list[str], dtype: str) -> Worker:
             arguments = [network, task, dtype, f"{batch}x{INPUTS[network]}", f"{folder}/weights.safetensors"]
             return Worker(program + arguments, options.threads)
 
-        def start_peer(script: str) -> Worker:
-            return start([sys.executable, "-B", str(Path(__file__).with_name(script))], "f32")
+        def start_peer(python: str, script: str) -> Worker:
+            return start([python, "-B", str(Path(__file__).with_name(script))], "f32")
 
-        theirs = start_peer("pytorch.py")
+        builds = [start_peer(python, "pytorch.py") for python in os.environ["PYTORCH_PYTHONS"].split(":")]
         ours, ours_bf16 = start([options.worker], "f32"), start([options.worker], "bf16")
-        onnx = [start_peer("onnx_runtime.py")] if task == "infer" else []
-    for peer in [theirs, *onnx]:
+        onnx = [start_peer(sys.executable, "onnx_runtime.py")] if task == "infer" else []
+    for peer in builds + onnx:
         if not abs(ours.loss - peer.loss) <= 1e-3 * abs(peer.loss):
-            sys.exit(f"{network}: our loss is {ours.loss}, and that of {peer.process.args[2]} is {peer.loss}")
-    workers = [theirs, ours, ours_bf16, *onnx]
-    rounds = [[worker.ask("turn") for worker in workers] for _ in range(options.rounds)]
-    their_ms, our_ms, bf16_ms, *_ = (statistics.median(times) * 1e3 for times in zip(*rounds))
-    ratios = {"PyTorch": statistics.median(times[0] / times[1] for times in rounds)}
-    if onnx:
-        ratios["ONNX Runtime"] = statistics.median(times[3] / times[1] for times in rounds)
+            sys.exit(f"{network}: our loss is {ours.loss}, and that of {peer.process.args[:3]} is {peer.loss}")
+    workers = [*builds, ours, ours_bf16, *onnx]
+    rounds = [{worker: worker.ask("turn") for worker in workers} for _ in range(options.rounds)]
+
+    def ratio_to(peer: Worker) -> float:
+        return statistics.median(times[peer] / times[ours] for times in rounds)
+
+    theirs = min(builds, key=ratio_to)
+    ratios = {"PyTorch": ratio_to(theirs)} | {"ONNX Runtime": ratio_to(peer) for peer in onnx}
     onnx_ratio = f"{ratios['ONNX Runtime']:.2f}" if onnx else ""
-    their_mb, our_mb = (worker.ask("memory") / 1e6 for worker in workers[:2])
+    their_ms, our_ms, bf16_ms = (statistics.median(times[own] for times in rounds) * 1e3 for own in [theirs, ours, ours_bf16])
+    their_mb, our_mb = (worker.ask("memory") / 1e6 for worker in [theirs, ours])
     print(
         f"| {network} | {task} {batch} | {their_ms:.1f} | {our_ms:.1f} | {ratios['PyTorch']:.2f} | {onnx_ratio} "
         f"| {bf16_ms:.1f} | {their_mb:.0f} | {our_mb:.0f} |",
