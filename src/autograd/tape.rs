@@ -204,6 +204,17 @@ impl Tensor {
         *self.data.identity.get_or_init(next_id)
     }
 
+    /// Whether it derives from the inputs of a trace that is going on.
+    pub(crate) fn is_traced(&self) -> bool {
+        self.recorder().is_some()
+    }
+
+    /// Whether autograd or a tracer must see what is done with it, which rules out shortcuts around the operations.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn is_followed(&self) -> bool {
+        self.requires_grad() || self.is_traced()
+    }
+
     /// That of the trace from whose inputs it derives, while that lasts.
     #[inline]
     fn recorder(&self) -> Option<Arc<Recorder>> {

@@ -19,6 +19,7 @@ mod passes;
 mod program;
 pub(crate) mod weights;
 
+mod cut;
 mod model;
 
 // From code to a model.

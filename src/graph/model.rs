@@ -9,7 +9,7 @@ use super::passes::{Compiler, Purpose};
 use super::program::Program;
 use super::{NodeInfo, Port};
 use crate::Tensor;
-use crate::autograd::{Parameter, is_recording, no_grad};
+use crate::autograd::{Parameter, enable_grad, is_recording, no_grad, untraced};
 use crate::error::{Result, ensure, error};
 use crate::nn::{Layer, Module, Visitor};
 use crate::runtime::lock;
@@ -135,7 +135,23 @@ impl Model {
             .collect()
     }
 
-    fn run_for(&self, purpose: Purpose, mut inputs: Vec<Value>) -> Result<Outputs> {
+    fn run_for(&self, purpose: Purpose, inputs: Vec<Value>) -> Result<Outputs> {
+        if !inputs.iter().any(|input| input.tensor().is_ok_and(Tensor::is_traced)) {
+            return self.run_program(&*self.program(purpose)?, purpose, inputs);
+        }
+        // Only a training program is made of operations that a tracer can see. A new one remembers no earlier run, and so
+        // does the same in each of the tracer's.
+        let purpose = Purpose::Training;
+        let program = untraced(|| no_grad(|| Compiler::compile(&self.definition, purpose)))?;
+        enable_grad(|| self.run_program(&program, purpose, inputs))
+    }
+
+    fn run_program(
+        &self,
+        program: &Program,
+        purpose: Purpose,
+        mut inputs: Vec<Value>,
+    ) -> Result<Outputs> {
         if purpose == Purpose::Training {
             for initializer in &self.definition.initializers {
                 inputs.push(Value::Tensor(
@@ -143,7 +159,7 @@ impl Model {
                 ));
             }
         }
-        let values = self.program(purpose)?.run(inputs)?;
+        let values = program.run(inputs)?;
         let output = |(port, value): (&Port, Value)| {
             let tensor = value.tensor()?;
             Ok((

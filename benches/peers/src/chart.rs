@@ -29,7 +29,13 @@ pub fn draw(title: &str, curves: Vec<Curve>) -> String {
         ),
         r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
         format!(r#"<text x="10" y="24" font-weight="bold">{title}</text>"#),
-        label(LEFT + WIDTH / 2.0, bottom + 38.0, "middle", "black", "Rows, from the worst to the best"),
+        label(
+            LEFT + WIDTH / 2.0,
+            bottom + 38.0,
+            "middle",
+            "black",
+            "Rows, from the worst to the best",
+        ),
     ];
     for octave in lowest as i32..=highest as i32 {
         let ratio = 2f64.powi(octave);
@@ -45,13 +51,15 @@ pub fn draw(title: &str, curves: Vec<Curve>) -> String {
         let colour = COLOURS[index % COLOURS.len()];
         ratios.sort_by(f64::total_cmp);
         let step = WIDTH / ratios.len() as f64;
-        let steps: String = ratios.iter().map(|&ratio| format!("V{:.1}h{step:.3}", y(ratio))).collect();
+        let steps: String =
+            ratios.iter().map(|&ratio| format!("V{:.1}h{step:.3}", y(ratio))).collect();
         let start = y(ratios[0]);
         parts.push(format!(
             r#"<path d="M{LEFT} {start:.1}{steps}" fill="none" stroke="{colour}" stroke-width="2"/>"#
         ));
         let (rows, worst) = (ratios.len(), ratios[0]);
-        let legend = format!("{suite}: {rows} rows, median {:.2}, worst {worst:.2}", median(ratios));
+        let legend =
+            format!("{suite}: {rows} rows, median {:.2}, worst {worst:.2}", median(ratios));
         parts.push(label(LEFT + 10.0, TOP + 20.0 + 18.0 * index as f64, "start", colour, &legend));
     }
     parts.join("\n") + "\n</svg>\n"

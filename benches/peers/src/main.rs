@@ -81,8 +81,10 @@ fn main() -> Result<()> {
     }
     if let Some(file) = chart_file {
         let threads = rayon::current_num_threads();
-        let title = format!("oneDNN's time over anydnn's, for each layer and pass: {threads} thread(s)");
-        std::fs::write(&file, chart::draw(&title, curves)).with_context(|| format!("cannot write {file}"))?;
+        let title =
+            format!("oneDNN's time over anydnn's, for each layer and pass: {threads} thread(s)");
+        std::fs::write(&file, chart::draw(&title, curves))
+            .with_context(|| format!("cannot write {file}"))?;
     }
     Ok(())
 }

@@ -57,7 +57,7 @@ fn masks_count_the_axes_of_a_batched_matmul_from_the_first() {
 #[test]
 fn flags_reach_the_library() {
     for (line, logged) in [
-        ("--dt=bf16 ic1oc1iw2kw1", "bia:f32:"),
+        ("--dt=bf16 ic1oc1iw2kw1", "bia:bf16:"),
         ("--dt=bf16 --bia-dt=bf16 ic1oc1iw2kw1", "bia:bf16:"),
         ("--dir=BWD_D --dt=bf16 --dir= --dt= ic1oc1iw2kw1", "forward_training,src:f32"),
         ("--matmul --strides=64x1::1x9 4x8:8x5", "dst:f32::blocked:ba:1x9:f0"),
@@ -216,7 +216,7 @@ fn a_flag_that_cannot_be_obeyed_is_refused_by_name() {
         ("sum:1:0:bf16", "a type other than"),
         ("gelu", "\"gelu\": there is no such post-op"),
         ("max:f8_e4m3", "f8_e4m3 is not supported"),
-        ("add:f32:per_ocic", "per_ocic"),
+        ("add:f32:per_row", "per_row"),
     ] {
         assert_refused(&["--matmul", &format!("--attr-post-ops={step}"), "1x1:1x1"], 1, clue);
     }

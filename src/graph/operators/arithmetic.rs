@@ -110,7 +110,7 @@ pub(super) fn prelu(_: &Setup<'_>) -> Result<Kernel> {
 pub(super) fn pow(_: &Setup<'_>) -> Result<Kernel> {
     kernel(|inputs| {
         let [base, exponent] = [&inputs[0], &inputs[1]];
-        let is_number = exponent.desc().element_count() == 1 && !exponent.requires_grad();
+        let is_number = exponent.desc().element_count() == 1 && !exponent.is_followed();
         match [base.dtype().is_float(), exponent.dtype().is_float()] {
             [true, _] if is_number => {
                 base.powf(exponent.item()?)?.reshape(broadcast_dims(base.dims(), exponent.dims())?)

@@ -226,7 +226,7 @@ fn in_one_pass(inputs: &Inputs<'_>, stages: &[Stage], softmax_axis: i64) -> Resu
         (x.desc().element_count() == 1
             && x.rank() <= rank
             && x.dtype() == query.dtype()
-            && !x.requires_grad())
+            && !x.is_followed())
         .then(|| x.item().ok())
         .flatten()
     };

@@ -36,6 +36,10 @@ fn dense(indices: &Tensor) -> Result<Tensor> {
 /// Indices into an axis of `len` as i64, with those that count from the end counted from the start.
 pub(super) fn from_start(indices: &Tensor, len: usize) -> Result<Tensor> {
     let indices = dense(indices)?;
+    if indices.is_traced() {
+        let from_end = indices.lt(0)?;
+        return from_end.where_((&indices + len as i64)?, &indices);
+    }
     let given = indices.integers()?;
     if given.iter().all(|&index| index >= 0) {
         return Ok(indices);

@@ -31,7 +31,7 @@ mod random;
 mod rearrange;
 mod recurrent;
 pub(super) mod reduce;
-mod resize;
+pub(super) mod resize;
 mod sampling;
 mod scalar;
 mod scatter;

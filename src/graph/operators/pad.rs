@@ -76,7 +76,7 @@ fn padded(
     let dims = dims.collect::<Result<Vec<_>>>()?;
     let mut x = x.clone();
     // Whether the kernel that pads all axes at once can do it.
-    let mut is_simple = x.dtype().is_float() && !value.requires_grad();
+    let mut is_simple = x.dtype().is_float() && !value.is_followed();
     for (axis, Margins { before, after }) in margins.iter_mut().enumerate() {
         let len = x.dims()[axis];
         let cut = |amount: i64| amount.min(0).unsigned_abs().min(len as u64) as usize;

@@ -14,31 +14,33 @@ use crate::primitive::remap::resize::{
 /// An upper estimate, for the cubic filter.
 const MAP_BYTES_PER_POSITION: usize = 192;
 
+/// The names of each attribute's values. The first is its default.
+pub(in crate::graph) const ROUNDINGS: [(&str, Rounding); 4] = [
+    ("round_prefer_floor", Rounding::HalfDown),
+    ("round_prefer_ceil", Rounding::HalfUp),
+    ("floor", Rounding::Floor),
+    ("ceil", Rounding::Ceil),
+];
+pub(in crate::graph) const TRANSFORMATIONS: [(&str, Coordinates); 7] = [
+    ("half_pixel", Coordinates::HalfPixel),
+    ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
+    ("pytorch_half_pixel", Coordinates::PytorchHalfPixel),
+    ("align_corners", Coordinates::AlignCorners),
+    ("asymmetric", Coordinates::Asymmetric),
+    ("tf_half_pixel_for_nn", Coordinates::TfHalfPixelForNearest),
+    ("tf_crop_and_resize", Coordinates::TfCropAndResize),
+];
+
 fn read_method(setup: &Setup<'_>) -> Result<ResizeMethod> {
-    let roundings = [
-        ("round_prefer_floor", Rounding::HalfDown),
-        ("round_prefer_ceil", Rounding::HalfUp),
-        ("floor", Rounding::Floor),
-        ("ceil", Rounding::Ceil),
-    ];
     let parameter = setup.or("cubic_coeff_a", -0.75f32)?;
     ensure!(parameter.is_finite(), InvalidFile, "cubic_coeff_a", "a finite one", "{parameter}");
     let filters = [
-        ("nearest", Filter::Nearest(setup.choice("nearest_mode", &roundings)?)),
+        ("nearest", Filter::Nearest(setup.choice("nearest_mode", &ROUNDINGS)?)),
         ("linear", Filter::Linear),
         ("cubic", Filter::Cubic(ByBits(parameter))),
     ];
-    let transformations = [
-        ("half_pixel", Coordinates::HalfPixel),
-        ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
-        ("pytorch_half_pixel", Coordinates::PytorchHalfPixel),
-        ("align_corners", Coordinates::AlignCorners),
-        ("asymmetric", Coordinates::Asymmetric),
-        ("tf_half_pixel_for_nn", Coordinates::TfHalfPixelForNearest),
-        ("tf_crop_and_resize", Coordinates::TfCropAndResize),
-    ];
     Ok(ResizeMethod {
-        coordinates: setup.choice("coordinate_transformation_mode", &transformations)?,
+        coordinates: setup.choice("coordinate_transformation_mode", &TRANSFORMATIONS)?,
         filter: setup.choice("mode", &filters)?,
         antialiases: setup.or("antialias", false)?,
         excludes_outside: setup.or("exclude_outside", false)?,
@@ -142,7 +144,8 @@ impl Resize {
         let positions =
             axes.iter().filter(|axis| !axis.is_unchanged()).map(|axis| axis.input.max(axis.output));
         charge(positions.fold(0, usize::saturating_add).saturating_mul(MAP_BYTES_PER_POSITION))?;
-        let resizing = Resizing { method: self.method, axes };
+        let has_scales = inputs.get(2).is_some_and(|scales| scales.desc().element_count() > 0);
+        let resizing = Resizing { method: self.method, axes, has_scales };
         // Wide integers do not fit f32, so they are copied as they are where that is all it takes.
         let is_wide = matches!(x.dtype(), DType::I32 | DType::I64);
         let resized = if x.dtype().is_float()

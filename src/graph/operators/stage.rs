@@ -104,7 +104,7 @@ fn apply_views<'a>(
 ) -> Result<Option<(Tensor, &'a [Stage])>> {
     let count = stages.len();
     let Some(mut view) =
-        (stages[0].is_view() && !x.requires_grad()).then(|| Factored::new(x)).flatten()
+        (stages[0].is_view() && !x.is_followed()).then(|| Factored::new(x)).flatten()
     else {
         return Ok(None);
     };

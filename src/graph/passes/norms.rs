@@ -72,10 +72,11 @@ pub(super) fn fold_into_layers(graph: &mut Rewriter<'_>) {
             graph.node(place).and_then(|norm| folded(graph, norm))
         {
             let like = layer.inputs[1].expect("a layer has weights");
+            let shift = graph.node(place).and_then(|norm| norm.input(2)).unwrap_or(like);
             layer.inputs = vec![
                 layer.inputs[0],
                 Some(graph.add_constant(weights, like)),
-                Some(graph.add_constant(bias, like)),
+                Some(graph.add_constant(bias, shift)),
             ];
             graph.replace(place, layer);
         }

@@ -1,6 +1,7 @@
 //! What a caller asks of a plan besides the problem.
 
 use super::PassKind;
+use crate::error::error;
 use crate::memory::{DType, Layout};
 use crate::primitive::PostOps;
 use crate::{Isa, Result};
@@ -55,7 +56,11 @@ impl Request {
             ("bias", self.bias),
         ];
         named.into_iter().try_for_each(|(name, dtype)| match dtype {
-            Some(dtype) if !(takes_quantized && dtype.is_quantized()) => dtype.check_float(name),
+            Some(dtype) if dtype.is_quantized() && !takes_quantized => Err(error!(
+                TypeMismatch,
+                name, "a floating-point type (layers take integers in `plan_quantized`)", "{dtype}"
+            )),
+            Some(dtype) if !dtype.is_quantized() => dtype.check_float(name),
             _ => Ok(()),
         })
     }

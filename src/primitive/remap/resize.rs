@@ -173,6 +173,8 @@ pub(crate) struct Resizing {
     pub method: ResizeMethod,
     /// One for each axis of the tensor.
     pub axes: Vec<ResizedAxis>,
+    /// Whether the scales were given, and not the sizes.
+    pub has_scales: bool,
 }
 
 impl AxisRules for Resizing {

@@ -238,7 +238,7 @@ fn the_highest_import_of_a_domain_counts() {
     let mut message = graph("y = Softmax(x) axis=1").given("x", x.clone()).message();
     message.opset_import =
         [11, 13].map(|version| OperatorSetId { domain: String::new(), version }).into();
-    let outputs = onnx::load_bytes(&message.encode_to_vec()).unwrap().run([("x", x)]).unwrap();
+    let outputs = onnx::load_bytes(&message.encode_to_vec()).unwrap().run([("x", &x)]).unwrap();
     assert_eq!(outputs[0].to_values().unwrap(), [0.5; 4]);
 }
 
@@ -248,7 +248,7 @@ fn an_old_batch_normalization_gives_its_batchs_statistics_too() {
     let line = "y, a, b, mean, variance = BatchNormalization(x, [1.0], [0.0], [0.0], [1.0])";
     let mut message = graph(line).given("x", x.clone()).outputs(&["mean", "variance"]).message();
     message.opset_import[0].version = 11;
-    let outputs = onnx::load_bytes(&message.encode_to_vec()).unwrap().run([("x", x)]).unwrap();
+    let outputs = onnx::load_bytes(&message.encode_to_vec()).unwrap().run([("x", &x)]).unwrap();
     assert_eq!([0, 1].map(|index| outputs[index].item().unwrap()), [3.0, 4.0]);
 }
 

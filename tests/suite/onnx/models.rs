@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anydnn::checkpoint::{Checkpoint, load_tensors_bytes};
-use anydnn::graph::Model;
+use anydnn::graph::{Model, Tracer};
 use anydnn::memory::DType;
 use anydnn::nn::{Layer, Module};
 use anydnn::optim::{Optimizer, Sgd};
@@ -51,6 +51,54 @@ fn check_gradients(
         );
     }
     expected.len()
+}
+
+#[test]
+fn an_imported_model_can_be_traced_with_a_layer_after_it() {
+    for name in NAMES {
+        let (model, expected) = exported(name);
+        let x = &expected["x"];
+        let tracer = Tracer::new(&model).input("x", x).dynamic_axis("x", 0, "batch");
+        let traced = tracer.trace(|x| Ok([("y", model.forward(&x[0])?.tanh()?)])).expect(name);
+        let imported = onnx::load_bytes(&onnx::to_bytes(&traced).unwrap()).unwrap();
+        let larger = random("x", &[&[7], &x.dims()[1..]].concat());
+        assert_close(
+            &infer(&imported, &larger),
+            &infer(&model, &larger).tanh().unwrap(),
+            1e-5,
+            name,
+        );
+    }
+}
+
+#[test]
+fn a_traced_lookup_counts_negative_indices_from_the_end() {
+    let ids = Tensor::new([1i64, 2]).unwrap();
+    let model = graph("a = Reshape(x, [1,2]); y = Gather([1.0,2.0,3.0], a)")
+        .given("x", ids.clone())
+        .load()
+        .unwrap();
+    let traced = Tracer::new(&model).input("x", &ids).trace(|x| Ok([("y", model.forward(&x[0])?)]));
+    let found = traced.unwrap().forward(&Tensor::new([-1i64, 0]).unwrap()).unwrap();
+    assert_eq!(found.to_values().unwrap(), [3.0, 1.0]);
+}
+
+#[test]
+fn a_model_can_end_at_an_inner_value() {
+    let text = graph("a = Mul(x, v); large = Greater(a, 0.0); y = Add(a, w)");
+    let model = text.input("x", &[3]).weight("v", &[3]).weight("w", &[3]).load().unwrap();
+    let x = random("x", &[3]);
+    let cut = |names: &[&str]| model.with_outputs(names, [("x", &x)]);
+    let body = onnx::load_bytes(&onnx::to_bytes(&cut(&["a", "large"]).unwrap()).unwrap()).unwrap();
+    assert_eq!(
+        Vec::from_iter(body.outputs().iter().map(ToString::to_string)),
+        ["a: f32 [?]", "large: bool [?]"]
+    );
+    assert_eq!(Vec::from_iter(body.state().into_iter().map(|(name, _)| name)), ["0.0", "v"]);
+    assert_close(&body.forward(&x).unwrap(), &(&x * &random("v", &[3])).unwrap(), 0.0, "a");
+    for names in [&["b"][..], &["a", "a"], &["x"], &[]] {
+        assert_eq!(cut(names).unwrap_err().kind(), ErrorKind::InvalidArgument, "{names:?}");
+    }
 }
 
 #[test]

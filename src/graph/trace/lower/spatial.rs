@@ -6,8 +6,10 @@ use crate::Result;
 use crate::autograd::ops::pool::{Pooling, Windows};
 use crate::autograd::ops::{conv::Convolution, remap::Remap};
 use crate::graph::operators::OpType::{self, *};
+use crate::graph::operators::resize::{ROUNDINGS, TRANSFORMATIONS};
 use crate::graph::trace::builder::Draft;
 use crate::memory::DType;
+use crate::primitive::remap::resize::{Coordinates, Filter, Resizing};
 use crate::primitive::remap::{Padding, Resampling, any::Rules};
 use crate::primitive::{Interpolation, PadMode};
 
@@ -83,8 +85,7 @@ pub(super) fn remap(Remap(rules): &Remap, graph: &Builder, call: Call<'_>) -> Re
     match rules {
         Rules::Pad(padding) => Ok(pad(padding, graph, call)),
         Rules::Resample(resampling) => Ok(resample(resampling, graph, call)),
-        // Only a graph's own nodes apply it.
-        Rules::Resize(_) => Err(not_exported()),
+        Rules::Resize(resizing) => resize(resizing, graph, call),
     }
 }
 
@@ -143,4 +144,40 @@ fn resample(resampling: &Resampling, graph: &Builder, call: Call<'_>) -> Value {
         .with_optional("nearest_mode", rounding)
         .output();
     if is_raised { graph.squeeze(resized, 3) } else { resized }
+}
+
+/// What a node of an imported model did.
+fn resize(
+    Resizing { method, axes, has_scales }: &Resizing,
+    graph: &Builder,
+    call: Call<'_>,
+) -> Result<Value> {
+    fn name_of<T: PartialEq>(value: T, names: &[(&'static str, T)]) -> &'static str {
+        names.iter().find(|entry| entry.1 == value).expect("it was read by its name").0
+    }
+    let keeps_aspect_ratio = !has_scales
+        && axes.iter().any(|axis| axis.scale.0 != axis.output as f32 / axis.input as f32);
+    if keeps_aspect_ratio
+        || matches!(
+            method.coordinates,
+            Coordinates::TfCropAndResize | Coordinates::TfHalfPixelForNearest
+        )
+    {
+        return Err(not_exported());
+    }
+    let scales = has_scales.then(|| graph.floats(axes.iter().map(|axis| axis.scale.0).collect()));
+    let sizes = (!has_scales).then(|| graph.sizes(call.result_dims(0)));
+    let node = graph
+        .node(Resize, [Some(graph.cast(call.input(0), DType::F32)), None, scales, sizes])
+        .with("coordinate_transformation_mode", name_of(method.coordinates, &TRANSFORMATIONS))
+        .with("antialias", method.antialiases)
+        .with("exclude_outside", method.excludes_outside);
+    let node = match method.filter {
+        Filter::Nearest(rounding) => {
+            node.with("mode", "nearest").with("nearest_mode", name_of(rounding, &ROUNDINGS))
+        }
+        Filter::Linear => node.with("mode", "linear"),
+        Filter::Cubic(parameter) => node.with("mode", "cubic").with("cubic_coeff_a", parameter.0),
+    };
+    Ok(node.output())
 }
