@@ -283,7 +283,9 @@ impl StridedCopy {
         let columns = columns.unwrap_or_else(|| take(|_| true));
         let transposes = columns.from > 1;
         let rows = if transposes { take(|turns| turns.from == 1) } else { take(|_| true) };
-        let layers = take(|_| true);
+        // A task costs more than a few tiny layers do.
+        let is_tiny = columns.count.saturating_mul(rows.count) < LINE;
+        let layers = if is_tiny { take(|turns| turns.count > 4) } else { take(|_| true) };
 
         let elements = tuning::COPY_TASK_ELEMENTS;
         let min_rows = if transposes { rows.count.min(tuning::TRANSPOSE_TASK_ROWS) } else { 1 };

@@ -7,6 +7,7 @@ use crate::cpu::tuning::{
     MAP_BLOCK_ELEMENTS, MAP_CONSTANT_MIN_COLUMNS, MAP_DIRECT_ROW, MAP_TASK_BLOCKS,
 };
 use crate::micro::copy::{Loop, LoopNest};
+use crate::micro::map::rows::ConstantRows;
 pub use crate::micro::map::{Function, Rounding};
 use crate::ranges::{block, even_block, reach, shifted};
 use crate::runtime::SharedOutput;
@@ -83,9 +84,9 @@ impl Map {
         });
         axes.resize(axes.len().max(2), ONCE);
         // An input that runs across the columns is transposed in squares, which need its axis as rows.
-        let across = (0..OUTPUT)
-            .filter(|&input| axes[0].strides[input] > 1)
-            .find_map(|input| axes.iter().position(|axis| axis.strides[input] == 1));
+        let across = (0..OUTPUT).filter(|&input| axes[0].strides[input] > 1).find_map(|input| {
+            axes.iter().position(|axis| axis.strides[input] == 1 && axis.count > 1)
+        });
         axes.swap(1, across.unwrap_or(1));
         let max_columns = MAP_BLOCK_ELEMENTS / if across.is_some() { LINE } else { 1 };
         let block_columns = even_block(axes[0].count, max_columns, LINE).min(axes[0].count.max(1));
@@ -94,6 +95,9 @@ impl Map {
             && function.with_constant(false, 0.0).is_some()
             && (0..OUTPUT).any(|input| axes[0].strides[input] == 0 && axes[1].strides[input] != 0);
         let max_rows = if has_row_constants { 1 } else { MAP_BLOCK_ELEMENTS / block_columns };
+        // Blocks of whole lines have no rest, and keep their operands aligned.
+        let unit = LINE >> block_columns.trailing_zeros().min(LINE.ilog2());
+        let max_rows = if max_rows >= unit { max_rows / unit * unit } else { max_rows };
         let block_rows = max_rows.min(axes[1].count);
         Some(Map { function, axes, block_columns, block_rows })
     }
@@ -239,8 +243,19 @@ impl Map {
             };
             Some((operand, self.function.with_constant(operand == 0, data[starts[operand]])?))
         });
+        let row_constants = (0..inputs.len()).find_map(|operand| {
+            let Some(Slice::F32(data)) = inputs[operand] else { return None };
+            let suits = folded.is_none()
+                && inputs.len() == 2
+                && column_strides[operand] == 0
+                && columns >= LINE;
+            (suits && self.function.has_constant_rows(operand == 0))
+                .then(|| (operand, &data[starts[operand]..]))
+        });
+        let unbuffered =
+            folded.map(|(operand, _)| operand).or(row_constants.map(|(operand, _)| operand));
         for (operand, (input, buffer)) in inputs.iter().zip(&mut buffers.values).enumerate() {
-            if folded.is_some_and(|(constant, _)| constant == operand) {
+            if unbuffered == Some(operand) {
                 continue;
             }
             match (input.map(|data| data.skip(starts[operand])), direct_output) {
@@ -271,7 +286,15 @@ impl Map {
         // SAFETY: each pointer is to `len` values that were checked, or to a buffer, which holds the
         // block. The output's are the caller's.
         unsafe {
-            apply(cpu, &function, x, y, direct_output.unwrap_or(x_buffer), len);
+            let output = direct_output.unwrap_or(x_buffer);
+            match row_constants {
+                None => apply(cpu, &function, x, y, output, len),
+                Some((operand, constants)) => {
+                    let (x, y_step) = ([y, x][operand], row_strides[operand]);
+                    let own = ConstantRows { x, to: output, rows, columns, y: constants, y_step };
+                    (cpu.f32_passes().map_constant_rows)(&function, &own)
+                }
+            }
             if direct_output.is_none() {
                 buffers.held[0] = None;
                 let from_buffer = LoopNest::matrix(

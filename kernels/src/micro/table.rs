@@ -51,6 +51,7 @@ pub struct TypedKernels {
 /// The microkernels that have no tile to choose, and that work on f32 alone.
 pub(crate) struct F32Passes {
     pub map: map::MapFn,
+    pub map_constant_rows: map::rows::ConstantRowsFn,
     pub multiply_lanes: lanes::MultiplyLanesFn,
     pub scale_and_shift: epilogue::ScaleAndShiftFn,
     pub flat_depthwise: flat::FlatKernels,
@@ -73,6 +74,7 @@ impl F32Passes {
     pub const fn new<S: Backend>() -> F32Passes {
         F32Passes {
             map: map::kernel::<S>(),
+            map_constant_rows: map::rows::kernel::<S>(),
             multiply_lanes: lanes::kernel::<S>(),
             scale_and_shift: epilogue::scale_and_shift_kernel::<S>(),
             flat_depthwise: flat::FlatKernels::new::<S>(),

@@ -85,6 +85,13 @@ pub(crate) const PANEL_PREFETCH_DISTANCE: usize = 1024;
 pub(crate) const STREAMED_PANELS_ROWS: usize = 48;
 pub(crate) const STREAMED_PANELS_ELEMENTS: usize = 128 * 1024;
 
+/// A row-major B that spans up to this many elements is not packed for a few rows. Batches of such products gain 10 to 30%.
+/// Four times as many: 0%.
+pub(crate) const UNPACKED_MAX_ELEMENTS: usize = 1024;
+
+/// The most rows for which that holds. With more, packing costs little, and its aligned lines pay for it.
+pub(crate) const UNPACKED_MAX_ROWS: usize = 16;
+
 /// With up to a strip of rows, an unpacked B of this many columns is read in place.
 /// Half: +29%. Double: -24%.
 pub(crate) const FEW_ROWS_MIN_COLUMNS: usize = 4 * LINE;

@@ -112,6 +112,9 @@ pub(crate) const POOL_BACKWARD_FLAT_MIN_OUTPUTS: usize = 12;
 /// The most taps along an axis for which it does so. Plain sums of that many stay accurate.
 pub(crate) const POOL_FLAT_MAX_TAPS: usize = 64;
 
+/// The most taps that the windows of a row list once, instead of each finding its own. They are few enough for a plain sum.
+pub(crate) const POOL_LISTED_TAPS: usize = 32;
+
 /// The fewest outputs in a row for which channels-first tensors are pooled where they lie.
 pub(crate) const POOL_CHANNELS_FIRST_MIN_WIDTH: usize = 48;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::plan::{Matmul, Route};
+use super::plan::{Matmul, MatmulShape, Route};
 use crate::cpu::tuning;
 use crate::format::{OutputRow, Strides, WeightFormat};
 use crate::gemm::pack::BBlock;
@@ -11,7 +11,7 @@ use crate::gemm::{
 };
 use crate::micro::copy::{Loop, LoopNest};
 use crate::micro::gemm::{GemmKernel, RowTable, STRIP, Segment, strips};
-use crate::ranges::blocks;
+use crate::ranges::{blocks, reach};
 use crate::{DataType, LINE, Scratch, Slice, SliceMut};
 
 /// A dot product's sum is cut here, so that rounding errors stay small however long it is.
@@ -49,6 +49,20 @@ struct BSource<'a> {
     ahead: Option<Ahead>,
 }
 
+impl<'a> BSource<'a> {
+    /// Of a B whose columns are adjacent.
+    #[inline]
+    fn in_place(
+        term: &Term<'a>,
+        strides: Strides,
+        columns: Range<usize>,
+        ahead: Option<Ahead>,
+    ) -> Self {
+        let data = term.b.skip(strides.at(term.k.start, columns.start));
+        BSource { panels: BPanels::ungrouped(data, LINE), step: strides.row, columns, ahead }
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Ahead {
     /// The same rows, this many bytes on.
@@ -69,6 +83,12 @@ impl Task<'_> {
         unsafe {
             match (matmul.route, matmul.shape.b) {
                 (Route::Dot, _) => self.dot(sums, scratch),
+                (_, BLayout::Strided(b)) if self.is_too_small_to_pack(b) => {
+                    self.for_each_term(matmul.kc, |term| {
+                        let source = BSource::in_place(term, b, self.columns.clone(), None);
+                        self.multiply(term, source, sums, strip)
+                    })
+                }
                 (Route::FewRows, BLayout::Strided(b)) => {
                     let whole_lines = self.columns.end - self.columns.len() % LINE;
                     self.stream_rows(b, self.columns.start..whole_lines, sums, strip);
@@ -84,6 +104,17 @@ impl Task<'_> {
                 _ => self.pack_and_multiply(self.columns.clone(), sums, strip, scratch),
             }
         }
+    }
+
+    /// Whether a row-major B is best read where it lies. Tiles read whole lines of it, so those must be in the slice.
+    #[inline]
+    fn is_too_small_to_pack(&self, b: Strides) -> bool {
+        let MatmulShape { size: [m, n, k], summed, .. } = self.matmul.shape;
+        let lines_reach = reach(k, b.row, n.next_multiple_of(LINE));
+        (b.column, self.b.dtype()) == (1, DataType::F32)
+            && m <= tuning::UNPACKED_MAX_ROWS
+            && lines_reach <= tuning::UNPACKED_MAX_ELEMENTS
+            && reach(summed.count, summed.b, lines_reach) <= self.b.len()
     }
 
     /// Whether the rows are too few to hide the time that a large packed B takes to arrive.
@@ -167,13 +198,8 @@ impl Task<'_> {
         self.for_each_term(streams.rows, |term| {
             for part in [columns.start..wide_tiles_end, wide_tiles_end..columns.end] {
                 let sums = &mut sums[part.start - columns.start..];
-                let data = term.b.skip(strides.at(term.k.start, part.start));
-                let b = BSource {
-                    panels: BPanels::ungrouped(data, LINE),
-                    step: strides.row,
-                    columns: part,
-                    ahead: Some(Ahead::Distance(streams.prefetch_distance)),
-                };
+                let ahead = Some(Ahead::Distance(streams.prefetch_distance));
+                let b = BSource::in_place(term, strides, part, ahead);
                 // SAFETY: the caller's promise.
                 unsafe { self.multiply(term, b, sums, strip) };
             }

@@ -1,6 +1,7 @@
 //! Element-wise functions of one or two arrays.
 
 mod power;
+pub(crate) mod rows;
 mod sine;
 
 use std::f32::consts::FRAC_2_SQRT_PI;

@@ -1,12 +1,12 @@
 //! The forward pass.
 //!
-//! With up to a line of channels, the windows that meet no padding along the width are reduced
-//! in two steps whose vectors cross pixels: first down their columns, and then along the row.
+//! The windows of a row that meet no padding along the width share one list of taps. With up to a line of channels,
+//! they are reduced in two steps whose vectors cross pixels: first down their columns, and then along the row.
 
 use std::ops::Range;
 
 use super::{Pooling, Taps, share};
-use crate::cpu::tuning::{POOL_FLAT_ELEMENTS, POOL_FLAT_MAX_TAPS};
+use crate::cpu::tuning::{POOL_FLAT_ELEMENTS, POOL_FLAT_MAX_TAPS, POOL_LISTED_TAPS};
 use crate::format::{Axis, LINE, Slice, SliceMut};
 use crate::micro::math::{self, LongSum};
 use crate::ranges::{blocks, inside, reach};
@@ -40,6 +40,8 @@ pub(super) fn forward<S: Backend, T: Stored<S>>(
     let Pooling { channels, axes: [depth, height, width], .. } = *problem;
     let input = problem.src();
     let flat = flat_outputs(problem);
+    let listed = listed_outputs(problem);
+    let alike = if flat.is_empty() { &listed } else { &flat };
     let mut buffers = (!flat.is_empty()).then_some([[0.0; POOL_FLAT_ELEMENTS + LINE]; 2]);
     for (index, dst) in T::of_mut(dst).chunks_exact_mut(problem.dst().row_len()).enumerate() {
         let plane = (first_row + index) / height.axis.output;
@@ -49,13 +51,15 @@ pub(super) fn forward<S: Backend, T: Stored<S>>(
             depths: depth.taps(plane % depth.axis.output),
             heights: height.taps((first_row + index) % height.axis.output),
         };
-        for outputs in [0..flat.start, flat.end..width.axis.output] {
+        for outputs in [0..alike.start, alike.end..width.axis.output] {
             for w in outputs {
                 reduce_window(simd, &rows, width.taps(w), &mut dst[w * channels..][..channels]);
             }
         }
         if let Some(buffers) = &mut buffers {
             reduce_flat(simd, &rows, flat.clone(), buffers, dst);
+        } else if !listed.is_empty() {
+            reduce_listed(simd, &rows, listed.clone(), dst);
         }
     }
 }
@@ -124,9 +128,75 @@ fn reduce_vectors<S: Simd, T: Access<S>, const N: usize>(
     }
 }
 
+/// The outputs of a row whose windows meet no padding along it, unless they are very few.
+fn unpadded_outputs(
+    Axis { input, output, kernel, stride, dilation, padding }: Axis,
+) -> Range<usize> {
+    let starts = (input + 1).saturating_sub(reach(kernel, dilation, 1));
+    let unpadded = inside(-(padding as isize), stride, output, starts);
+    if unpadded.len() < 4 { 0..0 } else { unpadded }
+}
+
+/// The outputs of a row that are best reduced from one list of taps.
+fn listed_outputs(problem: &Pooling) -> Range<usize> {
+    let taps = problem.axes.iter().fold(1usize, |taps, axis| taps.saturating_mul(axis.axis.kernel));
+    let suits = problem.channels > LINE
+        && taps <= POOL_LISTED_TAPS
+        && problem.axes.iter().all(|axis| !axis.adaptive);
+    if suits { unpadded_outputs(problem.axes[2].axis) } else { 0..0 }
+}
+
+#[inline(always)]
+fn reduce_listed<S: Simd, T: Access<S>>(
+    simd: S,
+    rows: &Rows<'_, T>,
+    outputs: Range<usize>,
+    dst: &mut [T],
+) {
+    let Pooling { channels, axes: [_, _, width], max, .. } = *rows.problem;
+    let columns = width.taps(outputs.start);
+    let step = width.axis.stride * channels;
+    let len = reach(outputs.len(), step, channels);
+    let mut taps = [std::ptr::null(); POOL_LISTED_TAPS];
+    let mut count = 0;
+    for kd in 0..rows.depths.count {
+        for kh in 0..rows.heights.count {
+            for kw in 0..columns.count {
+                taps[count] = rows.get(kd, kh)[columns.at(kw) * channels..][..len].as_ptr();
+                count += 1;
+            }
+        }
+    }
+    let identity = simd.splat(if max { f32::NEG_INFINITY } else { 0.0 });
+    let scale = simd.splat(if max { 1.0 } else { share(rows.depths, rows.heights, columns) });
+    assert!(channels >= S::LANES);
+    let pixels = dst[outputs.start * channels..outputs.end * channels].chunks_exact_mut(channels);
+    for (index, dst) in pixels.enumerate() {
+        let mut channel = 0;
+        while channel < channels {
+            // The last vectors overlap.
+            let starts: [usize; 4] =
+                std::array::from_fn(|i| (channel + i * S::LANES).min(channels - S::LANES));
+            let mut results = [identity; 4];
+            for tap in &taps[..count] {
+                for i in 0..4 {
+                    // SAFETY: each tap's slice was cut to these channels of every window.
+                    let value = unsafe { T::load(simd, tap.add(index * step + starts[i])) };
+                    results[i] = combine(max, results[i], value);
+                }
+            }
+            for i in 0..4 {
+                // SAFETY: a vector that ends within the pixel's channels.
+                unsafe { T::store(simd, dst.as_mut_ptr().add(starts[i]), results[i] * scale) };
+            }
+            channel += 4 * S::LANES;
+        }
+    }
+}
+
 /// The outputs of a row that are best reduced in two steps.
 pub(super) fn flat_outputs(problem: &Pooling) -> Range<usize> {
-    let Axis { input, output, kernel, stride, dilation, padding } = problem.axes[2].axis;
+    let Axis { kernel, dilation, .. } = problem.axes[2].axis;
     let span = reach(kernel, dilation, 1);
     let is_small =
         problem.axes.iter().all(|axis| !axis.adaptive && axis.axis.kernel <= POOL_FLAT_MAX_TAPS);
@@ -136,8 +206,7 @@ pub(super) fn flat_outputs(problem: &Pooling) -> Range<usize> {
     {
         return 0..0;
     }
-    let unpadded = inside(-(padding as isize), stride, output, (input + 1).saturating_sub(span));
-    if unpadded.len() < 4 { 0..0 } else { unpadded }
+    unpadded_outputs(problem.axes[2].axis)
 }
 
 #[inline(always)]
