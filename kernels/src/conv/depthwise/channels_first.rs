@@ -150,6 +150,7 @@ impl DataKernel for ChannelsFirst {
         self.blocks.scratch(self.inner.scratch())
     }
 
+    /// Panics if the epilogue has more than a bias and post-ops without operands.
     fn run(&self, call: DataCall<'_>, resources: &mut Resources<'_>) {
         let blocks = &self.blocks;
         let cpu = blocks.problem.cpu;

@@ -83,12 +83,11 @@ impl Task<'_> {
         unsafe {
             match (matmul.route, matmul.shape.b) {
                 (Route::Dot, _) => self.dot(sums, scratch),
-                (_, BLayout::Strided(b)) if self.is_too_small_to_pack(b) => {
-                    self.for_each_term(matmul.kc, |term| {
+                (Route::Blocked, BLayout::Strided(b)) if self.is_too_small_to_pack(b) => self
+                    .for_each_term(matmul.kc, |term| {
                         let source = BSource::in_place(term, b, self.columns.clone(), None);
                         self.multiply(term, source, sums, strip)
-                    })
-                }
+                    }),
                 (Route::FewRows, BLayout::Strided(b)) => {
                     let whole_lines = self.columns.end - self.columns.len() % LINE;
                     self.stream_rows(b, self.columns.start..whole_lines, sums, strip);

@@ -544,6 +544,7 @@ impl Task<'_> {
                 fitting.clone().find(|tile| tile.mr >= left).unwrap_or(tallest)
             };
             let rows = (left / tile.mr).max(1) * tile.mr;
+            assert!(finish.is_none() || finishes_in_tiles(kernel.lanes));
             let sums = match finish {
                 Some(_) => &mut [],
                 None => &mut sums[done * pitch..][..(rows - 1) * pitch + start.len()],
