@@ -48,7 +48,7 @@ pub struct IntegerTiles<'a> {
     /// The distance between their rows.
     pub pitch: usize,
     /// What stores the results instead, if anything does. It has a row for each tile at least.
-    /// Only kernels that [finish in tiles](super::finishes_in_tiles) may get one: the others ignore it.
+    /// Only kernels for which `finishes_in_tiles` holds may get one: the others ignore it.
     pub finish: Option<TileFinish<'a>>,
     /// What to prefetch. Any address will do.
     pub ahead: *const u8,
