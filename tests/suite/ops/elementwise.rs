@@ -314,22 +314,29 @@ fn a_divisor_has_a_gradient_even_if_its_square_overflows() {
 }
 
 #[test]
-fn long_rows_with_a_constant_each_are_exact() {
-    let rows = Guarded::random(&desc(&[3, 20_001], "ab"), 1);
-    let constants = Guarded::random(&desc(&[3, 1], "ab"), 2);
+fn rows_with_a_constant_each_are_exact() {
     let functions = [
         (BinaryOp::Add, (|x, y| x + y) as fn(f32, f32) -> f32),
         (BinaryOp::Sub, |x, y| x - y),
         (BinaryOp::Mul, |x, y| x * y),
+        (BinaryOp::Div, |x, y| x / y),
     ];
-    for (isa, (op, function)) in isas().into_iter().flat_map(|isa| functions.map(|f| (isa, f))) {
-        for [(lhs, x), (rhs, y)] in [[&rows, &constants], [&constants, &rows]] {
-            let plan = Binary::new(op, &lhs.desc, &rhs.desc).forward().max_isa(isa).plan().unwrap();
-            let mut dst = Guarded::poisoned(plan.dst_desc());
-            run!(plan(lhs.view(), rhs.view(), dst.view_mut()));
-            let at = |values: &[f32], index: usize| values[index * values.len() / rows.1.len()];
-            let right = (0..rows.1.len()).map(|index| function(at(x, index), at(y, index)));
-            assert!(dst.values().into_iter().eq(right), "{op:?} on {isa}");
+    // Row-major rows are read where they lie, and the others are overwritten in a buffer.
+    for (dims, tag) in [([3, 20_001], "ab"), ([101, 49], "ab"), ([300, 16], "ab"), ([70, 37], "ba")]
+    {
+        let rows = Guarded::random(&desc(&dims, tag), 1);
+        let constants = Guarded::random(&desc(&[dims[0], 1], "ab"), 2);
+        for (isa, (op, function)) in isas().into_iter().flat_map(|isa| functions.map(|f| (isa, f)))
+        {
+            for [(lhs, x), (rhs, y)] in [[&rows, &constants], [&constants, &rows]] {
+                let builder = Binary::new(op, &lhs.desc, &rhs.desc).forward().dst("ab");
+                let plan = builder.max_isa(isa).plan().unwrap();
+                let mut dst = Guarded::poisoned(plan.dst_desc());
+                run!(plan(lhs.view(), rhs.view(), dst.view_mut()));
+                let at = |values: &[f32], index: usize| values[index * values.len() / rows.1.len()];
+                let right = (0..rows.1.len()).map(|index| function(at(x, index), at(y, index)));
+                assert!(dst.values().into_iter().eq(right), "{op:?} of {dims:?} on {isa}");
+            }
         }
     }
 }

@@ -107,6 +107,23 @@ fn large_pools_give_the_same_bits() {
 }
 
 #[test]
+fn long_rows_of_many_channels_share_their_taps() {
+    let axis = |kernel, stride, padding| WindowAxis { kernel, stride, padding, dilation: 1 };
+    let problems = [
+        (vec![2, 17, 5, 12], vec![axis(3, 2, 1); 2]),
+        (vec![1, 70, 6, 11], vec![axis(5, 1, 2); 2]),
+        (vec![1, 33, 3, 4, 9], vec![axis(3, 1, 1), axis(2, 2, 0), axis(2, 2, 1)]),
+    ];
+    for kind in [PoolFunction::Max, PoolFunction::Average { counts_padding: true }] {
+        for (dims, axes) in &problems {
+            for isa in isas() {
+                check(kind, &desc(dims, "axb"), axes, true, Layout::ANY, isa);
+            }
+        }
+    }
+}
+
+#[test]
 fn impossible_windows_are_refused() {
     let src = desc(&[1, 2, 4, 4], "abcd");
     for (pool, argument) in [
