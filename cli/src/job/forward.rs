@@ -7,7 +7,7 @@ use anydnn::primitive::{
     Accumulation, BinaryOp, Conv, Extras, Linear, Matmul, PlanInfo, QuantizedPlan,
 };
 use anydnn::reference;
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::planned::{Execute, Finish};
 use super::quantized::{Attributes, Scaling};
@@ -103,6 +103,10 @@ impl Forward<'_> {
     pub fn job(&self) -> Result<Job> {
         let case = self.case;
         let is_quantized = !case.dtypes[1].is_float();
+        // From here on, no product of a tensor's sizes overflows.
+        for (dims, name) in self.dims.iter().zip(["src", "weights", "dst"]) {
+            MemoryDesc::row_major(dims, DType::F32).context(name)?;
+        }
         let attributes = Attributes::of(case, self.dims.each_ref().map(Vec::as_slice))?;
         let (chain, bias) = self.chain(&attributes, is_quantized)?;
         let places = Places { has_bias: bias.is_some(), operands: chain.operands.len() };
@@ -123,6 +127,15 @@ impl Forward<'_> {
         let (typical_scale, spread) = made_up_sizes(case, &attributes, terms);
         let mut scalings = None;
         let planned = if is_quantized {
+            let is_one = |attribute: &Option<Attribute>| match attribute {
+                Some(Attribute::Blocks { dims, .. }) => dims.iter().all(|&size| size == 1),
+                _ => true,
+            };
+            need!(is_one(&attributes.scales[0]), "a source takes one scale");
+            need!(
+                is_one(&attributes.zero_points[0]) || !case.dtypes[0].is_float(),
+                "a source of floats takes one zero point"
+            );
             let mut scaling = |tensor: usize, typical| {
                 attributes.scaling(tensor, case.dtypes[tensor], typical, &mut inputs)
             };

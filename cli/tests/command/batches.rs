@@ -11,6 +11,8 @@ fn statuses(name: &str, contents: &str) -> Vec<String> {
 #[test]
 fn a_file_skips_what_the_command_line_refuses() {
     for (flags, reason) in [
+        ("--dt=u8:s8:f32 --attr-scales=src:per_oc", "one scale"),
+        ("--dt=f32:s8:f32 --attr-zero-points=src:per_oc", "one zero point"),
         ("--dt=f8_e4m3", "f8_e4m3"),
         ("--dt=f32:s4:f32", "s4"),
         ("--dt=f64", "f64"),
@@ -28,7 +30,9 @@ fn a_file_skips_what_the_command_line_refuses() {
         );
         assert!(results[0]["reason"].as_str().unwrap().contains(reason), "{results:?}");
         assert!(results[0]["impl"].is_null());
-        let (status, text) = crate::failure(&["--matmul", flags, "2x2:2x2"]);
+        let (status, text) = crate::failure(&Vec::from_iter(
+            ["--matmul"].into_iter().chain(flags.split(' ')).chain(["2x2:2x2"]),
+        ));
         assert!(status != Some(0) && text.contains(reason), "{flags}: {text}");
     }
     assert_eq!(

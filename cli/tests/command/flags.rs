@@ -208,6 +208,7 @@ fn a_flag_that_cannot_be_obeyed_is_refused_by_name() {
         ("--matmul --stag=ab --strides=2x1:: 2x2:2x2", 1, "both --stag and --strides"),
         ("--reorder --stag=aB8b --strides=64x9: 2x16", 1, "blocked tag aB8b"),
         ("--ip ic2id2ih2oc2", 1, "a depth needs"),
+        ("--matmul 11100000000000002x111000000256x8:1x8x1", 1, "src: dims"),
         (&format!("--matmul {0}1:{0}1", "1x".repeat(70)), 1, "12"),
     ] {
         assert_refused(&words(line), status, clue);
