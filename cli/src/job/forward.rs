@@ -127,14 +127,14 @@ impl Forward<'_> {
         let (typical_scale, spread) = made_up_sizes(case, &attributes, terms);
         let mut scalings = None;
         let planned = if is_quantized {
-            let is_one = |attribute: &Option<Attribute>| match attribute {
-                Some(Attribute::Blocks { dims, .. }) => dims.iter().all(|&size| size == 1),
-                _ => true,
-            };
-            need!(is_one(&attributes.scales[0]), "a source takes one scale");
+            if let Some(Attribute::Blocks { dims, .. }) = &attributes.scales[0] {
+                need!(dims.iter().all(|&size| size == 1), "a source takes one scale");
+            }
+            let has_zero_point =
+                !matches!(attributes.zero_points[0], None | Some(Attribute::Common(0.0)));
             need!(
-                is_one(&attributes.zero_points[0]) || !case.dtypes[0].is_float(),
-                "a source of floats takes one zero point"
+                !(has_zero_point && case.dtypes[0].is_float()),
+                "a source of floats takes no zero point"
             );
             let mut scaling = |tensor: usize, typical| {
                 attributes.scaling(tensor, case.dtypes[tensor], typical, &mut inputs)

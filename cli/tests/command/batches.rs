@@ -12,7 +12,8 @@ fn statuses(name: &str, contents: &str) -> Vec<String> {
 fn a_file_skips_what_the_command_line_refuses() {
     for (flags, reason) in [
         ("--dt=u8:s8:f32 --attr-scales=src:per_oc", "one scale"),
-        ("--dt=f32:s8:f32 --attr-zero-points=src:per_oc", "one zero point"),
+        ("--dt=f32:s8:f32 --attr-zero-points=src:per_oc", "no zero point"),
+        ("--dt=bf16:s8:f32 --attr-zero-points=src:common:3", "no zero point"),
         ("--dt=f8_e4m3", "f8_e4m3"),
         ("--dt=f32:s4:f32", "s4"),
         ("--dt=f64", "f64"),
