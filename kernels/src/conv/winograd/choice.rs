@@ -63,7 +63,7 @@ pub(super) fn offer(
         .filter(|tiling| tiling.points() > 1)
         .map(|tiling| (costs.winograd(&tiling), tiling))
         .min_by(|a, b| a.0.total_cmp(&b.0))
-        .ok_or("the window is not 3, 5 or 7 high or wide")?;
+        .ok_or("the window is not 3, 5 or 7 high or wide, as 3x3 is")?;
     let can_gain = !matrix.is_narrow() && matrix.src_channels >= WINOGRAD_MIN_CHANNELS;
     if problem.algorithm == Algorithm::Auto
         && !(can_gain && cost <= MAX_SHARE_OF_DIRECT * costs.direct())
