@@ -35,6 +35,20 @@ fn result_of(model: &anydnn::graph::Model) -> Vec<f32> {
     model.run(&small("").inputs).unwrap()[0].to_values().unwrap()
 }
 
+/// Two floats named `w`, which lie where `entries` say.
+fn external(entries: &[(&str, &str)]) -> TensorProto {
+    let entries =
+        entries.iter().map(|&(key, value)| Entry { key: key.into(), value: value.into() });
+    TensorProto {
+        name: "w".into(),
+        dims: vec![2],
+        data_type: 1,
+        data_location: 1,
+        external_data: entries.collect(),
+        ..Default::default()
+    }
+}
+
 #[test]
 fn all_the_operators_that_we_lack_are_in_one_message() {
     let text = small("a = Det(x); b = my.domain.Relu(a); c = Linear(b, b); y = If(x) then_branch=@one else_branch=@one").inner("one", graph("z = Unique(x)"));
@@ -151,17 +165,7 @@ fn external_data_come_only_from_the_folder_of_the_model() {
         fs::write(path, &data).unwrap();
     }
     let load = |location: &str, offset: &str| {
-        let external_data = [("location", location), ("offset", offset)]
-            .map(|(key, value)| Entry { key: key.into(), value: value.into() })
-            .into();
-        let tensor = TensorProto {
-            name: "w".into(),
-            dims: vec![2],
-            data_type: 1,
-            data_location: 1,
-            external_data,
-            ..Default::default()
-        };
+        let tensor = external(&[("location", location), ("offset", offset)]);
         fs::write(folder.join("model.onnx"), adding(tensor)).unwrap();
         onnx::load(folder.join("model.onnx"))
     };
@@ -203,15 +207,7 @@ fn external_data_may_be_links_into_the_blobs_of_the_hubs_cache() {
     let cache = Folder::new("hub");
     let folder = cache.0.join("models--own/snapshots/main/onnx");
     fs::create_dir_all(&folder).unwrap();
-    let external_data = vec![Entry { key: "location".into(), value: "data".into() }];
-    let tensor = TensorProto {
-        name: "w".into(),
-        dims: vec![2],
-        data_type: 1,
-        data_location: 1,
-        external_data,
-        ..Default::default()
-    };
+    let tensor = external(&[("location", "data")]);
     fs::write(folder.join("model.onnx"), adding(tensor)).unwrap();
     for (blob, is_allowed) in [
         ("models--own/blobs/ab12", true),
