@@ -248,12 +248,17 @@ impl Depthwise {
         let ahead =
             if planes > 1 { d.per_tap * src.size[1] } else { 2 * h.per_tap } * src.row_len();
         let has_large_output = dst.len() > self.problem.cpu.tuning().block_bytes();
+        // A lane with several taps also has the pixels before its own, so a stride leaves some lanes unread.
+        let skips_lanes = terms_per_row == 1 || kernels.taps.is_multiple_of(w.stride());
+        let stored_step = if skips_lanes { w.stride() } else { 1 };
         let padding = ByteRow {
             from: &[],
             is_signed: self.problem.dtype == DataType::I8,
             pitch: w.per_tap * src.channels,
             pixels,
             inside: 0..0,
+            first_stored: w.taps.saturating_sub(1) % stored_step,
+            stored_step,
             vectors,
             zero_points: buffers.zero_points,
             ahead,
@@ -281,9 +286,10 @@ impl Depthwise {
                 let mut index = 0;
                 let mut rows_of_terms = at_start[..count].chunks(terms_per_row.max(1));
                 for (plane, plane_place) in (front..).zip(around(first_plane, d.taps, planes)) {
+                    let z = plane_at(plane);
                     for (row, row_place) in (top..).zip(around(first_row, h.taps, ring_rows)) {
                         let mut place = padding_place;
-                        if let Some((z, y)) = plane_at(plane).zip(row_at(row)) {
+                        if let Some((z, y)) = z.zip(row_at(row)) {
                             place = plane_place * ring_rows + row_place;
                             if plane >= spread_planes && row >= spread_rows {
                                 let first = src.pixel(*image, [z, y, first_column]) * src.channels

@@ -21,6 +21,9 @@ pub(crate) struct ByteRow<'a> {
     pub pixels: usize,
     /// Those that are not padding.
     pub inside: Range<usize>,
+    /// Only this pixel and every `stored_step`th after it need be stored.
+    pub first_stored: usize,
+    pub stored_step: usize,
     pub vectors: usize,
     /// For each channel, as the input's bytes.
     pub zero_points: &'a [u8],
@@ -183,15 +186,22 @@ unsafe fn spread_vectors<S: Simd, const VECTORS: usize>(
     let zero_points = row.zero_points.as_ptr().wrapping_add(channel);
     let mut lanes = [simd.zero(); VECTORS];
     let mut to = to.wrapping_add(channel);
+    let mut until_stored = row.first_stored;
     let mut put = std::convert::identity(
         #[inline(always)]
         |from: *const u8| {
             for v in 0..VECTORS {
                 let own = v * S::LANES;
                 lanes[v] = next(lanes[v], from.wrapping_add(own), zero_points.wrapping_add(own));
-                // SAFETY: it is called once for each pixel.
-                unsafe { simd.store_f32(to.add(own), lanes[v]) };
             }
+            if until_stored == 0 {
+                until_stored = row.stored_step;
+                for v in 0..VECTORS {
+                    // SAFETY: it is called once for each pixel.
+                    unsafe { simd.store_f32(to.add(v * S::LANES), lanes[v]) };
+                }
+            }
+            until_stored -= 1;
             to = to.wrapping_add(vectors * S::LANES);
         },
     );
