@@ -79,15 +79,21 @@ impl Drop for Fence {
 /// keeps one pointer in a register, and not one for each row on the stack.
 #[inline(always)]
 pub(crate) fn opaque<T>(pointer: *const T) -> *const T {
+    pointer.with_addr(opaque_offset(pointer.addr()))
+}
+
+/// The same for an offset that many rows share. The optimizer would add its terms to each row ahead of the loop, and spill the sums.
+#[inline(always)]
+pub(crate) fn opaque_offset(offset: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     {
-        let mut address = pointer.addr();
+        let mut offset = offset;
         // SAFETY: there is no instruction.
         unsafe {
-            std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+            std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));
         }
-        pointer.with_addr(address)
+        offset
     }
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    pointer
+    offset
 }

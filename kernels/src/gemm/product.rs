@@ -11,7 +11,7 @@ use crate::cpu::tuning;
 use crate::format::ColumnStrides;
 use crate::micro::gemm::{
     Addressing, GemmKernel, PrefetchPace, Repeats, RowTable, STRIP, Target, TileRow, Traffic,
-    strips,
+    max_prefetch_per_step, strips,
 };
 use crate::ranges::reach;
 use crate::{Cpu, LINE, Slice};
@@ -174,7 +174,7 @@ impl<'a> Product<'a> {
         };
         let over_all_steps = |bytes: usize| {
             let steps = (segments.k() >> b.k_group.ilog2()).max(1);
-            bytes.div_ceil(steps).min(tuning::MAX_PREFETCH_BYTES_PER_STEP)
+            bytes.div_ceil(steps).min(max_prefetch_per_step(bands[0].mr))
         };
         let share_of_tile =
             |bytes: usize| bytes.div_ceil(tiles * STRIP.div_ceil(bands[0].mr.max(1)));

@@ -169,7 +169,8 @@ impl Dense {
     fn max_box_pixels(&self, &Shapes { src, dst }: &Shapes) -> usize {
         let groups = self.group_parts();
         let phases = phase_choices(&self.phases);
-        let mut pixels = tuning::CONV_BOX_PIXELS;
+        let per_pixel = self.matrix.rows.max(LINE) * self.nc;
+        let mut pixels = tuning::CONV_BOX_PIXELS.max(tuning::CONV_TASK_PRODUCTS / per_pixel);
         if groups * phases > 1 {
             // Groups and phases pass over a box one after another, so its data must stay in cache.
             let pixel_bytes = size_of::<f32>() * (src.len() + dst.len()) / dst.pixels().max(1);

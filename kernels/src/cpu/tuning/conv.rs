@@ -58,6 +58,9 @@ pub(crate) const CONV_PARTIAL_SUMS: usize = 128 * 1024;
 /// Half: -1%. Double: 0%.
 pub(crate) const CONV_BOX_PIXELS: usize = 1024;
 
+/// Unless those make fewer multiply-adds than this. With 16 channels and 2, that gains 10%.
+pub(crate) const CONV_TASK_PRODUCTS: usize = 1 << 20;
+
 /// A box with fewer pixels than this for each phase, four strips, is not halved.
 /// Half: +1%. Double: -2%. On two threads.
 pub(crate) const CONV_MIN_BOX_PIXELS: usize = 48;

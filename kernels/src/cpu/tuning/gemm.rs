@@ -74,9 +74,6 @@ pub(crate) const GEMM_WIDE_BLOCK_PREFETCH_BYTES: usize = 8 << 20;
 /// of 256 streaming loses 12%, and with 512 and a short sum 50%.
 pub(crate) const STREAMED_MAX_PITCH: usize = 8 * LINE;
 
-/// What an unrolled tile can prefetch: two lines for every four steps.
-pub(crate) const MAX_PREFETCH_BYTES_PER_STEP: usize = 32;
-
 /// How many bytes ahead a product with few rows prefetches its packed B.
 /// Half: -3%. Double: 0%.
 pub(crate) const PANEL_PREFETCH_DISTANCE: usize = 1024;

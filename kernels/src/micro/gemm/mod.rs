@@ -25,4 +25,5 @@ pub(crate) use rows::strips;
 pub use rows::{RowPointers, RowTable, STRIP};
 pub use segment::Segment;
 pub use target::{Addend, Bias, Target, Traffic};
+pub(crate) use tile::max_prefetch_per_step;
 pub use tile::{Addressing, PrefetchPace, Repeats, TileRow};

@@ -2,7 +2,7 @@
 
 use super::rows::{RowPointers, RowTable};
 use super::tile::Repeats;
-use crate::cpu::hints::prefetch;
+use crate::cpu::hints::{opaque_offset, prefetch};
 use crate::format::{ColumnStrides, LINE};
 use crate::micro::activation::Clip;
 use crate::simd::{Simd, Vector};
@@ -173,9 +173,10 @@ impl<'a, const MR: usize> TileTarget<'a, MR> {
                         simd,
                         bias.start.wrapping_add(self.bias_offset + panel * LINE + v * S::LANES),
                         lanes(v),
-                    );
+                    ) * scale;
+                    // On AMD's processors, additions leave the multipliers to the next tile.
                     for i in 0..MR {
-                        sums[i][v] = value.mul_add(scale, sums[i][v]);
+                        sums[i][v] = sums[i][v] + value;
                     }
                 }
             }
@@ -237,8 +238,9 @@ fn prefetch_tile<const MR: usize>(
     for line in 0..width.div_ceil(LINE) {
         let offset = start.wrapping_add((panel + line) * columns.panel);
         // If the halves are apart, those of two rows share a cache line.
+        let halves = [opaque_offset(offset), opaque_offset(offset.wrapping_add(columns.half))];
         for i in 0..MR {
-            prefetch(rows[i].wrapping_add(offset).wrapping_add(i % 2 * columns.half));
+            prefetch(rows[i].wrapping_add(halves[i % 2]));
         }
     }
 }
@@ -252,7 +254,7 @@ fn vector_offsets<S: Simd, const VECTORS: usize>(
 ) -> [usize; VECTORS] {
     let mut offsets = [start + panel * columns.panel; VECTORS];
     for v in 0..VECTORS {
-        offsets[v] += columns.offset(v * S::LANES);
+        offsets[v] = opaque_offset(offsets[v] + columns.offset(v * S::LANES));
     }
     offsets
 }

@@ -11,7 +11,7 @@
 use super::rows::RowPointers;
 use super::segment::Segment;
 use super::target::{Target, TileTarget};
-use crate::cpu::hints::{keep_order, opaque, prefetch};
+use crate::cpu::hints::{keep_order, opaque, opaque_offset, prefetch};
 use crate::format::LINE;
 use crate::micro::multiply::Multiply;
 use crate::simd::{Simd, Vector, unrolled};
@@ -123,6 +123,13 @@ impl Addressing {
 /// The steps along K between two looks at the loop's counter, where the steps are known.
 const UNROLL: usize = 4;
 
+/// The bytes that an unrolled tile of `rows` can prefetch in a step. They cover what it reads of A, and are at least two
+/// lines for [`UNROLL`] steps.
+pub(crate) const fn max_prefetch_per_step(rows: usize) -> usize {
+    let lines = (UNROLL * rows).div_ceil(LINE);
+    (if lines > 2 { lines } else { 2 }) * 64 / UNROLL
+}
+
 /// See [`TileRow`]. `MODE` is the number of an [`Addressing`].
 #[inline(always)]
 pub(super) unsafe fn multiply<
@@ -143,7 +150,8 @@ pub(super) unsafe fn multiply<
         };
     let is_strided = MODE == Strided as usize;
     let b_step = M::K_GROUP * if is_strided { row.b_step } else { LINE };
-    let mut a_rows = row.a.get::<MR>(row.first_row);
+    let a_rows = row.a.get::<MR>(row.first_row);
+    let mut a_start = 0usize;
     let mut target = TileTarget::<MR>::new(row.target, row.first_row);
     let mut prefetch_start = row.prefetch.start;
     let mut first_panel = row.b.cast::<M::B>();
@@ -169,7 +177,7 @@ pub(super) unsafe fn multiply<
                 {
                     ahead = share.cast::<M::A>().wrapping_add(segment.a).cast();
                 }
-                let mut a_offset = segment.a;
+                let mut a_offset = opaque_offset(a_start.wrapping_add(segment.a));
                 let mut b = panel.wrapping_add(segment.b);
                 let mut steps = segment.len / M::K_GROUP;
                 if const { MODE != Strided as usize } {
@@ -178,8 +186,9 @@ pub(super) unsafe fn multiply<
                     steps %= UNROLL;
                     while b != end {
                         if MODE == UnitPrefetching as usize || MODE == AdjacentRows as usize {
-                            prefetch(ahead);
-                            prefetch(ahead.wrapping_byte_add(64));
+                            for line in 0..UNROLL * max_prefetch_per_step(MR) / 64 {
+                                prefetch(ahead.wrapping_byte_add(64 * line));
+                            }
                             ahead = ahead.wrapping_byte_add(UNROLL * ahead_step);
                         }
                         if const { by_lane::<S, M, MODE>() } {
@@ -246,9 +255,7 @@ pub(super) unsafe fn multiply<
             tile += 1;
         }
 
-        for a in &mut a_rows {
-            *a = a.wrapping_add(row.repeats.a);
-        }
+        a_start = a_start.wrapping_add(row.repeats.a / size_of::<M::A>());
         first_panel = first_panel.wrapping_add(row.repeats.b);
         target.move_on(&row.repeats);
         prefetch_start = prefetch_start.wrapping_add(row.prefetch.per_row);
