@@ -10,7 +10,7 @@ use crate::micro::copy::{Loop, LoopNest};
 use crate::micro::pool::WindowRow;
 pub use crate::micro::pool::{PoolAxis, Pooling};
 use crate::ranges::block;
-use crate::{Cpu, DataType, Resources, ScratchSize, Slice, SliceMut};
+use crate::{Cpu, DataType, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 impl PoolAxis {
     /// Outputs that include all whose windows meet `inputs`.
@@ -30,6 +30,12 @@ impl Pooling {
     pub fn suits_channels_first(&self) -> bool {
         let width = self.axes[2];
         !width.adaptive && width.axis.output >= tuning::POOL_CHANNELS_FIRST_MIN_WIDTH
+    }
+
+    /// The lanes that both sides take up. Vectors run along the channels if there are several.
+    fn lanes(&self) -> usize {
+        let per_pixel = if self.channels > 1 { self.channels.next_multiple_of(LINE) } else { 1 };
+        (self.src().pixels() + self.dst().pixels()).saturating_mul(per_pixel)
     }
 
     /// The rows of `diff_src` in a task. Windows at its edges are searched twice, so it has several.
@@ -69,7 +75,7 @@ impl Pooling {
         let dst_len = self.dst().len();
         let row_len = self.dst().row_len();
         let rows = (tuning::POOL_TASK_ELEMENTS * dst_len / src_len.max(1) / row_len.max(1)).max(1);
-        let cycles = (src_len + dst_len) / 2;
+        let cycles = self.lanes() / 2;
         resources.for_each_chunk(dst.head(dst_len), rows * row_len, cycles, 0, &|task, dst, _| {
             kernel(self, src, task * rows, dst)
         });
@@ -87,7 +93,7 @@ impl Pooling {
         let input = self.src();
         let task_rows = self.backward_task_rows();
         let pitch = self.sums_pitch();
-        let cycles = input.len() + self.dst().len();
+        let cycles = self.lanes();
         let bytes = self.scratch(diff_src.dtype()).per_worker();
         let diff_src = diff_src.head(input.len());
         let task_len = task_rows * input.row_len();

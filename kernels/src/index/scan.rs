@@ -9,7 +9,7 @@ use crate::{Resources, Slice, SliceMut};
 const COLUMNS: usize = 512;
 
 /// Those whose sums stay in registers.
-const FEW_COLUMNS: usize = 4;
+const FEW_COLUMNS: usize = 7;
 
 impl Along {
     /// Each element of `dst` is the sum of `src` along the axis up to it, or from it on if `is_reversed`.
@@ -46,7 +46,7 @@ impl Along {
             }
             return;
         } else if inner <= FEW_COLUMNS {
-            return unrolling!(inner in 2 3 4 => for (from, to) in matrices {
+            return unrolling!(inner in 2 3 4 5 6 7 => for (from, to) in matrices {
                 let mut totals = [T::Wide::default(); FEW_COLUMNS];
                 for turn in 0..len {
                     let start = inner * if is_reversed { len - 1 - turn } else { turn };

@@ -8,18 +8,28 @@ use crate::micro::norm::layer::{BackwardRows, LayerNorm};
 use crate::ranges::part;
 use crate::reduce::add_rows;
 use crate::runtime::SharedOutput;
-use crate::{Cpu, Resources, ScratchSize, Slice, SliceMut};
+use crate::{Cpu, LINE, Resources, ScratchSize, Slice, SliceMut};
 
 impl LayerNorm {
+    /// The elements that a row counts as.
+    fn row_cost(&self) -> usize {
+        self.len.max(tuning::LAYER_NORM_MIN_ROW_COST)
+    }
+
+    /// The length of each of a split's two rows of sums. A load cannot follow a masked store closely, so they are whole lines.
+    fn sums_pitch(&self) -> usize {
+        self.len.next_multiple_of(LINE)
+    }
+
     fn splits(&self) -> usize {
-        (self.rows * self.len / tuning::LAYER_NORM_TASK_ELEMENTS)
+        (self.rows.saturating_mul(self.row_cost()) / tuning::LAYER_NORM_TASK_ELEMENTS)
             .min(self.rows / tuning::LAYER_NORM_SPLIT_ROWS)
             .clamp(1, tuning::WANTED_TASKS)
     }
 
     /// The scratch that `backward` needs.
     pub fn scratch(&self) -> ScratchSize {
-        ScratchSize::default().and_shared::<f32>(2 * self.splits() * self.len)
+        ScratchSize::default().and_shared::<f32>(2 * self.splits() * self.sums_pitch())
     }
 
     /// Computes `dst`.
@@ -33,8 +43,9 @@ impl LayerNorm {
     ) {
         let kernel = cpu.typed_passes(src.dtype()).layer_norm.forward;
         let elements = self.rows * self.len;
-        let task_len = tuning::LAYER_NORM_TASK_ELEMENTS.next_multiple_of(self.len.max(1));
-        resources.for_each_chunk(dst.head(elements), task_len, elements / 2, 0, &|task, dst, _| {
+        let task_len = tuning::LAYER_NORM_TASK_ELEMENTS.div_ceil(self.row_cost()) * self.len.max(1);
+        let cycles = self.rows.saturating_mul(self.row_cost()) / 2;
+        resources.for_each_chunk(dst.head(elements), task_len, cycles, 0, &|task, dst, _| {
             kernel(*self, src.skip(task * task_len), affine, dst)
         });
     }
@@ -53,15 +64,17 @@ impl LayerNorm {
         let resources = &mut resources.reborrow();
         let splits = self.splits();
         let len = self.len;
-        let elements = self.rows.checked_mul(len).expect("the elements can be counted");
-        let sums = resources.scratch.take::<f32>(2 * splits * len);
+        let pitch = self.sums_pitch();
+        assert!(self.rows.checked_mul(len).is_some());
+        let cycles = self.rows.saturating_mul(self.row_cost());
+        let sums = resources.scratch.take::<f32>(2 * splits * pitch);
         let diff_src = (!gradients.src.is_empty()).then(|| SharedOutput::new(gradients.src));
-        resources.for_each_chunk(SliceMut::F32(sums), 2 * len, elements, 0, &|split, sums, _| {
+        resources.for_each_chunk(SliceMut::F32(sums), 2 * pitch, cycles, 0, &|split, sums, _| {
             let rows = part(self.rows, splits, split);
             let own = rows.start * len..rows.end * len;
             let sums = sums.f32s();
             sums.fill(0.0);
-            let (diff_scale, diff_shift) = sums.split_at_mut(len);
+            let (diff_scale, diff_shift) = sums.split_at_mut(pitch);
             let rows = BackwardRows {
                 src: src.skip(own.start).head(own.len()),
                 diff_dst: diff_dst.skip(own.start),
@@ -73,9 +86,9 @@ impl LayerNorm {
             };
             kernel(*self, rows);
         });
-        for (start, total) in [(0, gradients.scale), (len, gradients.shift)] {
+        for (start, total) in [(0, gradients.scale), (pitch, gradients.shift)] {
             total.fill(0.0);
-            add_rows(cpu, Slice::F32(&sums[start..]), splits, 2 * len, total);
+            add_rows(cpu, Slice::F32(&sums[start..]), splits, 2 * pitch, total);
         }
     }
 }

@@ -15,6 +15,9 @@ pub(crate) const CACHE_WAYS: usize = 8;
 /// Half: 0%. Double: +5%.
 pub(crate) const GEMM_KC: usize = 512;
 
+/// What packing and setting up the smallest product take.
+pub(crate) const GEMM_START_CYCLES: usize = 1000;
+
 /// The most rows in a long strip. By then the cost of a call is under 1%, however short the sum.
 pub(crate) const LONG_STRIP_ROWS: usize = 384;
 
@@ -108,7 +111,7 @@ pub(crate) const DOT_MIN_K: usize = 32;
 /// From this length they also pay for columns that fill half a vector.
 pub(crate) const DOT_HALF_VECTOR_MIN_K: usize = 128;
 
-/// With this many rows for each column they pay for a copy of B that is adjacent along the sum.
+/// With this many rows for each column they pay for unpacking a B that is in panels.
 pub(crate) const DOT_COPY_ROWS_PER_COLUMN: usize = 2;
 
 /// A matmul's dot products prefetch A from this many bytes on. In the last cache that costs them 25%.

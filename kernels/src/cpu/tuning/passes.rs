@@ -88,6 +88,9 @@ pub(crate) const NORM_PREFETCH_ELEMENTS: usize = 2048;
 /// Half: -1%. Double: -2%. On two threads.
 pub(crate) const LAYER_NORM_TASK_ELEMENTS: usize = 16 * 1024;
 
+/// A row takes at least as long as one of this many elements, as it waits for its sums and a square root.
+pub(crate) const LAYER_NORM_MIN_ROW_COST: usize = 64;
+
 /// The fewest rows in a split of its backward pass, each of which has two rows of sums.
 /// Half: +2%. Double: -1%. On two threads.
 pub(crate) const LAYER_NORM_SPLIT_ROWS: usize = 8;

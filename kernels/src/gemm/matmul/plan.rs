@@ -84,11 +84,13 @@ impl Route {
         let is_narrow = n <= max_dot_columns(cpu, k);
         match shape.b {
             BLayout::Strided(Strides { row: 1, .. })
-                if has_long_rows && (is_narrow || m <= tuning::DOT_MAX_ROWS) =>
+                if has_long_rows && m <= tuning::DOT_MAX_ROWS =>
             {
                 Route::Dot
             }
-            BLayout::Strided(_) | BLayout::Panels { .. }
+            // B may need a copy, as it would for tiles.
+            BLayout::Strided(_) if has_long_rows && is_narrow => Route::Dot,
+            BLayout::Panels { .. }
                 if has_long_rows && is_narrow && m >= n * tuning::DOT_COPY_ROWS_PER_COLUMN =>
             {
                 Route::Dot
@@ -171,11 +173,12 @@ impl Matmul {
         }
     }
 
-    /// About how many cycles `products` of this shape take: 16 multiply-adds in each, on whole vectors.
+    /// About how many cycles `products` of this shape take: 16 multiply-adds in each, on whole vectors, and their set-up.
     #[inline]
     pub(super) fn cycles(&self, products: usize) -> usize {
         let [m, n, k] = self.shape.size;
         let each = (m.max(4).saturating_mul(n.max(8)).saturating_mul(k.max(8))) / 16;
+        let each = each.saturating_add(tuning::GEMM_START_CYCLES);
         each.saturating_mul(self.shape.summed.count.max(1)).saturating_mul(products)
     }
 

@@ -26,7 +26,7 @@ pub(crate) struct BackwardRows<'a> {
     /// Empty if it is 1.
     pub scale: &'a [f32],
     pub diff_src: Option<SliceMut<'a>>,
-    /// These two are added to.
+    /// These two are added to. Any padding after a row gets anything.
     pub diff_scale: &'a mut [f32],
     pub diff_shift: &'a mut [f32],
 }
@@ -124,8 +124,7 @@ fn backward<S: Backend, T: Stored<S>>(
     rows: BackwardRows<'_>,
 ) {
     let scale = rows.scale;
-    let diff_scale = &mut rows.diff_scale[..len];
-    let diff_shift = &mut rows.diff_shift[..len];
+    let (diff_scale, diff_shift) = (rows.diff_scale, rows.diff_shift);
     let mut outputs = rows.diff_src.map(T::of_mut).unwrap_or_default().chunks_exact_mut(len);
     for (row, src) in T::of(rows.src).chunks_exact(len).enumerate() {
         let diff_dst = &T::of(rows.diff_dst)[row * len..][..len];
