@@ -14,5 +14,6 @@ mod matrix;
 mod plan;
 mod source;
 mod task;
+mod tiles;
 
 pub(super) use plan::Dense;
