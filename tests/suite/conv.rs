@@ -365,8 +365,9 @@ proptest! {
 
 #[test]
 fn a_depthwise_layer_on_channels_first_activations_needs_no_reorder() {
-    // The portable kernels have no wider window.
-    let conv = Conv::new([4, 40, 14, 14], [40, 1, 3, 3]).groups(40).padding([1, 1]);
+    // The portable kernels slide no window wider than 3.
+    let side = if Isa::current().unwrap() == Isa::Portable { 3 } else { 5 };
+    let conv = Conv::new([4, 40, 14, 14], [40, 1, side, side]).groups(40).padding([side / 2; 2]);
     assert!(conv.forward().src("abx").dst("abx").plan().unwrap().info().reorders().is_empty());
     assert!(
         conv.backward_data().src("abx").dst("abx").plan().unwrap().info().reorders().is_empty()
